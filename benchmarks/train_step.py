@@ -1,0 +1,153 @@
+"""Whole training steps, ours against transformers' `BertForMaskedLM`: same weights, text and threads, timed in turn.
+
+    python benchmarks/train_step.py --data DIR [--json]
+
+DIR holds `text/enwiki-doc` (WikiExtractor files) and `formats/google-bert/vocab.txt`.
+A step is masking, forward, backward, clipping and AdamW. Only real tokens count.
+"""
+
+import argparse
+import copy
+import json
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import transformers
+
+from bert_core.files import file_digest
+from bert_core.options import resolve_settings
+from bert_core.settings import Settings
+from bert_core.store import Store
+from corpus.preprocess import TOKENIZER, TRAIN, PreprocessJob, preprocess
+from corpus.shards import INPUT_IDS
+from corpus.sources.files import CorpusFile
+from corpus.tokenizer import load_vocabulary
+from corpus.tokenizer_import import import_tokenizer
+from training.loader import MaskedSteps, SampleStream
+from training.loop import train_steps
+from training.masking import Masker
+from training.model.build import pretraining_model
+from training.model.heads import Pretrainer
+from training.optimizer import make_optimizer
+from training.ranks import Ranks
+
+WARM_UP_STEPS, ROUNDS, STEPS_PER_ROUND = 2, 5, 2
+
+
+class Case(NamedTuple):
+    name: str
+    layers: int
+    hidden_size: int
+    length: int
+    batch_size: int
+
+
+CASES = [Case("mini-128", 4, 256, 128, 32)]
+
+
+def settings_of(case: Case) -> Settings:
+    """Dropout is BERT's own, 0.1 everywhere, on both sides."""
+    values = {
+        "samples.objective": "mlm",
+        "samples.length": case.length,
+        "model.layers": case.layers,
+        "model.hidden_size": case.hidden_size,
+        "train.batch_size": case.batch_size,
+        "train.learning_rate": 1e-4,
+    }
+    return resolve_settings("bert-tiny", [f"{name}={value}" for name, value in values.items()])
+
+
+def make_samples(data: Path, settings: Settings, folder: Path) -> None:
+    store = Store(folder / "store")
+    paths = sorted((data / "text/enwiki-doc/AA").iterdir())[:2]
+    files = [
+        CorpusFile(name=path.name, path=path, sha256=file_digest(path), size=path.stat().st_size) for path in paths
+    ]
+    tokenizer = import_tokenizer(store, str(data / "formats/google-bert/vocab.txt")).folder
+    preprocess(
+        PreprocessJob(
+            store=store.root, folder=folder, settings=settings, files=files, corpus_digest="", tokenizer=tokenizer
+        )
+    )
+
+
+def our_steps(model: Any, stream: SampleStream, settings: Settings, tokenizer: Path) -> Iterator[int]:
+    ranks, train = Ranks(torch.device("cpu")), settings.train
+    masked = MaskedSteps(Masker(load_vocabulary(tokenizer), train.mask_rate), ranks, ranks.default_micro_batch_tokens)
+    ours = Pretrainer(model)
+    for result in train_steps(
+        ours,
+        make_optimizer(ours, train),
+        lambda step: masked(stream.take(step * train.batch_size, train.batch_size)),
+        train,
+        ranks,
+    ):
+        yield result.tokens
+
+
+def their_steps(model: Any, stream: SampleStream, settings: Settings, tokenizer: Path) -> Iterator[int]:
+    """As its users tune it: SDPA, padding only to the batch's longest row, and fused AdamW."""
+    train = settings.train
+    collate = transformers.DataCollatorForLanguageModeling(
+        transformers.AutoTokenizer.from_pretrained(tokenizer), mlm_probability=train.mask_rate
+    )
+    optimizer = make_optimizer(model, train)
+    model.train()
+    for step in range(train.steps):
+        rows = stream.take(step * train.batch_size, train.batch_size)[INPUT_IDS].to_pylist()
+        model(**collate([{"input_ids": row} for row in rows])).loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), train.clip_norm)
+        optimizer.step()
+        optimizer.zero_grad()
+        yield sum(map(len, rows))
+
+
+def tokens_per_second(steps: Iterator[int], count: int) -> float:
+    started = time.perf_counter()
+    tokens = sum(next(steps) for _ in range(count))
+    return tokens / (time.perf_counter() - started)
+
+
+def measure(case: Case, data: Path) -> dict[str, Any]:
+    settings = settings_of(case)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        make_samples(data, settings, folder)
+        stream, tokenizer = SampleStream(sorted((folder / TRAIN).iterdir()), seed=0), folder / TOKENIZER
+        model = pretraining_model(settings, load_vocabulary(tokenizer))
+        sides = [steps(copy.deepcopy(model), stream, settings, tokenizer) for steps in (our_steps, their_steps)]
+        for side in sides:
+            tokens_per_second(side, WARM_UP_STEPS)
+        rounds = [[tokens_per_second(side, STEPS_PER_ROUND) for side in sides] for _ in range(ROUNDS)]
+    ours, theirs = (statistics.median(side) for side in zip(*rounds, strict=True))
+    return {
+        "case": case.name,
+        "peer": "transformers",
+        "ours": round(ours, 1),
+        "theirs": round(theirs, 1),
+        "unit": "tokens/s",
+        "ratio": round(ours / theirs, 2),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    results = [measure(case, arguments.data) for case in CASES]
+    if arguments.json:
+        print(json.dumps(results, indent=2))
+        return
+    for result in results:
+        print("{case}: {ours:,.0f} against {theirs:,.0f} {unit} for {peer}, {ratio} times as fast".format(**result))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,136 @@
+"""The commands and their options. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import errno
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bert_core.errors import PipelineError
+from bert_core.options import HELP, resolve_settings
+from bert_core.recipes import DEMO
+from bert_core.workspace import HOME_VARIABLE
+
+app = typer.Typer(
+    help="Turns raw text into a trained, evaluated and backed-up BERT.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def _use_home(home: Path | None) -> Path | None:
+    if home := home or (Path(os.environ[HOME_VARIABLE]) if os.environ.get(HOME_VARIABLE) else None):
+        os.environ[HOME_VARIABLE] = str(home.expanduser().absolute())  # for the flow and for child processes too
+    return home
+
+
+_HOME_HELP = f"The workspace. Without it, {HOME_VARIABLE}, or a folder in your data directory."
+Home = Annotated[Path | None, typer.Option(help=_HOME_HELP, metavar="DIR", callback=_use_home)]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
+Mrpc = Annotated[str | None, typer.Option(help=HELP["mrpc"], metavar="DIR")]
+Set = Annotated[list[str] | None, typer.Option(help=HELP["set"], metavar="KEY=VALUE")]
+
+
+@app.callback()
+def options_before_the_command(home: Home = None) -> None:
+    pass
+
+
+@app.command()
+def run(
+    recipe: Annotated[str, typer.Option(help=HELP["recipe"], metavar="NAME|FILE")] = DEMO,
+    corpus: Annotated[list[str] | None, typer.Option(help=HELP["corpus"], metavar="SOURCE")] = None,
+    tokenizer: Annotated[str | None, typer.Option(help=HELP["tokenizer"], metavar="NAME|PATH")] = None,
+    init_from: Annotated[str | None, typer.Option(help=HELP["init_from"], metavar="MODEL")] = None,
+    mrpc: Mrpc = None,
+    backup: Annotated[str | None, typer.Option(help=HELP["backup"], metavar="URL")] = None,
+    workers: Annotated[int | None, typer.Option(help=HELP["workers"], metavar="N")] = None,
+    steps: Annotated[int | None, typer.Option(help=HELP["steps"], metavar="N")] = None,
+    until: Annotated[str | None, typer.Option(help=HELP["until"], metavar="STAGE")] = None,
+    ray_address: Annotated[str | None, typer.Option(help=HELP["ray_address"], metavar="ADDRESS")] = None,
+    set: Set = None,
+    home: Home = None,
+    as_json: Json = False,
+) -> None:
+    """Run the whole flow, on the server in PREFECT_API_URL or else on an embedded one."""
+    parameters = {name: value for name, value in locals().items() if name in HELP}
+    from bert_cli.run import run_flow
+
+    run_flow(parameters, as_json)
+
+
+@app.command()
+def up(
+    port: Annotated[int, typer.Option(help="The port of the server and its UI.", min=1, max=65535, metavar="N")] = 4200,
+    recipe: Annotated[
+        str | None,
+        typer.Option(help="The deployments' recipe. Without it, bert-base with a GPU, else demo.", metavar="NAME|FILE"),
+    ] = None,
+    nightly: Annotated[bool, typer.Option("--nightly", help="Switch the nightly schedule on.")] = False,
+    home: Home = None,
+) -> None:
+    """Start a Prefect server with its UI, the work pool, the deployments and a worker."""
+    from bert_cli.up import serve
+
+    serve(port, recipe, nightly)
+
+
+@app.command()
+def evaluate(
+    model: Annotated[str, typer.Argument(help="A folder or a Hub name.", metavar="MODEL")],
+    mrpc: Mrpc = None,
+    seeds: Annotated[int | None, typer.Option(help="How many times to fine-tune (3).", metavar="N")] = None,
+    epochs: Annotated[int | None, typer.Option(help="Passes over the training pairs (3).", metavar="N")] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="Without it, by the model's width.", metavar="X")] = None,
+    home: Home = None,
+    as_json: Json = False,
+) -> None:
+    """Fine-tune a model on MRPC, and report its dev accuracy and F1."""
+    from bert_cli.evaluate import evaluate_model
+
+    evaluate_model(model, as_json, mrpc=mrpc, seeds=seeds, epochs=epochs, learning_rate=learning_rate)
+
+
+@app.command()
+def restore(
+    url: Annotated[str, typer.Argument(help="A run's backup, or what was given to --backup.", metavar="URL")],
+    home: Home = None,
+    as_json: Json = False,
+) -> None:
+    """Bring a backed-up run into the workspace, verifying every byte."""
+    from bert_cli.restore import restore_run
+
+    restore_run(url, as_json)
+
+
+@app.command()
+def extract(
+    source: Annotated[str, typer.Argument(help="Anything that --corpus takes.", metavar="SOURCE")],
+    set: Set = None,
+    home: Home = None,
+) -> None:
+    """Print the documents that the pipeline would read, as JSON Lines."""
+    from bert_cli.extract import print_documents
+
+    print_documents(resolve_settings(corpus=[source], set=set).corpus)
+
+
+def main() -> None:
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        # An exception lets each `with` block stop what it started.
+        signal.signal(ending, lambda number, frame: sys.exit(128 + number))
+    try:
+        app()
+    except PipelineError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG):
+            raise
+        print(f"Error: {error.strerror}: {error.filename or 'the workspace'}. Finished work is kept.", file=sys.stderr)
+        sys.exit(2)

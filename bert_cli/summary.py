@@ -1,0 +1,67 @@
+"""The few lines that a command ends on."""
+
+import json
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+
+def print_json(result: dict[str, Any]) -> None:
+    print(json.dumps(result, indent=2))
+
+
+def print_run(result: dict[str, Any]) -> None:
+    stages, metrics = result["stages"], result["metrics"]
+    rows = [("Stages", ", ".join(f"{name} {_outcome(stage)}" for name, stage in stages.items()))]
+    if result["model"]:
+        loss = f"{metrics['heldout_loss']:.2f} after {metrics['steps']:,} steps"
+        rows.append(("Held-out loss", f"{loss} (guessing by word frequency: {metrics['unigram_loss']:.2f})"))
+    rows += _score_rows(metrics["tasks"])
+    if not stages["backup"]["skipped"]:
+        rows.append(("Backup", stages["backup"]["path"]))
+    rows += [("Report", result["report"]), ("Log", result["log"])]
+    last_path = [stage["path"] for stage in stages.values() if stage["path"]][-1]
+    rows.append(("Model", result["model"]) if result["model"] else ("Output", last_path))
+
+    console = _console()
+    if metrics.get("filled_in"):
+        console.print("\nMasked words in held-out text, and the model's guesses:", style="bold")
+        for example in metrics["filled_in"]:
+            before, after = (" ".join(example[side].split()) for side in ("before", "after"))
+            guesses = (", ".join(example["guesses"]), "green")
+            console.print(
+                Text.assemble(f"  {before} ", (f"[{example['word']}]", "bold"), f" {after}\n    -> ", guesses)
+            )
+    console.print(Text(f"\nRun {result['run']} completed", "bold"))
+    print_rows(rows)
+
+
+def print_scores(tasks: dict[str, Any]) -> None:
+    print_rows(_score_rows(tasks))
+
+
+def print_rows(rows: list[tuple[str, str]]) -> None:
+    width = max(len(label) for label, _ in rows)
+    for label, value in rows:
+        _console().print(Text.assemble((f"  {label:{width}}  ", "dim"), value))
+
+
+def _console() -> Console:
+    return Console(highlight=False, soft_wrap=True)
+
+
+def _outcome(stage: dict[str, Any]) -> str:
+    return "skipped" if stage["skipped"] else "cached" if stage["cached"] else f"{stage['seconds']:.0f} s"
+
+
+def _score_rows(tasks: dict[str, Any]) -> list[tuple[str, str]]:
+    rows = []
+    for name, scores in tasks.items():
+        floor = f"always the majority class: {scores['floor']['accuracy']:.3f} / {scores['floor']['f1']:.3f}"
+        rows.append((name, f"accuracy {scores['accuracy']:.3f}, F1 {scores['f1']:.3f} ({floor})"))
+        if len(scores["seeds"]) > 1:
+            rows.append(
+                ("  by seed", ", ".join(f"{seed['accuracy']:.3f} / {seed['f1']:.3f}" for seed in scores["seeds"]))
+            )
+    return rows

@@ -1,0 +1,86 @@
+"""`bert-pipeline up`."""
+
+import os
+import shlex
+import sys
+import time
+from contextlib import ExitStack
+from importlib.resources import files
+from pathlib import Path
+
+import yaml
+
+from bert_cli.server import HOST, embedded_server, prefect_command
+from bert_core.errors import PipelineError
+from bert_core.files import write_text
+from bert_core.hardware import local_gpu_count
+from bert_core.options import resolve_settings
+from bert_core.processes import Child
+from bert_core.recipes import DEMO, built_in_recipes
+from bert_core.workspace import HOME_VARIABLE, Workspace
+
+POOL = "bert-pipeline"
+
+
+def serve(port: int, recipe: str | None, nightly: bool) -> None:
+    recipe, reason = _choose_recipe(recipe)
+    workspace = Workspace.current()
+    os.environ[HOME_VARIABLE] = str(workspace.home)
+    print("Starting Prefect", flush=True)
+    with ExitStack() as stack:
+        server = stack.enter_context(embedded_server(workspace, port))
+        _prefect(workspace, "work-pool", "create", POOL, "--type", "process", "--overwrite")
+        _prefect(workspace, "deploy", "--all", "--prefect-file", str(_write_deployments(workspace, recipe, nightly)))
+        worker = _start(workspace, "worker", "start", "--pool", POOL, "--type", "process")
+        stack.callback(worker.stop)
+
+        prefect = shlex.quote(str(Path(sys.executable).with_name("prefect")))
+        print(
+            f"\n  Recipe   {recipe} ({reason})"
+            f"\n  Nightly  {'on, at 02:00 UTC' if nightly else 'paused; --nightly switches it on'}"
+            f"\n  UI       http://{HOST}:{port}"
+            f"\n  Log      {workspace.log_file}"
+            "\n\nStart a run from the UI, or in another terminal:"
+            f"\n\n  PREFECT_API_URL={os.environ['PREFECT_API_URL']} {prefect} deployment run bert-pipeline/full --watch"
+            "\n\nCtrl-C stops everything.",
+            flush=True,
+        )
+        try:
+            while server.running and worker.running:
+                time.sleep(0.5)
+        except KeyboardInterrupt:
+            print("Stopping", flush=True)
+            return
+        raise PipelineError(f"The Prefect {'worker' if server.running else 'server'} stopped. See {workspace.log_file}")
+
+
+def _choose_recipe(given: str | None) -> tuple[str, str]:
+    if not given:
+        return ("bert-base", "this machine has a GPU") if local_gpu_count() else (DEMO, "this machine has no GPU")
+    resolve_settings(given)
+    return given if given in built_in_recipes() else str(Path(given).expanduser().absolute()), "from --recipe"
+
+
+def _write_deployments(workspace: Workspace, recipe: str, nightly: bool) -> Path:
+    """The project's own `prefect.yaml`, with this command's choices filled in."""
+    project = yaml.safe_load(files("flows").joinpath("prefect.yaml").read_text(encoding="utf-8"))
+    for deployment in project["deployments"]:
+        deployment["parameters"]["recipe"] = recipe
+        for schedule in deployment["schedules"]:
+            schedule["active"] = nightly
+    file = workspace.prefect / "prefect.yaml"
+    write_text(file, yaml.safe_dump(project))
+    return file
+
+
+def _start(workspace: Workspace, *arguments: str) -> Child:
+    return Child(prefect_command(*arguments), os.environ, workspace.log_file, cwd=workspace.prefect)
+
+
+def _prefect(workspace: Workspace, *arguments: str) -> None:
+    command = _start(workspace, *arguments)
+    try:
+        if command.wait():
+            raise PipelineError(f"`prefect {arguments[0]}` failed. Its output is in {workspace.log_file}")
+    finally:
+        command.stop()

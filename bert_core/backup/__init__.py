@@ -1,0 +1,1 @@
+"""Backing a run up to S3 or a folder, and restoring it."""

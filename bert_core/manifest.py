@@ -1,0 +1,75 @@
+"""`manifest.json`: written last into a folder, it says that the folder is whole and what it holds."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field, field_validator
+
+from bert_core.errors import UserError
+from bert_core.files import file_digest
+
+MANIFEST = "manifest.json"
+FORMAT_VERSION = 1
+
+Counters = dict[str, Any]
+
+
+def require_known_version(found: object, known: int, where: object) -> None:
+    """Something written by a later release is not damaged, and must be neither misread nor rebuilt."""
+    if isinstance(found, int) and found > known:
+        raise UserError(f"{where} has format version {found}, and this release reads up to {known}. Upgrade it.")
+
+
+class FileEntry(BaseModel):
+    path: str
+    size: int
+    sha256: str
+    modified_ns: int
+
+    @field_validator("path")
+    @classmethod
+    def _stays_inside(cls, path: str) -> str:
+        if "\0" in path or any(part in ("", ".", "..") for part in path.split("/")):
+            raise ValueError(f"the path {path!r} leaves its folder")
+        return path
+
+    @classmethod
+    def of(cls, file: Path, path: str) -> "FileEntry":
+        stat = file.stat()
+        return cls(path=path, size=stat.st_size, sha256=file_digest(file), modified_ns=stat.st_mtime_ns)
+
+    def damage(self, file: Path, *, read: bool = False) -> str | None:
+        """What is wrong with `file`. Its bytes are read only if asked for, or if its time has changed."""
+        if not file.is_file():
+            return f"{self.path} is missing"
+        stat = file.stat()
+        if stat.st_size != self.size:
+            return f"{self.path} has {stat.st_size:,} bytes in place of {self.size:,}"
+        if (read or stat.st_mtime_ns != self.modified_ns) and file_digest(file) != self.sha256:
+            return f"{self.path} fails its SHA-256 check"
+        return None
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    kind: str
+    version: int = Field(description="Of the code that made the folder.")
+    key: str
+    created: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    settings: dict[str, Any] = {}
+    inputs: dict[str, str] = {}
+    counters: Counters = {}
+    files: list[FileEntry]
+
+    @classmethod
+    def parse(cls, data: bytes, where: object) -> "Manifest":
+        """Raises ValueError if `data` is no manifest."""
+        fields = json.loads(data)
+        if isinstance(fields, dict):
+            require_known_version(fields.get("format_version"), FORMAT_VERSION, where)
+        return cls.model_validate(fields)
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=2) + "\n"

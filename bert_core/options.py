@@ -1,0 +1,115 @@
+"""The options of `bert-pipeline run`, which are also the flow's parameters, and how they merge over a recipe."""
+
+import difflib
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from bert_core.errors import UserError
+from bert_core.recipes import DEMO, built_in_recipes, parse_value, read_recipe
+from bert_core.settings import Section, Settings
+
+HELP = {
+    "recipe": "demo, bert-tiny, bert-base, or the path of a YAML recipe. The other options override it.",
+    "corpus": "Text to train on: wikipedia:LANG or wikipedia:LANG@DATE, an https:// or s3:// URL, a file, a folder "
+    "or a glob. Several can be given.",
+    "tokenizer": "A Hub name, a folder or a vocab.txt. If neither this nor the recipe names one, one is trained.",
+    "init_from": "A BERT or ModernBERT to start from, with its tokenizer: a Hub name or a folder.",
+    "mrpc": "A folder that holds GLUE MRPC. Without it, MRPC is downloaded.",
+    "backup": "Where to back up: s3://BUCKET/PREFIX or a folder. Without it, a folder in the workspace.",
+    "workers": "Number of training workers. Without it, one per GPU, or one on the CPU.",
+    "steps": "Number of optimiser steps to train for.",
+    "until": "The last stage to run: download, preprocess, balance, train, evaluate or backup.",
+    "ray_address": "HOST:PORT of a running Ray cluster that shares the workspace. Without it, Ray starts here.",
+    "set": "Any other setting as section.key=value, such as train.learning_rate=3e-4. Several can be given.",
+}
+
+_SETTING_OF_OPTION = {
+    "corpus": "corpus.sources",
+    "tokenizer": "tokenizer.source",
+    "init_from": "model.init_from",
+    "mrpc": "evaluate.mrpc",
+    "backup": "backup.url",
+    "workers": "train.workers",
+    "steps": "train.steps",
+    "until": "until",
+    "ray_address": "ray_address",
+}
+_PATHS_OR_HUB_NAMES = ("tokenizer.source", "model.init_from")
+_PATHS = ("corpus.sources", "evaluate.mrpc", "backup.url", *_PATHS_OR_HUB_NAMES)
+
+
+def resolve_settings(recipe: str = DEMO, set: list[str] | str | None = None, **options: object) -> Settings:
+    """The recipe, overridden by `set`, overridden by the named options."""
+    values = read_recipe(recipe)
+    if recipe not in built_in_recipes():
+        folder = Path(recipe).expanduser().absolute().parent
+        for name in values.keys() & _PATHS:
+            values[name] = _beside(folder, values[name], may_be_hub_name=name in _PATHS_OR_HUB_NAMES)
+
+    overrides = dict(_parse_assignment(text) for text in ([set] if isinstance(set, str) else set or []) if text)
+    # A form sends an untouched field as an empty one.
+    overrides |= {_SETTING_OF_OPTION[name]: value for name, value in options.items() if value not in (None, "", [])}
+    if overrides.get("model.init_from"):
+        values.pop("tokenizer.source", None)  # the model brings its own
+    return _validate(values | overrides, recipe)
+
+
+def setting_names() -> list[str]:
+    names = []
+    for name, field in Settings.model_fields.items():
+        if isinstance(field.default, Section):
+            names += [f"{name}.{key}" for key in type(field.default).model_fields]
+        elif name != "recipe":
+            names.append(name)
+    return names
+
+
+def explain(error: ValidationError) -> UserError:
+    """Pydantic's findings without the values, which may be secret."""
+    findings = [
+        f"{'.'.join(str(part) for part in finding['loc'] if isinstance(part, str)) or 'recipe'}: "
+        f"{finding['msg'].removeprefix('Value error, ')}."
+        for finding in error.errors()
+    ]
+    return UserError("Bad setting. " + " ".join(findings))
+
+
+def _parse_assignment(text: str) -> tuple[str, object]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise UserError(f"--set takes section.key=value, and {text!r} has no '='.")
+    return name.strip(), parse_value(value.strip(), f"--set {name}")
+
+
+def _beside(folder: Path, value: object, *, may_be_hub_name: bool) -> object:
+    """Paths in a recipe file start from its folder, so that it means the same wherever the flow runs."""
+    if isinstance(value, list):
+        return [_beside(folder, item, may_be_hub_name=may_be_hub_name) for item in value]
+    if not isinstance(value, str) or not value or ":" in value or value.startswith("~"):
+        return value
+    return value if may_be_hub_name and not (folder / value).exists() else str(folder / value)
+
+
+def _validate(values: dict[str, Any], recipe: str) -> Settings:
+    known = setting_names()
+    nested: dict[str, Any] = {"recipe": recipe}
+    for name, value in values.items():
+        if name not in known:
+            raise UserError(f"There is no setting {name!r}. The nearest is {_nearest(name, known)!r}.")
+        section, _, key = name.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[key] = value
+    try:
+        return Settings.model_validate(nested)
+    except ValidationError as error:
+        raise explain(error) from None
+
+
+def _nearest(name: str, known: list[str]) -> str:
+    def likeness(candidate: str) -> float:
+        whole = difflib.SequenceMatcher(None, name.lower(), candidate).ratio()
+        key = difflib.SequenceMatcher(None, name.lower().rpartition(".")[2], candidate.rpartition(".")[2]).ratio()
+        return whole + key
+
+    return max(known, key=likeness)

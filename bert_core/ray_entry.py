@@ -1,0 +1,76 @@
+"""The one entry point onto Ray: connects, then serves each job whose folder is named on standard input."""
+
+import inspect
+import json
+import os
+import pkgutil
+import socket
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from bert_core.errors import PassingFault, PipelineError, UserError
+from bert_core.events import EventFile, listening
+from bert_core.files import write_json
+from bert_core.ray_handle import EVENTS, REQUEST, RESULT, Job
+
+OBJECT_STORE_BYTES = 200 << 20  # tasks exchange paths, not data
+
+
+def cluster_gpu_count(job: Job) -> int:
+    return int(ray.cluster_resources().get("GPU", 0))
+
+
+def connect(address: str, temporary_folder: str) -> None:
+    if address == "local":
+        ray.init("local", include_dashboard=False, object_store_memory=OBJECT_STORE_BYTES, _temp_dir=temporary_folder)
+        return
+    try:
+        if address != "auto":  # Ray itself would keep trying for minutes
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host, int(port)), timeout=10).close()
+        ray.init(address)
+    except (OSError, ValueError, RayError) as error:
+        raise UserError(f"Cannot join the Ray cluster at {address}: {error}. Check --ray-address.") from None
+
+
+def run_job(folder: Path) -> Any:
+    request = json.loads((folder / REQUEST).read_bytes())
+    function = pkgutil.resolve_name(request["function"])
+    job_type = inspect.signature(function).parameters["job"].annotation
+    try:
+        with listening(EventFile(folder / EVENTS).write):
+            return function(job_type.model_validate(request["job"]))
+    except RayTaskError as error:
+        if isinstance(error.cause, PipelineError):
+            raise error.cause from None
+        raise
+    except RayError as error:
+        raise PassingFault(f"Ray lost a worker or a node ({type(error).__name__}).") from error
+
+
+def serve(address: str) -> None:
+    # Ray's sockets live in this folder, and a socket's path may have about 100 bytes: so not in the workspace.
+    with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp", ignore_cleanup_errors=True) as temporary_folder:
+        try:
+            for line in sys.stdin.buffer:
+                folder = Path(os.fsdecode(line.removesuffix(b"\n")))
+                try:
+                    if not ray.is_initialized():
+                        connect(address, temporary_folder)
+                    result = {"value": run_job(folder)}
+                except Exception as error:
+                    traceback.print_exc()
+                    result = {"error": type(error).__name__, "message": str(error)}
+                write_json(folder / RESULT, result)
+        finally:
+            ray.shutdown()
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1])

@@ -1,0 +1,56 @@
+"""How we talk to S3. Credentials and the endpoint come from the usual AWS chain, never from settings."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from boto3.exceptions import RetriesExceededError, S3UploadFailedError
+from botocore import exceptions
+
+from bert_core.errors import PassingFault, PipelineError, UserError
+
+_PASSING_CODES = {"RequestTimeout", "SlowDown", "Throttling"}
+
+
+def client_options() -> dict[str, Any]:
+    options: dict[str, Any] = {"connect_timeout": 10, "retries": {"mode": "standard"}, "max_pool_connections": 32}
+    if os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT_URL_S3"):
+        # Some S3-compatible stores reject the checksums that boto3 adds by default. Our manifests check the bytes.
+        options |= {"request_checksum_calculation": "when_required", "response_checksum_validation": "when_required"}
+    return options
+
+
+@contextmanager
+def explained(action: str) -> Iterator[None]:
+    """Turns the errors of boto3 and s3fs into ours. `action` completes 'Cannot …'."""
+    try:
+        yield
+    except (S3UploadFailedError, RetriesExceededError, exceptions.BotoCoreError, exceptions.ClientError) as error:
+        raise _explain(error, action) from error
+    except OSError as error:
+        if isinstance(error.__cause__, exceptions.ClientError):  # s3fs dresses S3's answers as file errors
+            raise _explain(error.__cause__, action) from error
+        raise
+
+
+def _explain(error: BaseException, action: str) -> PipelineError:
+    if isinstance(error, S3UploadFailedError):
+        error = error.__context__ or error
+    if isinstance(error, exceptions.ClientError):
+        code = error.response.get("Error", {}).get("Code", "an error")
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
+        if status >= 500 or status == 429 or code in _PASSING_CODES:
+            return PassingFault(f"Cannot {action}: S3 answered {code}.")
+        if code == "NoSuchBucket":
+            return UserError(f"Cannot {action}: the bucket does not exist. Create it, or name another.")
+        return UserError(
+            f"Cannot {action}: S3 answered {code}. Check the URL, the credentials and the bucket's policy."
+        )
+    if isinstance(error, exceptions.NoCredentialsError | exceptions.PartialCredentialsError):
+        return UserError(f"Cannot {action}: no AWS credentials. Set AWS_PROFILE, or the AWS_ACCESS_KEY_ID pair.")
+    if isinstance(error, exceptions.ParamValidationError):
+        return UserError(f"Cannot {action}: that is no valid bucket name. Write s3://BUCKET/PREFIX.")
+    if isinstance(error, exceptions.ProfileNotFound):
+        return UserError(f"Cannot {action}: {error}. Check AWS_PROFILE.")
+    return PassingFault(f"Cannot {action}: {error}")

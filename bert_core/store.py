@@ -1,0 +1,162 @@
+"""The store: immutable folders, each named by a hash of all that decides its content."""
+
+import json
+import shutil
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bert_core.errors import DamagedOutput
+from bert_core.events import warn
+from bert_core.files import file_digest, files_under, flush_to_disk, json_digest, locked, write_json, write_text
+from bert_core.manifest import MANIFEST, Counters, FileEntry, Manifest
+
+Builder = Callable[[Path], Counters]
+"""Fills a folder, and returns what it counted."""
+USES = "uses"
+"""A counter that lists, as `kind/key`, other outputs without which this one is not whole."""
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All that decides an output. Raise `version` when a change of code changes the result."""
+
+    kind: str
+    version: int
+    settings: dict[str, Any] = field(default_factory=dict)
+    inputs: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def key(self) -> str:
+        return json_digest([self.kind, self.version, self.settings, self.inputs])[:20]
+
+
+@dataclass(frozen=True)
+class Output:
+    """A finished folder."""
+
+    folder: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, folder: Path) -> "Output":
+        """Raises DamagedOutput unless the manifest holds by sizes and times."""
+        try:
+            manifest = Manifest.parse((folder / MANIFEST).read_bytes(), folder)
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            raise DamagedOutput(f"{folder} is damaged: it has no readable manifest") from None
+        for entry in manifest.files:
+            if damage := entry.damage(folder / entry.path):
+                raise DamagedOutput(f"{folder} is damaged: {damage}")
+        return cls(folder, manifest)
+
+    @classmethod
+    def find(cls, folder: Path) -> "Output | None":
+        with suppress(DamagedOutput):
+            return cls.open(folder)
+        return None
+
+    @property
+    def counters(self) -> Counters:
+        return self.manifest.counters
+
+    def entries(self, prefix: str = "") -> list[FileEntry]:
+        return [entry for entry in self.manifest.files if entry.path.startswith(prefix)]
+
+    def digest(self, prefix: str = "") -> str:
+        """Identifies the content of the files whose paths start with `prefix`."""
+        return json_digest([(entry.path.removeprefix(prefix), entry.sha256) for entry in self.entries(prefix)])
+
+    def read(self, prefix: str = "") -> list[Path]:
+        """The files whose paths start with `prefix`, verified. A failure marks the folder for rebuilding."""
+        entries = self.entries(prefix)
+        for entry in entries:
+            if damage := entry.damage(self.folder / entry.path, read=True):
+                (self.folder / MANIFEST).unlink(missing_ok=True)
+                raise DamagedOutput(f"{self.folder} is damaged: {damage}")
+        return [self.folder / entry.path for entry in entries]
+
+    def read_file(self, name: str) -> Path:
+        (path,) = self.read(name)
+        return path
+
+    def read_folder(self, name: str) -> Path:
+        self.read(f"{name}/")
+        return self.folder / name
+
+
+def publish(folder: Path, spec: Spec, builder: Builder, *, resume: bool = False) -> Output:
+    """Builds beside `folder` and renames. With `resume`, the builder finds what a broken attempt left."""
+    partial = folder.with_name(f"{folder.name}.partial")
+    if not resume:
+        shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True, exist_ok=True)
+    counters = builder(partial)
+    files = [path for path in files_under(partial) if path != partial / MANIFEST]
+    for path in files:
+        flush_to_disk(path)
+    manifest = Manifest(
+        kind=spec.kind,
+        version=spec.version,
+        key=spec.key,
+        settings=spec.settings,
+        inputs=spec.inputs,
+        counters=counters,
+        files=[FileEntry.of(path, path.relative_to(partial).as_posix()) for path in files],
+    )
+    write_text(partial / MANIFEST, manifest.to_json())
+    shutil.rmtree(folder, ignore_errors=True)
+    partial.rename(folder)
+    return Output.open(folder)
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+
+    def folder(self, kind: str, key: str) -> Path:
+        return self.root / kind / key
+
+    def checkpoints(self, train_key: str) -> Path:
+        return self.folder("train", f"{train_key}.checkpoints")
+
+    def open(self, spec: Spec) -> Output:
+        """Raises DamagedOutput unless the output holds, and every output that it uses."""
+        output = Output.open(self.folder(spec.kind, spec.key))
+        for used in output.counters.get(USES, []):
+            Output.open(self.root / used)
+        return output
+
+    def find(self, spec: Spec) -> Output | None:
+        with suppress(DamagedOutput):
+            return self.open(spec)
+        return None
+
+    def build(self, spec: Spec, builder: Builder, *, resume: bool = False) -> Output:
+        """The output of `spec`, built now unless a whole one exists."""
+        folder = self.folder(spec.kind, spec.key)
+        with locked(folder):
+            try:
+                return self.open(spec)
+            except DamagedOutput as damage:
+                if folder.exists():
+                    warn(f"{damage}. Rebuilding the {spec.kind} output.")
+            return publish(folder, spec, builder, resume=resume)
+
+    def digests_of(self, paths: Iterable[Path]) -> dict[Path, str]:
+        """The SHA-256 of users' own files, remembered so that an untouched corpus is read only once."""
+        memory_file = self.root / "digests.json"
+        memory: dict[str, list[Any]] = {}
+        with suppress(FileNotFoundError, ValueError):
+            memory = json.loads(memory_file.read_bytes())
+        digests = {}
+        for path in paths:
+            stat = path.stat()
+            stamp = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+            known_stamp, digest = memory.get(str(path), [None, ""])
+            digests[path] = digest if known_stamp == stamp else file_digest(path)
+            memory[str(path)] = [stamp, digests[path]]
+        write_json(memory_file, memory)
+        return digests

@@ -1,0 +1,63 @@
+"""The workspace: the one folder that the pipeline writes to."""
+
+import functools
+import os
+import tempfile
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import platformdirs
+
+from bert_core.errors import UserError
+from bert_core.store import Store
+
+HOME_VARIABLE = "BERT_PIPELINE_HOME"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    home: Path
+
+    @classmethod
+    def current(cls) -> "Workspace":
+        home = Path(os.environ.get(HOME_VARIABLE) or platformdirs.user_data_dir("bert-pipeline")).expanduser()
+        try:
+            home.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=home).close()
+        except OSError as error:
+            raise UserError(
+                f"Cannot write to the workspace {home}: {error.strerror}. Name another with --home or {HOME_VARIABLE}."
+            ) from None
+        return cls(home.resolve())
+
+    @property
+    def store(self) -> Store:
+        return Store(self.home / "store")
+
+    @property
+    def runs(self) -> Path:
+        return self.home / "runs"
+
+    @property
+    def backups(self) -> Path:
+        return self.home / "backups"
+
+    @property
+    def prefect(self) -> Path:
+        return self.home / "prefect"
+
+    @property
+    def ray(self) -> Path:
+        return self.home / "ray"
+
+    @property
+    def log_file(self) -> Path:
+        """The log of this process and of all that it starts."""
+        (self.home / "logs").mkdir(exist_ok=True)
+        return self.home / "logs" / _log_name()
+
+
+@functools.cache
+def _log_name() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.getpid()}.log"

@@ -1,0 +1,1 @@
+"""From sources to balanced shards. No Prefect, no torch."""

@@ -1,0 +1,101 @@
+"""The download stage: brings every source file onto this machine, each as an output of its own."""
+
+import threading
+import time
+from collections import Counter
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from bert_core.errors import UserError
+from bert_core.events import Progress, emit
+from bert_core.manifest import Counters
+from bert_core.settings import CorpusSettings
+from bert_core.store import Spec, Store
+from corpus.readers import read_documents
+from corpus.sources.files import CorpusFile, SourceFile
+from corpus.sources.transfer import FetchOnRead, Transfer
+
+MAX_CONNECTIONS = 3  # Wikimedia's limit for one client
+FILE = "data"
+
+
+class Downloader:
+    def __init__(self, store: Store, corpus: CorpusSettings, sources: list[SourceFile]) -> None:
+        self.store = store
+        self.corpus = corpus
+        self.sources = sources
+        self._fetched_bytes: dict[str, int] = {}
+        self._reported_at = 0.0
+        self._abandoned = threading.Event()
+
+    def fetch_all(self) -> list[CorpusFile]:
+        if self.corpus.max_documents:
+            files = self._fetch_up_to(self.corpus.max_documents)
+        else:
+            with ThreadPoolExecutor(MAX_CONNECTIONS) as pool:
+                try:
+                    files = [file for file, _ in pool.map(self._fetch, self.sources)]
+                finally:
+                    self._abandoned.set()
+        if done := sum(self._fetched_bytes.values()):
+            emit(Progress(label="Downloading", done=done, total=done, unit="bytes"))
+        return files
+
+    def _fetch_up_to(self, wanted: int) -> list[CorpusFile]:
+        """One file after another, since only reading tells how much of the next is needed."""
+        files = []
+        for source in self.sources:
+            file, found = self._fetch(source, wanted)
+            files.append(file)
+            wanted -= found
+            if not wanted:
+                break
+        return files
+
+    def _fetch(self, source: SourceFile, wanted: int | None = None) -> tuple[CorpusFile, int]:
+        """The file, and with a cap the number of documents taken from it."""
+        if source.transport == "local":
+            assert source.checksum and source.size is not None
+            path = Path(source.location)
+            file = CorpusFile(name=source.location, path=path, sha256=source.checksum.digest, size=source.size)
+            found = self._count(path.open("rb"), source, wanted) if wanted else 0
+        else:
+            settings = {"max_documents": wanted, "text_field": self.corpus.text_field} if wanted else {}
+            spec = Spec("file", 1, settings, {"source": source.identity})
+            output = self.store.build(spec, lambda folder: self._transfer(source, folder / FILE, wanted), resume=True)
+            (entry,) = output.manifest.files
+            path = output.folder / FILE
+            file = CorpusFile(name=source.location, path=path, sha256=entry.sha256, size=entry.size, stored=True)
+            found = output.counters["documents"] or 0
+        return file.model_copy(update={"max_documents": wanted if found == wanted else None}), found
+
+    def _transfer(self, source: SourceFile, target: Path, wanted: int | None) -> Counters:
+        transfer = Transfer(source, target, lambda: self._report(source, target))
+        found = None
+        if wanted:
+            try:
+                found = self._count(cast(BinaryIO, FetchOnRead(transfer)), source, wanted)
+            except UserError:
+                target.unlink()  # or a later run would stumble over the same bytes, even from a mended mirror
+                raise
+        if found is None or found != wanted:
+            transfer.fetch()
+        transfer.verify()
+        return {"location": source.location, "whole": transfer.whole, "documents": found}
+
+    def _count(self, stream: BinaryIO, source: SourceFile, wanted: int) -> int:
+        with stream, closing(read_documents(stream, source.location, self.corpus.text_field, Counter())) as documents:
+            return sum(1 for _ in islice(documents, wanted))
+
+    def _report(self, source: SourceFile, target: Path) -> None:
+        if self._abandoned.is_set():
+            raise CancelledError
+        self._fetched_bytes[source.location] = target.stat().st_size
+        if time.monotonic() - self._reported_at > 0.2:
+            self._reported_at = time.monotonic()
+            sizes = [file.size for file in self.sources if file.transport != "local"]
+            total = None if None in sizes or self.corpus.max_documents else sum(filter(None, sizes))
+            emit(Progress(label="Downloading", done=sum(list(self._fetched_bytes.values())), total=total, unit="bytes"))

@@ -1,0 +1,61 @@
+"""Sentence-pair tasks for evaluation, and the one that the demo makes from its held-out documents."""
+
+import random
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow.parquet as pq
+from pydantic import BaseModel
+
+from bert_core.errors import UserError
+from corpus.arrays import offsets_of
+from corpus.tokenizer import load_tokenizer
+
+SAME_DOCUMENT = "same-document"
+SHORTEST_SENTENCE_TOKENS = 8
+MAX_PAIRS = 4000
+
+
+class Example(NamedTuple):
+    first: str
+    second: str
+    label: int
+
+
+class PairTask(BaseModel):
+    format_version: int = 1
+    name: str
+    train: list[Example]
+    dev: list[Example]
+
+
+def same_document_task(heldout_documents: list[Path], tokenizer_folder: Path) -> PairTask:
+    """Do two sentences come from one document? Train and dev share no document."""
+    tokenizer = load_tokenizer(tokenizer_folder)
+    documents = []
+    for file in heldout_documents:
+        for row in pq.read_table(file).slice(0, MAX_PAIRS - len(documents)).to_pylist():
+            edges = offsets_of(row["sentence_lengths"])
+            sentences = [row["ids"][start:end] for start, end in pairwise(edges)]
+            long_enough = [ids for ids in sentences if len(ids) >= SHORTEST_SENTENCE_TOKENS]
+            if len(long_enough) > 1:
+                documents.append(tokenizer.decode_batch(long_enough))
+    if len(documents) < 4:
+        raise UserError(
+            f"Too few held-out documents have two sentences to make the {SAME_DOCUMENT} task. "
+            "Give --mrpc DIR, or skip evaluation with --set 'evaluate.tasks=[]'; the trained model is kept."
+        )
+    dev_count = max(2, len(documents) // 4)
+    return PairTask(name=SAME_DOCUMENT, train=_pairs(documents[dev_count:]), dev=_pairs(documents[:dev_count]))
+
+
+def _pairs(documents: list[list[str]]) -> list[Example]:
+    draw = random.Random(0)
+    examples = []
+    for index, sentences in enumerate(documents):
+        for first, following in pairwise(sentences):
+            same = len(examples) % 2
+            other = documents[(index + draw.randrange(1, len(documents))) % len(documents)]
+            examples.append(Example(first, following if same else draw.choice(other), same))
+    return draw.sample(examples, min(len(examples), MAX_PAIRS))

@@ -1,0 +1,1 @@
+"""Where text comes from: resolving sources to files, and fetching them."""

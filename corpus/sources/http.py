@@ -1,0 +1,115 @@
+"""HTTP downloads that resume."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+import httpx
+
+from bert_core.errors import PassingFault, UserError
+from corpus.sources.files import SourceFile
+
+CONTACT_VARIABLE = "BERT_PIPELINE_CONTACT"
+TIMEOUT_SECONDS = 30.0
+LONGEST_WAIT_SECONDS = 120
+
+
+def user_agent() -> str:
+    """In the form that Wikimedia asks for; it blocks libraries' default agents."""
+    contact = os.environ.get(CONTACT_VARIABLE) or "corpus download bot for BERT pre-training"
+    return f"bert-pipeline/{version('bert-pipeline')} ({contact}) httpx/{httpx.__version__}"
+
+
+def read_page(url: str) -> str | None:
+    """A small text, or None if there is no such page."""
+    with _get(url, {}, allowed={404}) as response:
+        return None if response.status_code == 404 else response.read().decode("utf-8-sig", "replace")
+
+
+def describe(url: str, timeout: float = TIMEOUT_SECONDS) -> SourceFile:
+    """Asks for the first byte, which more servers allow than HEAD."""
+    with _get(url, {"Range": "bytes=0-0"}, allowed={416}, timeout=timeout) as response:
+        if response.status_code == 416:
+            return SourceFile(transport="http", location=url, size=0)
+        _refuse_web_page(response, url)
+        revision = response.headers.get("ETag") or response.headers.get("Last-Modified")
+        return SourceFile(transport="http", location=url, size=_total_size(response), revision=revision)
+
+
+def append(file: SourceFile, target: Path, until: int | None, on_bytes: Callable[[], None]) -> bool:
+    """Extends `target` towards byte `until`, or to the end. Returns whether the file is now whole."""
+    start = target.stat().st_size
+    asked = {"Range": f"bytes={start}-{'' if until is None else until - 1}"} if start or until else {}
+    with _get(file.location, asked, allowed={416}) as response:
+        if response.status_code == 416 and file.size is None:
+            return True
+        _refuse_web_page(response, file.location)
+        total = _total_size(response)
+        revision = response.headers.get("ETag") or response.headers.get("Last-Modified")
+        if file.revision and revision and revision != file.revision:
+            raise UserError(f"{file.location} changed during the run. Run again to fetch the new file.")
+        if file.size is not None and total is not None and total != file.size:
+            raise UserError(
+                f"{file.location} has {total:,} bytes, and its source lists {file.size:,}. Try another mirror."
+            )
+        resumed = response.status_code == 206
+        if resumed and not response.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
+            raise PassingFault(f"{file.location} answered with another range than the one asked for.")
+        # A server that ignores ranges sends the file from its start; what we have already is passed over.
+        position = start if resumed else 0
+        with target.open("ab") as output:
+            for chunk in response.iter_bytes():
+                output.write(chunk[max(0, start - position) :])
+                position += len(chunk)
+                output.flush()
+                on_bytes()
+                if not resumed and until is not None and position >= until:
+                    return position == (total or file.size)
+    expected = total or file.size
+    if expected is not None and position < min(expected, until or expected):
+        raise PassingFault(f"The connection to {file.location} was cut.")
+    return position == expected if expected is not None else not resumed or until is None or position < until
+
+
+@contextmanager
+def _get(
+    url: str, headers: dict[str, str], allowed: set[int], timeout: float = TIMEOUT_SECONDS
+) -> Iterator[httpx.Response]:
+    headers = {"User-Agent": user_agent(), "Accept-Encoding": "identity", **headers}
+    try:
+        with httpx.stream("GET", url, headers=headers, timeout=timeout, follow_redirects=True) as response:
+            if response.is_error and response.status_code not in allowed:
+                _raise_for(response, url)
+            yield response
+    except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.TooManyRedirects) as error:
+        raise UserError(f"{url} is no URL that can be fetched: {error}") from None
+    except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+        raise PassingFault(f"Cannot reach {url}: {error}.") from None
+    except httpx.RequestError as error:
+        raise PassingFault(f"The connection to {url} was cut ({type(error).__name__}).") from None
+
+
+def _raise_for(response: httpx.Response, url: str) -> None:
+    answer = f"{url} answered {response.status_code} {response.reason_phrase}."
+    if response.status_code in (408, 429) or response.is_server_error:
+        if (wait := response.headers.get("Retry-After", "")).isdecimal():
+            time.sleep(min(int(wait), LONGEST_WAIT_SECONDS))
+        raise PassingFault(answer)
+    raise UserError(f"{answer} Check the URL, or use another mirror.")
+
+
+def _refuse_web_page(response: httpx.Response, url: str) -> None:
+    if response.headers.get("Content-Type", "").lower().startswith("text/html"):
+        raise UserError(f"{url} is a web page, perhaps an error or a login. Give the URL of the file itself.")
+
+
+def _total_size(response: httpx.Response) -> int | None:
+    if response.status_code in (206, 416):
+        total = re.search(r"/(\d+)$", response.headers.get("Content-Range", ""))
+        return int(total[1]) if total else None
+    length = response.headers.get("Content-Length", "")
+    return int(length) if length.isdecimal() and "Content-Encoding" not in response.headers else None

@@ -1,0 +1,32 @@
+"""Files, folders and globs on this machine."""
+
+import glob
+import os
+from pathlib import Path
+
+from bert_core.errors import UserError
+
+
+def list_files(source: str) -> list[Path]:
+    path = Path(source.removeprefix("file://")).expanduser().absolute()
+    # A name that exists is no pattern, even with brackets in it.
+    matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    if not matches:
+        raise UserError(f"There is no file or folder at {path}. Check the path given as the corpus.")
+    files = list(dict.fromkeys(file for match in matches for file in _files_in(match)))
+    if not files:
+        raise UserError(f"The corpus is empty: {path} holds no files.")
+    for file in files:
+        if not file.is_file() or not os.access(file, os.R_OK):
+            raise UserError(f"{file} cannot be read: it is a broken link, no regular file, or not permitted.")
+    return files
+
+
+def _files_in(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    visible = [child for child in sorted(path.iterdir()) if not child.name.startswith(".") and child.name != "__MACOSX"]
+    no_loops = [
+        child for child in visible if not (child.is_symlink() and path.resolve().is_relative_to(child.resolve()))
+    ]
+    return [file for child in no_loops for file in _files_in(child)]

@@ -1,0 +1,45 @@
+"""Trains a WordPiece vocabulary on a bounded sample of the corpus."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow.parquet as pq
+from tokenizers import trainers
+
+from bert_core.events import say
+from bert_core.manifest import Counters
+from bert_core.settings import TokenizerSettings
+from bert_core.store import Output, Spec, Store
+from corpus.tokenizer import BERT_SPECIALS, save_tokenizer, wordpiece
+
+SAMPLE_CHARACTERS = 200_000_000
+
+
+def train_tokenizer(store: Store, settings: TokenizerSettings, texts: list[Output], corpus_digest: str) -> Output:
+    """An output of its own, because the same text does not give the same vocabulary twice."""
+
+    def build(folder: Path) -> Counters:
+        say(f"Training a WordPiece vocabulary of {settings.vocab_size:,} tokens")
+        tokenizer = wordpiece(None, lowercase=settings.lowercase, strip_accents=settings.strip_accents)
+        trainer = trainers.WordPieceTrainer(
+            vocab_size=settings.vocab_size,
+            special_tokens=list(BERT_SPECIALS.values()),
+            limit_alphabet=settings.vocab_size // 3,  # each letter can take two entries, with and without "##"
+            show_progress=False,
+        )
+        tokenizer.train_from_iterator(_sample(texts), trainer)
+        save_tokenizer(tokenizer, BERT_SPECIALS, folder)
+        return {"size": tokenizer.get_vocab_size()}
+
+    return store.build(Spec("tokenizer", 1, settings.keyed(), {"corpus": corpus_digest}), build)
+
+
+def _sample(texts: list[Output]) -> Iterator[str]:
+    """Every n-th document of the whole corpus."""
+    stride = 1 + sum(text.counters["characters"] for text in texts) // SAMPLE_CHARACTERS
+    seen = 0
+    for text in texts:
+        for part in text.read():
+            column = pq.read_table(part, columns=["text"])["text"]
+            yield from column[-seen % stride :: stride].to_pylist()
+            seen += len(column)

@@ -1,0 +1,1 @@
+"""One Prefect task for each stage: cache, retries and artifacts. No algorithms."""

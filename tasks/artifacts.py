@@ -1,0 +1,71 @@
+"""What a run shows in the Prefect UI. An artifact that cannot be sent never fails the run."""
+
+import json
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from uuid import UUID
+
+from prefect import get_client
+from prefect.artifacts import (
+    create_markdown_artifact,
+    create_progress_artifact,
+    create_table_artifact,
+    update_progress_artifact,
+)
+from prefect.client.schemas.actions import ArtifactUpdate
+
+from bert_core.events import Curve, Event, Progress
+
+PROGRESS_INTERVAL_SECONDS = 5
+MAX_TABLE_ROWS = 200
+
+
+def publish_markdown(key: str, markdown: str) -> None:
+    with _never_failing():
+        create_markdown_artifact(markdown, key=key)
+
+
+class TrainingArtifacts:
+    """Listens to training, and keeps one progress bar and one loss table up to date."""
+
+    def __init__(self) -> None:
+        self._progress: UUID | None = None
+        self._table: UUID | None = None
+        self._sent_at = float("-inf")
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Curve):
+            self.show_curve(event)
+        elif (
+            isinstance(event, Progress) and event.total and time.monotonic() - self._sent_at > PROGRESS_INTERVAL_SECONDS
+        ):
+            self.show_progress(event.done, event.total)
+
+    def show_progress(self, step: int, steps: int) -> None:
+        self._sent_at = time.monotonic()
+        percent, description = 100 * step / steps, f"Step {step:,} of {steps:,}"
+        with _never_failing():
+            if self._progress:
+                update_progress_artifact(self._progress, percent, description)
+            else:
+                self._progress = create_progress_artifact(percent, "train-progress", description)
+
+    def show_curve(self, curve: Curve) -> None:
+        thinned = curve.rows[::-1][:: 1 + len(curve.rows) // MAX_TABLE_ROWS][::-1]
+        rows = [{name: value and round(value, 4) for name, value in row.items()} for row in thinned]
+        with _never_failing():
+            if self._table:
+                with get_client(sync_client=True) as client:
+                    client.update_artifact(self._table, ArtifactUpdate(data=json.dumps(rows)))
+            else:
+                self._table = create_table_artifact(rows, "train-loss", "Masked-LM loss")
+
+
+@contextmanager
+def _never_failing() -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        logging.getLogger("prefect.bert_pipeline").warning("An artifact could not be sent", exc_info=True)

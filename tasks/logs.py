@@ -1,0 +1,54 @@
+"""Sends notices and progress to Prefect's log, and that log to a file."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from prefect import get_run_logger
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
+
+from bert_core.errors import PipelineError
+from bert_core.events import Event, Notice, Progress, listening
+
+PROGRESS_INTERVAL_SECONDS = 30
+
+
+def _without_traceback(record: logging.LogRecord) -> bool:
+    """Our own errors explain themselves."""
+    if record.exc_info and isinstance(record.exc_info[1], PipelineError):
+        record.msg, record.args, record.exc_info = str(record.exc_info[1]), (), None
+    return True
+
+
+@contextmanager
+def logging_to(file: Path) -> Iterator[None]:
+    run_logger = get_run_logger()
+    logged_at = time.monotonic()
+
+    def log(event: Event) -> None:
+        nonlocal logged_at
+        if isinstance(event, Notice):
+            run_logger.log(logging.WARNING if event.warning else logging.INFO, "%s", event.text)
+        elif isinstance(event, Progress) and time.monotonic() - logged_at > PROGRESS_INTERVAL_SECONDS:
+            logged_at = time.monotonic()
+            run_logger.info("%s", event)
+
+    handler = logging.FileHandler(file, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    with ExitStack() as stack:
+        stack.callback(handler.close)
+        for logger in map(logging.getLogger, ("prefect.flow_runs", "prefect.task_runs")):
+            logger.addFilter(_without_traceback)  # stays, since Prefect logs a failure after the flow has ended
+            logger.addHandler(handler)
+            stack.callback(logger.removeHandler, handler)
+        stack.enter_context(listening(log))
+        yield
+
+
+def flush_to_server() -> None:
+    """Prefect sends logs and task states in the background, and would wait at exit for a server that is gone."""
+    APILogWorker.drain_all(timeout=10)
+    EventsWorker.drain_all(timeout=10)

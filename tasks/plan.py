@@ -1,0 +1,152 @@
+"""What is checked and pinned before the first expensive step."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bert_core.backup.destinations import open_destination
+from bert_core.errors import UserError
+from bert_core.events import say
+from bert_core.files import json_digest
+from bert_core.hardware import choose_workers, local_gpu_count
+from bert_core.hub import locate_model
+from bert_core.recipes import DEMO
+from bert_core.record import RunRecord, unfinished_pins
+from bert_core.settings import Settings
+from bert_core.store import Output, Store
+from bert_core.workspace import Workspace
+from corpus.mrpc import MRPC, read_mrpc
+from corpus.mrpc_download import is_reachable, public_origins
+from corpus.pair_tasks import SAME_DOCUMENT, PairTask
+from corpus.readers import read_documents
+from corpus.sources import resolve
+from corpus.sources.files import SourceFile
+from corpus.sources.wikipedia import Dump
+from corpus.tokenizer_import import import_tokenizer
+
+
+@dataclass(frozen=True)
+class Plan:
+    record: RunRecord
+    sources: list[SourceFile]
+    tokenizer: Output | None
+    """None if one is to be trained."""
+    start_from: Path | None
+    start_digest: str | None
+    task: str | None
+    given_mrpc: PairTask | None
+    backup_url: str
+
+
+def check_locally(settings: Settings) -> None:
+    """The checks that need no network and take a moment."""
+    if settings.reaches("train") and not settings.ray_address:
+        choose_workers(settings.train, local_gpu_count(), "this machine")
+    files = resolve.local_files(settings.corpus)
+    if all(map(resolve.is_local, settings.corpus.sources)) and not any(_has_text(file, settings) for file in files):
+        raise UserError(f"The corpus is empty: no text in {', '.join(settings.corpus.sources)}. Check --corpus.")
+
+
+def make_plan(settings: Settings, workspace: Workspace) -> Plan:
+    check_locally(settings)
+    store = workspace.store
+    given_mrpc = read_mrpc(Path(settings.evaluate.mrpc).expanduser().absolute()) if settings.evaluate.mrpc else None
+    destination = open_destination(settings.backup.url or str(workspace.backups))
+    if settings.reaches("backup"):
+        destination.check_writable()
+
+    named = [settings.corpus.sources, settings.tokenizer.source, settings.model.init_from]
+    request = json_digest([settings.keyed(), named])
+    pins = unfinished_pins(workspace.runs, request)
+    dumps = resolve.pin_dumps(settings.corpus, {key: Dump(**dump) for key, dump in pins.get("dumps", {}).items()})
+    for source, dump in dumps.items():
+        say(f"{source} is the dump of {dump.date}{', as pinned by an unfinished or restored run' if pins else ''}")
+    sources = resolve.resolve(settings.corpus, dumps, store)
+    start_from = _start_from(settings, pins)
+    tokenizer = _given_tokenizer(settings, start_from, pins, store)
+    start_digest = _check_start(settings, start_from, tokenizer, store) if start_from and tokenizer else None
+
+    content = [[source.identity for source in sources], tokenizer and tokenizer.digest(), start_digest]
+    record = RunRecord(
+        name=f"{_slug(settings.recipe)}-{json_digest([settings.keyed(), content])[:8]}",
+        request=request,
+        settings=settings.model_dump(mode="json"),
+        pins={
+            "dumps": {source: dump.model_dump() for source, dump in dumps.items()},
+            "files": {source.location: source.identity for source in sources},
+            "tokenizer": tokenizer and tokenizer.manifest.key,
+            "start_from": start_from and str(start_from),
+        },
+    )
+    task = _choose_task(settings, given_mrpc, store)
+    return Plan(record, sources, tokenizer, start_from, start_digest, task, given_mrpc, destination.url)
+
+
+def _has_text(file: Path, settings: Settings) -> bool:
+    with file.open("rb") as stream:
+        return any(read_documents(stream, str(file), settings.corpus.text_field, Counter()))
+
+
+def _slug(recipe: str) -> str:
+    letters = "".join(letter if letter.isascii() and letter.isalnum() else " " for letter in Path(recipe).stem.lower())
+    return "-".join(letters.split())[:40] or "run"
+
+
+def _is_hub_name(name: str) -> bool:
+    """Only what is on the Hub is pinned. A local file that the user has mended since must be read again."""
+    return not Path(name).expanduser().exists()
+
+
+def _start_from(settings: Settings, pins: dict[str, Any]) -> Path | None:
+    if not (name := settings.model.init_from):
+        return None
+    pinned = pins.get("start_from")
+    return Path(pinned) if pinned and _is_hub_name(name) and Path(pinned).is_dir() else locate_model(name)
+
+
+def _given_tokenizer(settings: Settings, start_from: Path | None, pins: dict[str, Any], store: Store) -> Output | None:
+    if not (source := settings.tokenizer.source):
+        return import_tokenizer(store, str(start_from)) if start_from else None
+    pinned = (
+        pins.get("tokenizer") and _is_hub_name(source) and Output.find(store.folder("tokenizer", pins["tokenizer"]))
+    )
+    return pinned or import_tokenizer(store, source)
+
+
+def _check_start(settings: Settings, folder: Path, tokenizer: Output, store: Store) -> str:
+    """Holds the model against the run's settings, and returns a digest of it."""
+    name = settings.model.init_from
+    try:
+        config = dict(json.loads((folder / "config.json").read_bytes()))
+    except (ValueError, TypeError):
+        raise UserError(f"{folder / 'config.json'} is no JSON object. Check --init-from.") from None
+    if config.get("model_type") not in ("bert", "modernbert"):
+        raise UserError(f"{name} is a {config.get('model_type')} model. --init-from takes a BERT or a ModernBERT.")
+    if config["model_type"] == "modernbert" and settings.samples.objective == "mlm-nsp":
+        raise UserError(f"{name} is a ModernBERT, which has no next-sentence head. Set samples.objective=mlm.")
+    if settings.samples.length > config.get("max_position_embeddings", settings.samples.length):
+        raise UserError(f"{name} reads {config['max_position_embeddings']} tokens at most. Lower samples.length.")
+    if tokenizer.counters["size"] > config.get("vocab_size", tokenizer.counters["size"]):
+        raise UserError(f"The tokenizer has more tokens than {name} has. Leave out --tokenizer to use the model's own.")
+    weights = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    if not weights:
+        raise UserError(f"{name} holds no weights. Check --init-from.")
+    return json_digest([config, list(store.digests_of(weights).values())])
+
+
+def _choose_task(settings: Settings, given_mrpc: PairTask | None, store: Store) -> str | None:
+    if not settings.evaluate.tasks:
+        return None
+    if given_mrpc or is_reachable(store, public_origins()):
+        return MRPC
+    if not settings.reaches("evaluate"):
+        return None
+    if settings.recipe != DEMO:
+        raise UserError(
+            "MRPC cannot be downloaded, from the Hub or from its original site. "
+            "Give --mrpc a folder that holds it, or skip evaluation with --set 'evaluate.tasks=[]'."
+        )
+    say(f"MRPC is not reachable and no --mrpc was given, so the demo evaluates on a task of its own, {SAME_DOCUMENT}.")
+    return SAME_DOCUMENT

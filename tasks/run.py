@@ -1,0 +1,160 @@
+"""One run of the flow: what its stages share, and the Prefect task around each of them."""
+
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+from prefect.states import State
+
+from bert_core.errors import PassingFault
+from bert_core.events import warn
+from bert_core.files import write_text
+from bert_core.hardware import Workers, choose_workers, local_gpu_count
+from bert_core.ray_handle import Job, RayHandle
+from bert_core.record import REPORT, UNFINISHED, RunRecord
+from bert_core.settings import STAGES, Settings
+from bert_core.store import Builder, Output, Spec
+from bert_core.workspace import Workspace
+from tasks.artifacts import publish_markdown
+from tasks.plan import Plan, make_plan
+from training.jobs import MODEL
+
+RETRY_DELAYS = [1.0, 5.0, 25.0]
+CHECK_RETRY_DELAYS = [1.0, 3.0]
+"""Someone is waiting to hear whether the run has started."""
+
+Result = TypeVar("Result")
+
+
+@dataclass
+class StageResult:
+    cached: bool = False
+    seconds: float = 0.0
+    path: str | None = None
+    skipped: bool = False
+
+
+class Run:
+    def __init__(self, settings: Settings, workspace: Workspace, ray: RayHandle) -> None:
+        self.settings = settings
+        self.workspace = workspace
+        self.store = workspace.store
+        self.ray = ray
+        self.outputs: dict[str, Output] = {}
+        self.stages: dict[str, StageResult] = {}
+        self._report: dict[str, str] = {}
+        self._last_task: State[Any] | None = None
+
+        self.plan: Plan = self.as_task("check", self._check, CHECK_RETRY_DELAYS)
+        self.record = self.plan.record
+        self.folder = workspace.runs / self.record.name
+        self.record.outputs = _earlier_outputs(self.folder)
+        self.record.write(self.folder)
+        (self.folder / UNFINISHED).touch()
+
+    def as_task(
+        self, name: str, work: Callable[[], Result], delays: list[float] = RETRY_DELAYS, **options: Any
+    ) -> Result:
+        """Runs `work` as a Prefect task that follows the one before, and is retried on passing faults only."""
+
+        def attempt() -> Result:
+            return work()
+
+        def should_retry(task: Any, task_run: Any, state: State[Any]) -> bool:
+            if isinstance(state.data, PassingFault) and task_run.run_count <= len(delays):
+                warn(f"{state.data} Trying again in {delays[task_run.run_count - 1]:.0f} s.")
+            return isinstance(state.data, PassingFault)
+
+        prefect_task: Any = task(
+            attempt,
+            name=name,
+            task_run_name=name,
+            retries=len(delays),
+            retry_delay_seconds=delays,
+            retry_condition_fn=should_retry,
+            **(options or {"cache_policy": NO_CACHE, "persist_result": False}),
+        )
+        state = prefect_task(return_state=True, wait_for=[self._last_task] if self._last_task else None)
+        result: Result = state.result()
+        self._last_task = state
+        return result
+
+    def cached_stage(self, spec: Spec, builder: Builder) -> Output:
+        """Prefect's cache has the store's key, and a hit counts only while the manifest holds."""
+        started = time.monotonic()
+        cached = self.store.find(spec) is not None
+        results = self.workspace.prefect / "results"
+        self.as_task(
+            spec.kind,
+            lambda: self.store.build(spec, builder).manifest.key,
+            cache_key_fn=lambda context, parameters: f"{spec.kind}-{spec.key}",
+            refresh_cache=not cached,
+            persist_result=True,
+            result_storage=results,
+            result_serializer="json",
+        )
+        output = self.outputs[spec.kind] = Output.open(self.store.folder(spec.kind, spec.key))
+        self.remember(spec.kind, spec.key)
+        self.finish_stage(spec.kind, cached, started, str(output.folder))
+        return output
+
+    def finish_stage(self, stage: str, cached: bool, started: float, path: str) -> None:
+        earlier = self.stages.get(stage, StageResult(cached=True))  # a repair passes through the stages again
+        seconds = round(earlier.seconds + time.monotonic() - started, 2)
+        self.stages[stage] = StageResult(cached and earlier.cached, seconds, path)
+
+    def remember(self, kind: str, key: str) -> None:
+        self.record.outputs[kind] = key
+        self.record.write(self.folder)
+
+    def describe(self, stage: str, markdown: str) -> None:
+        """The same text goes to the Prefect UI and into the run's report."""
+        publish_markdown(stage, markdown)
+        self._report[stage] = markdown
+        write_text(self.folder / REPORT, "\n\n".join([f"# Run {self.record.name}", *self._report.values()]) + "\n")
+
+    def keep_log(self) -> None:
+        """Copies the log into the run's folder, unless all was cached and it has nothing to tell."""
+        if not all(stage.cached for stage in self.stages.values()):
+            (self.folder / "logs").mkdir(exist_ok=True)
+            shutil.copyfile(self.workspace.log_file, self.folder / "logs" / self.workspace.log_file.name)
+
+    def workers(self) -> Workers:
+        if not self.settings.ray_address:
+            return choose_workers(self.settings.train, local_gpu_count(), "this machine")
+        gpus = self.ray.call("bert_core.ray_entry:cluster_gpu_count", Job())
+        return choose_workers(self.settings.train, gpus, f"the Ray cluster at {self.settings.ray_address}")
+
+    def release_pins(self) -> None:
+        (self.folder / UNFINISHED).unlink(missing_ok=True)
+
+    def summary(self) -> dict[str, Any]:
+        metrics = dict(self.outputs["train"].counters) if "train" in self.outputs else {}
+        return {
+            "status": "completed",
+            "run": self.record.name,
+            "model": str(self.outputs["train"].folder / MODEL) if "train" in self.outputs else None,
+            "report": str(self.folder / REPORT),
+            "log": str(self.workspace.log_file),
+            "stages": {stage: asdict(self.stages.get(stage, StageResult(skipped=True))) for stage in STAGES},
+            "metrics": metrics | {"tasks": self.outputs["evaluate"].counters if "evaluate" in self.outputs else {}},
+        }
+
+    def _check(self) -> Plan:
+        plan = make_plan(self.settings, self.workspace)
+        is_trained = "train" in _earlier_outputs(self.workspace.runs / plan.record.name)
+        if self.settings.ray_address and self.settings.reaches("train") and not is_trained:
+            self.workers()
+        return plan
+
+
+def _earlier_outputs(folder: Path) -> dict[str, str]:
+    try:
+        return RunRecord.read(folder).outputs
+    except (FileNotFoundError, ValueError):
+        return {}

@@ -1,0 +1,1 @@
+"""Model, loader, loop, checkpoints, evaluation, export, and the launch on Ray Train. No Prefect."""

@@ -1,0 +1,77 @@
+"""Loss on documents that training never sees, with masks that never change."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+from tokenizers import Tokenizer
+
+from corpus.shards import open_shard
+from corpus.tokenizer import Vocabulary
+from training.batch import Batch
+from training.loader import MaskedSteps
+from training.masking import MASK_SEED, Masker, scramble
+from training.model.heads import Pretrainer
+from training.ranks import Ranks
+
+MASK_RATE = 0.15
+"""Whatever the training rate, so that runs can be compared."""
+MAX_SAMPLES = 2048
+CONTEXT_TOKENS = 8
+
+
+class Heldout:
+    def __init__(self, parts: list[Path], vocabulary: Vocabulary, ranks: Ranks, micro_batch_tokens: int) -> None:
+        stride = -(-sum(open_shard(part).metadata.num_rows for part in parts) // MAX_SAMPLES)
+        rows = pa.concat_tables(open_shard(part).read()[::stride] for part in parts).combine_chunks()
+        self.rows = rows.append_column(MASK_SEED, [scramble(np.arange(len(rows)))])
+        self.vocabulary = vocabulary
+        self.ranks = ranks
+        self.masker = Masker(vocabulary, MASK_RATE)
+        self.step = MaskedSteps(self.masker, ranks, micro_batch_tokens)(self.rows)
+
+    @torch.no_grad()
+    def loss(self, model: Pretrainer) -> float:
+        """The mean masked-LM loss. Every rank must call this."""
+        model.eval()
+        total = torch.zeros(1, dtype=torch.float64, device=self.ranks.device)
+        for batch in [] if self.step.idle else self.step.micro_batches:
+            with self.ranks.autocast():
+                total += model(batch.to(self.ranks.device))[0]
+        return self.ranks.sum(total).item() / self.step.masked
+
+    def unigram_loss(self, token_counts: np.ndarray) -> float:
+        """The loss on the same targets of guessing by the training text's word frequencies, smoothed by one."""
+        counts = token_counts + 1.0
+        counts[[self.vocabulary.cls, self.vocabulary.sep]] = 1
+        return float(-np.log(counts / counts.sum())[self.masker.mask(self.rows).masked_labels.numpy()].mean())
+
+    @torch.no_grad()
+    def filled_in(self, model: Pretrainer, tokenizer: Tokenizer, count: int = 4) -> list[dict[str, object]]:
+        """A word hidden in each of a few evenly spaced samples, and the model's guesses. Not picked for looks."""
+        model.eval()
+        examples: list[dict[str, object]] = []
+        for index in np.unique(np.linspace(0, len(self.rows) - 1, count + 2).astype(int)[1:-1]):
+            batch = Batch.of(self.rows[index : index + 1], label_column="")
+            ids = batch.input_ids.tolist()
+            pieces = [tokenizer.decode([token]).strip() for token in ids]
+            words = [at for at in range(len(ids) - 1) if pieces[at].isalpha() and not pieces[at + 1].startswith("##")]
+            if not words:
+                continue
+            position = words[len(words) // 2]
+            batch.input_ids[position] = self.vocabulary.mask
+            with self.ranks.autocast():
+                logits, _ = model.logits(
+                    replace(batch, masked_positions=torch.tensor([position])).to(self.ranks.device)
+                )
+            examples.append(
+                {
+                    "before": tokenizer.decode(ids[max(0, position - CONTEXT_TOKENS) : position]),
+                    "word": pieces[position],
+                    "after": tokenizer.decode(ids[position + 1 : position + 1 + CONTEXT_TOKENS]),
+                    "guesses": [tokenizer.decode([token]).strip() for token in logits[0].topk(3).indices.tolist()],
+                }
+            )
+        return examples

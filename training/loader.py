@@ -1,0 +1,85 @@
+"""Batches as a function of the seed and the step, whatever the number of workers. Resuming is a jump."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from corpus.arrays import flatten, offsets_of
+from corpus.shards import INPUT_IDS, open_shard
+from training.batch import Step, deal
+from training.masking import MASK_SEED, Masker, scramble
+from training.ranks import Ranks
+
+WINDOW_ROW_GROUPS = 16
+
+
+class RowGroup(NamedTuple):
+    shard: Path
+    number: int
+    first_row: int
+    rows: int
+
+
+class SampleStream:
+    """All epochs end to end. Each permutes the row groups, then the rows within a window of them."""
+
+    def __init__(self, shards: list[Path], seed: int) -> None:
+        self.seed = seed
+        self.groups: list[RowGroup] = []
+        self.rows = 0
+        for shard in shards:
+            metadata = open_shard(shard).metadata
+            for number in range(metadata.num_row_groups):
+                self.groups.append(RowGroup(shard, number, self.rows, metadata.row_group(number).num_rows))
+                self.rows += self.groups[-1].rows
+        self._window_span = range(0)
+        self._window: pa.Table = None
+
+    def take(self, start: int, count: int) -> pa.Table:
+        """The rows at these positions of the stream, each with the seed of its masks."""
+        pieces = []
+        while count:
+            if start not in self._window_span:
+                self._load_window(start)
+            pieces.append(self._window.slice(start - self._window_span.start, count))
+            start += len(pieces[-1])
+            count -= len(pieces[-1])
+        return pa.concat_tables(pieces).combine_chunks()
+
+    def _load_window(self, position: int) -> None:
+        epoch, offset = divmod(position, self.rows)
+        order = np.random.default_rng([self.seed, epoch, 0]).permutation(len(self.groups))
+        starts = offsets_of(np.array([group.rows for group in self.groups])[order])[:-1:WINDOW_ROW_GROUPS]
+        window = int(np.searchsorted(starts, offset, side="right")) - 1
+        groups = [self.groups[index] for index in order[window * WINDOW_ROW_GROUPS :][:WINDOW_ROW_GROUPS]]
+
+        rows = pa.concat_tables(open_shard(group.shard).read_row_group(group.number) for group in groups)
+        samples = np.concatenate([np.arange(group.rows, dtype=np.uint64) + group.first_row for group in groups])
+        rows = rows.append_column(
+            MASK_SEED, [scramble(samples + scramble(np.array([self.seed << 32 | epoch], np.uint64)))]
+        )
+        self._window = rows.take(np.random.default_rng([self.seed, epoch, 1 + window]).permutation(len(rows)))
+        first = epoch * self.rows + int(starts[window])
+        self._window_span = range(first, first + len(rows))
+
+
+@dataclass(frozen=True)
+class MaskedSteps:
+    """Turns a global batch of rows into this rank's masked micro-batches."""
+
+    masker: Masker
+    ranks: Ranks
+    micro_batch_tokens: int
+
+    def __call__(self, rows: pa.Table) -> Step:
+        mine = deal(rows, self.ranks.rank, self.ranks.size, self.micro_batch_tokens)
+        return Step(
+            micro_batches=[self.masker.mask(part) for part in mine or [rows[:1]]],
+            masked=self.masker.count(rows),
+            sequences=len(rows),
+            tokens=len(flatten(rows[INPUT_IDS])[0]),
+            idle=not mine,
+        )
