@@ -28,7 +28,7 @@ class Downloader:
         self.corpus = corpus
         self.sources = sources
         self._fetched_bytes: dict[str, int] = {}
-        self._reported_at = 0.0
+        self._reported_at = time.monotonic()
         self._abandoned = threading.Event()
 
     def fetch_all(self) -> list[CorpusFile]:

@@ -102,9 +102,10 @@ def _table_rows(path: Path) -> Iterator[tuple[int, Row]]:
     separator = max("\t,;|", key=header.count)
     # MRPC's own files have bare quotation marks, and any CSV rule loses rows. A spreadsheet saves them quoted.
     quoted = separator != "\t" or all(_is_quoted_properly(field) for line in body for field in line.split("\t"))
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     for (number, _), line in zip(lines[start + 1 :], body, strict=True):
-        names, fields = csv.reader([header, line], delimiter=separator, quoting=quoting, skipinitialspace=True)
+        names, fields = csv.reader(
+            [header, line], delimiter=separator, quotechar='"' if quoted else None, skipinitialspace=True
+        )
         if any(field.strip() for field in fields[len(names) :]):
             raise UserError(f"{path}, row {number}: more fields than the header has. Fetch MRPC again.")
         if any(field.strip() for field in fields):

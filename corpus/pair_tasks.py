@@ -33,7 +33,7 @@ class PairTask(BaseModel):
 def same_document_task(heldout_documents: list[Path], tokenizer_folder: Path) -> PairTask:
     """Do two sentences come from one document? Train and dev share no document."""
     tokenizer = load_tokenizer(tokenizer_folder)
-    documents = []
+    documents: list[list[str]] = []
     for file in heldout_documents:
         for row in pq.read_table(file).slice(0, MAX_PAIRS - len(documents)).to_pylist():
             edges = offsets_of(row["sentence_lengths"])
@@ -52,7 +52,7 @@ def same_document_task(heldout_documents: list[Path], tokenizer_folder: Path) ->
 
 def _pairs(documents: list[list[str]]) -> list[Example]:
     draw = random.Random(0)
-    examples = []
+    examples: list[Example] = []
     for index, sentences in enumerate(documents):
         for first, following in pairwise(sentences):
             same = len(examples) % 2

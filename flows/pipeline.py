@@ -71,4 +71,4 @@ def run_stages(run: Run, repairs_left: int = 5) -> None:
 # Prefect takes the descriptions for the UI's form from the docstring; the command line shows the same ones.
 SUMMARY = "Turns raw text into a trained, evaluated and backed-up BERT."
 bert_pipeline.__doc__ = f"{SUMMARY}\n\nArgs:\n" + "".join(f"    {name}: {text}\n" for name, text in HELP.items())
-pipeline = flow(bert_pipeline, name="bert-pipeline", description=SUMMARY, persist_result=False)
+pipeline = flow(name="bert-pipeline", description=SUMMARY, persist_result=False)(bert_pipeline)

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import cast
 from uuid import UUID
 
 from prefect import get_client
@@ -50,7 +51,7 @@ class TrainingArtifacts:
             if self._progress:
                 update_progress_artifact(self._progress, percent, description)
             else:
-                self._progress = create_progress_artifact(percent, "train-progress", description)
+                self._progress = cast(UUID, create_progress_artifact(percent, "train-progress", description))
 
     def show_curve(self, curve: Curve) -> None:
         thinned = curve.rows[::-1][:: 1 + len(curve.rows) // MAX_TABLE_ROWS][::-1]
@@ -60,7 +61,7 @@ class TrainingArtifacts:
                 with get_client(sync_client=True) as client:
                     client.update_artifact(self._table, ArtifactUpdate(data=json.dumps(rows)))
             else:
-                self._table = create_table_artifact(rows, "train-loss", "Masked-LM loss")
+                self._table = cast(UUID, create_table_artifact(rows, "train-loss", "Masked-LM loss"))
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from bert_core.errors import PipelineError
 from bert_core.events import Event, Notice, Progress, listening
 
 PROGRESS_INTERVAL_SECONDS = 30
+LINE = "%(asctime)s %(levelname)s %(task_run_name)s: %(message)s"
 
 
 def _without_traceback(record: logging.LogRecord) -> bool:
@@ -37,7 +38,7 @@ def logging_to(file: Path) -> Iterator[None]:
             run_logger.info("%s", event)
 
     handler = logging.FileHandler(file, encoding="utf-8")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    handler.setFormatter(logging.Formatter(LINE, defaults={"task_run_name": "flow"}))
     with ExitStack() as stack:
         stack.callback(handler.close)
         for logger in map(logging.getLogger, ("prefect.flow_runs", "prefect.task_runs")):

@@ -7,9 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from prefect import task
+from prefect import State, Task
 from prefect.cache_policies import NO_CACHE
-from prefect.states import State
 
 from bert_core.errors import PassingFault
 from bert_core.events import warn
@@ -70,7 +69,7 @@ class Run:
                 warn(f"{state.data} Trying again in {delays[task_run.run_count - 1]:.0f} s.")
             return isinstance(state.data, PassingFault)
 
-        prefect_task: Any = task(
+        prefect_task: Any = Task(
             attempt,
             name=name,
             task_run_name=name,

@@ -38,7 +38,7 @@ def train_on_ray(job: TrainJob) -> None:
         run_config=RunConfig(
             name=uuid.uuid4().hex,  # Ray resumes whatever lies under a name; our own checkpoints decide instead
             storage_path=str(scratch),
-            failure_config=FailureConfig(max_failures=MAX_RESTARTS, controller_failure_limit=MAX_RESTARTS),
+            failure_config=FailureConfig(max_failures=MAX_RESTARTS, controller_failure_limit=MAX_RESTARTS),  # type: ignore[call-arg]
         ),
     )
     try:

@@ -16,10 +16,11 @@ MASK_SEED = "mask_seed"
 
 def scramble(values: np.ndarray) -> np.ndarray:
     """SplitMix64: equal inputs give equal bits, and near inputs unrelated ones."""
-    bits = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    bits: np.ndarray = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))
+    bits ^= bits >> np.uint64(31)
+    return bits
 
 
 @dataclass(frozen=True)

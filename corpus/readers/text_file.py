@@ -69,7 +69,7 @@ class TextFile:
         return UserError(f"{self.name}{f', line {line}' if line else ''}: {problem}")
 
     def _decompress(self, stream: BinaryIO) -> Iterator[bytes]:
-        source: Any = io.BufferedReader(stream)  # type: ignore[type-var]
+        source: Any = io.BufferedReader(stream)
         start = source.peek(16)
         for magic, decompressor in _DECOMPRESSORS.items():
             # Text can start with "BZh" too; bzip2 follows it with a digit and the mark of a block or of the end.
@@ -92,6 +92,8 @@ class TextFile:
             try:
                 text = decoder.decode(chunk, final=not chunk)
             except UnicodeDecodeError as error:
+                if not chunk:
+                    raise self.error("the file is cut off inside a character. Copy it again.", line) from None
                 line += error.object[: error.start].count(b"\n")
                 raise self.error(f"this is not {error.encoding.upper()} text. Save the file as UTF-8.", line) from None
             line += text.count("\n")

@@ -70,7 +70,7 @@ def _finished_dump(folder: str, wiki: str, date: str) -> Dump | None:
         return None
     try:
         jobs = json.loads(status)["jobs"]
-        job = next((jobs[name] for name in _JOBS if jobs.get(name, {}).get("status") == "done"), {})
+        job: dict[str, Any] = next((jobs[name] for name in _JOBS if jobs.get(name, {}).get("status") == "done"), {})
         listed = {name: details for name, details in job.get("files", {}).items() if "-index" not in name}
     except (ValueError, KeyError, TypeError, AttributeError):
         raise UserError(f"{url} is no dump status file. Check corpus.mirror.") from None

@@ -11,12 +11,12 @@ from training.model.attention import attend
 def encode(model: Any, batch: Batch, wanted: Tensor) -> Tensor:
     """The final states at the positions `wanted`. The last layer's feed-forward runs on those alone."""
     embeddings = model.bert.embeddings
-    hidden: Tensor = (
+    summed = (
         embeddings.word_embeddings(batch.input_ids)
         + embeddings.token_type_embeddings(batch.segment_ids)
         + embeddings.position_embeddings(batch.position_ids)
     )
-    hidden = embeddings.dropout(embeddings.LayerNorm(hidden))
+    hidden: Tensor = embeddings.dropout(embeddings.LayerNorm(summed))
     layers = model.bert.encoder.layer
     for layer in layers:
         context = _self_attention(layer.attention.self, hidden, batch)

@@ -1,0 +1,137 @@
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from bert_core.options import HELP
+from tests.support.commands import BIN, Command, run, wait_until
+from tests.support.served import up
+
+ROOT = Path(__file__).parents[2]
+STAGES = ["download", "preprocess", "balance", "train", "evaluate", "backup"]
+DUMP = "wikipedia/enwiki-latest-pages-articles1.xml-p000000010p000030302-shortened.bz2"
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("home")
+
+
+@pytest.fixture(scope="module")
+def server(home, s3):
+    with up(home) as served:
+        yield served
+
+
+def deployments(server):
+    return {deployment["name"]: deployment for deployment in server.post("deployments/filter")}
+
+
+def deployment_run(server, **parameters):
+    arguments = [
+        "deployment",
+        "run",
+        "bert-pipeline/full",
+        "--watch",
+        "--watch-interval",
+        2,
+        "--params",
+        json.dumps(parameters),
+    ]
+    return Command(*arguments, program="prefect", **server.environment)
+
+
+def test_up_says_how_to_start_a_run_and_registers_both_deployments(server):
+    printed = server.command.stdout
+    assert "demo (this machine has no GPU)" in printed
+    assert f"PREFECT_API_URL={server.ui}/api {BIN}/prefect deployment run bert-pipeline/full --watch" in printed
+    full, nightly = deployments(server)["full"], deployments(server)["nightly"]
+    assert full["parameters"] == nightly["parameters"] == {"recipe": "demo"}
+    assert [schedule["active"] for schedule in nightly["schedules"]] == [False]
+    assert {
+        name: field["description"] for name, field in full["parameter_openapi_schema"]["properties"].items()
+    } == HELP
+
+
+def test_a_taken_port_is_named(server, tmp_path):
+    assert "Choose another with --port" in run("up", "--home", tmp_path, "--port", server.ui.rpartition(":")[2]).error
+
+
+def test_a_mistake_in_a_deployment_run_is_in_its_state(server):
+    assert deployment_run(server, corpus="/absent.txt").wait().status == 1
+    assert "There is no file or folder at /absent.txt" in server.last_run()["state"]["message"]
+
+
+def test_a_real_dump_becomes_a_model_on_s3(real_data, server, mirror, s3, bucket, tmp_path):
+    mirror.add_dump("20261201", [(real_data / DUMP).read_bytes()])
+    watched = deployment_run(
+        server,
+        recipe="bert-tiny",
+        corpus=["wikipedia:en"],
+        mrpc=str(real_data / "mrpc"),
+        backup=f"s3://{bucket}/models",
+        workers=2,
+        steps=100,
+        set=[f"corpus.mirror={mirror.url}", "balance.shards=3", "evaluate.seeds=1", "evaluate.epochs=1"],
+    ).wait()
+    assert watched.status == 0, watched.stdout
+    assert [(task["name"], task["state_name"]) for task in server.tasks(7)] == [
+        (name, "Completed") for name in ["check", *STAGES]
+    ]
+    artifacts = server.artifacts()
+    assert "| 0.684 | 0.812 |" in artifacts["evaluate"]
+    assert "| Dropped documents: redirect | 100 |" in artifacts["preprocess"]
+
+    model = Path(run("restore", f"s3://{bucket}/models", "--home", tmp_path, "--json").json["model"])
+    metrics = json.loads(model.with_name("metrics.json").read_text())
+    assert metrics["workers"] == 2
+    assert metrics["heldout_loss"] < metrics["curve"][0]["heldout_loss"] - 1
+    if shutil.which("chromium"):
+        look_at_the_run(server, Path(os.environ.get("BERT_PIPELINE_TEST_SCREENSHOTS", tmp_path)))
+
+
+def look_at_the_run(server, screenshots):
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-quic"])
+        page = browser.new_page(viewport={"width": 1400, "height": 1300})
+        page.route(lambda url: not url.startswith(server.ui), lambda route: route.abort())
+        page.goto(f"{server.ui}/runs/flow-run/{server.last_run()['id']}")
+        page.get_by_role("tab", name="Artifacts").click(timeout=120_000)
+        for key in [*STAGES, "train-loss", "train-progress"]:
+            expect(page.get_by_text(re.compile(f"^{key}$")).first).to_be_visible(timeout=60_000)
+        page.wait_for_timeout(3000)  # the graph is drawn on a canvas, with nothing to wait for
+        page.screenshot(path=screenshots / "prefect-run.png")
+
+
+def test_a_plain_prefect_deploy_registers_the_same_deployments(server):
+    registered = deployments(server)
+    for deployment in registered.values():
+        server.delete(f"deployments/{deployment['id']}")
+    for _ in range(2):
+        assert run("deploy", "--all", program="prefect", cwd=ROOT, **server.environment).status == 0
+
+    def essentials(found):
+        return {
+            name: (
+                each["entrypoint"],
+                each["parameters"],
+                each["pull_steps"],
+                [one["active"] for one in each["schedules"]],
+            )
+            for name, each in found.items()
+        }
+
+    assert essentials(deployments(server)) == essentials(registered)
+
+
+def test_stopping_up_in_mid_run_leaves_no_process(tmp_path):
+    with up(tmp_path, "--recipe", "bert-tiny", "--nightly") as served:
+        nightly = deployments(served)["nightly"]
+        assert (nightly["parameters"], nightly["schedules"][0]["active"]) == ({"recipe": "bert-tiny"}, True)
+        served.post(f"deployments/{deployments(served)['full']['id']}/create_flow_run", parameters={"recipe": "demo"})
+        wait_until(lambda: served.command.started("raylet"))
+    assert served.command.survivors() == []

@@ -1,0 +1,118 @@
+import codecs
+import re
+from pathlib import Path
+
+import pytest
+
+from bert_core.errors import UserError
+from bert_core.hardware import Workers, choose_workers
+from bert_core.options import resolve_settings, setting_names
+from bert_core.recipes import built_in_recipes
+from bert_core.settings import TrainSettings
+
+
+@pytest.mark.parametrize("recipe", built_in_recipes())
+def test_every_built_in_recipe_is_valid_and_names_a_corpus(recipe):
+    assert resolve_settings(recipe).corpus.sources
+
+
+def test_bert_base_takes_the_fast_path_and_says_so():
+    settings = resolve_settings("bert-base")
+    assert (settings.model.attention_dropout, settings.train.device) == (0, "gpu")
+    assert "no attention dropout" in settings.note
+
+
+def test_overriding_one_setting_keeps_the_rest_of_its_section():
+    settings = resolve_settings("demo", ["train.learning_rate=5e-4", "train.steps=7"], steps=9, tokenizer="")
+    assert (settings.train.learning_rate, settings.train.steps, settings.train.mask_rate) == (5e-4, 9, 0.3)
+    assert settings.tokenizer.source is None
+
+
+def test_values_are_read_by_the_type_of_their_setting():
+    settings = resolve_settings("demo", ["corpus.language=no", "train.betas=[0.8, 0.9]", "evaluate.tasks=[]"])
+    assert (settings.corpus.language, settings.train.betas, settings.evaluate.tasks) == ("no", (0.8, 0.9), [])
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("train.learning_rat=1", "nearest is 'train.learning_rate'"),
+        ("learning_rate=1", "nearest is 'train.learning_rate'"),
+        ("model.steps=1", "nearest is 'train.steps'"),
+        ("train.steps=0", "train.steps: Input should be greater than 0"),
+        ("train.learning_rate=nan", "train.learning_rate"),
+        ("train.steps", "no '='"),
+        ("model.heads=3", "does not split into 3 heads"),
+        ("samples.objective=mlm-nsp", "no next-sentence head"),
+        ("until=trian", "'train'"),
+    ],
+)
+def test_a_bad_setting_is_named(assignment, message):
+    with pytest.raises(UserError, match=message):
+        resolve_settings("demo", assignment)
+
+
+@pytest.mark.parametrize("url", ["https://me:hunter2@example.org/a", "https://example.org/a?X-Amz-Signature=hunter2"])
+def test_credentials_in_a_url_are_refused_and_not_repeated(url):
+    with pytest.raises(UserError, match="credentials") as refusal:
+        resolve_settings("demo", corpus=[url])
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_where_and_how_fast_are_not_keyed():
+    plain = resolve_settings("demo").keyed()
+    assert (
+        resolve_settings("demo", "train.micro_batch_tokens=99", workers=3, backup="s3://b", mrpc="x").keyed() == plain
+    )
+    assert resolve_settings("demo", steps=3).keyed() != plain
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [
+        str.encode,
+        lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
+        lambda text: text.encode("utf-16"),
+    ],
+)
+def test_a_recipe_file_means_the_same_however_it_was_saved_and_wherever_it_runs(tmp_path, encode):
+    recipe = tmp_path / "mine.yaml"
+    recipe.write_bytes(
+        encode("corpus:\n  sources: text/*.txt\n  language: no\n\ntokenizer:\n  source: org/name\nmodel:\n")
+    )
+    settings = resolve_settings(str(recipe))
+    assert settings.corpus.sources == [f"{tmp_path}/text/*.txt"]
+    assert (settings.corpus.language, settings.tokenizer.source) == ("no", "org/name")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("train:\n  steps: 1\n  steps: 2\n", "line 3: train.steps is set twice"),
+        ("train:\n\tsteps: 1\n", "line 2 is not valid YAML"),
+        ("", "is no recipe"),
+        ("train:\n  steps: &loop [*loop]\n", "nothing nested"),
+    ],
+)
+def test_a_bad_recipe_file_is_explained(tmp_path, text, message):
+    (tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        resolve_settings(str(tmp_path / "mine.yaml"))
+
+
+def test_workers_follow_the_hardware():
+    assert choose_workers(TrainSettings(), 4, "here") == Workers(4, use_gpu=True)
+    assert choose_workers(TrainSettings(workers=3), 0, "here") == Workers(3, use_gpu=False)
+    assert choose_workers(TrainSettings(device="cpu"), 4, "here") == Workers(1, use_gpu=False)
+    with pytest.raises(UserError, match="5 workers need a GPU each"):
+        choose_workers(TrainSettings(workers=5), 4, "here")
+
+
+def test_the_manual_lists_every_setting_and_marks_those_that_are_not_keyed():
+    page = (Path(__file__).parents[2] / "docs/settings.md").read_text()
+    listed = dict(re.findall(r"^\| `([\w.]+)` (°?)", page, re.MULTILINE))
+    assert sorted(listed) == sorted(setting_names())
+    for name, mark in listed.items():
+        section, _, key = name.rpartition(".")
+        keyed = section not in ("", "backup") and key not in getattr(resolve_settings(), section).UNKEYED
+        assert keyed == (not mark), name

@@ -1,0 +1,102 @@
+import json
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from bert_core.errors import DamagedOutput, UserError
+from bert_core.store import USES, Spec
+from tests.support.prepared import flip_byte
+
+SPEC = Spec("example", 1, {"size": 3}, {"input": "abc"})
+
+
+class Builder:
+    def __init__(self, **counters):
+        self.calls = 0
+        self.counters = counters
+
+    def __call__(self, folder):
+        self.calls += 1
+        time.sleep(0.05)
+        (folder / "data").write_text("some content")
+        return self.counters
+
+
+def test_keys_never_change():
+    """Users' caches and checkpoints are found by them."""
+    assert SPEC.key == "d4e82d7e38939c62781e"
+
+
+def test_two_runs_at_once_build_an_output_once(store):
+    builder = Builder()
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: store.build(SPEC, builder), range(2))
+    assert (builder.calls, first) == (1, second)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda folder: (folder / "data").unlink(),
+        lambda folder: (folder / "data").write_text("some"),
+        lambda folder: (folder / "data").write_text("some CONTENT"),
+        lambda folder: (folder / "manifest.json").write_text("{"),
+    ],
+)
+def test_a_damaged_output_is_rebuilt_with_a_warning(store, notices, damage):
+    builder = Builder()
+    damage(store.build(SPEC, builder).folder)
+    assert store.build(SPEC, builder).read_file("data").read_text() == "some content"
+    assert builder.calls == 2
+    assert "is damaged" in notices[0]
+
+
+def test_a_copy_with_new_times_is_not_damaged(store):
+    os.utime(store.build(SPEC, Builder()).folder / "data", (0, 0))
+    assert store.find(SPEC)
+
+
+def test_silent_damage_is_caught_on_reading(store):
+    output = store.build(SPEC, Builder())
+    flip_byte(output.folder / "data")
+    with pytest.raises(DamagedOutput, match="SHA-256"):
+        output.read()
+    assert store.find(SPEC) is None
+
+
+def test_an_output_is_whole_only_with_those_that_it_uses(store):
+    used = store.build(Spec("part", 1), Builder())
+    store.build(SPEC, Builder(**{USES: [f"part/{used.manifest.key}"]}))
+    assert store.find(SPEC)
+    (used.folder / "data").unlink()
+    assert store.find(SPEC) is None
+
+
+def test_a_failed_build_leaves_no_output(store):
+    def fail(folder):
+        (folder / "half").touch()
+        raise RuntimeError
+
+    with pytest.raises(RuntimeError):
+        store.build(SPEC, fail)
+    assert store.find(SPEC) is None
+    assert [entry.path for entry in store.build(SPEC, Builder()).manifest.files] == ["data"]
+
+
+def test_an_output_of_a_later_release_is_refused_and_kept(store):
+    manifest = store.build(SPEC, Builder()).folder / "manifest.json"
+    manifest.write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(UserError, match="format version 2"):
+        store.build(SPEC, Builder())
+    assert manifest.with_name("data").exists()
+
+
+def test_an_edit_that_keeps_size_and_time_changes_a_files_digest(store, tmp_path):
+    file = tmp_path / "corpus.txt"
+    file.write_text("some text")
+    before = store.digests_of([file])
+    time.sleep(0.02)
+    flip_byte(file)
+    assert store.digests_of([file]) != before

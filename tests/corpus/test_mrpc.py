@@ -1,0 +1,108 @@
+import csv
+import hashlib
+import io
+import json
+import shutil
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from bert_core.errors import PassingFault, UserError
+from corpus.mrpc import read_mrpc
+from corpus.mrpc_download import fetch_mrpc, is_reachable, public_origins
+from tests.support import texts
+
+TRAIN = [(1, "5", "6", '" Bare quotes , he said', 'It ends " so " .'), *texts.mrpc_rows(5, seed=1)]
+DEV = texts.mrpc_rows(3, seed=2)
+IDS = "".join(f"{row[1]}\t{row[2]}\n" for row in DEV).encode()
+
+
+def records(rows):
+    return [{"sentence1": row[3], "sentence2": row[4], "label": row[0], "idx": 0} for row in rows]
+
+
+def parquet(rows):
+    pq.write_table(pa.Table.from_pylist(records(rows)), buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def from_spreadsheet(rows, separator):
+    writer = csv.writer(buffer := io.StringIO(), delimiter=separator)
+    writer.writerows([["QUALITY", "#1 ID", "#2 ID", "#1 String", "#2 String"], *rows, [""] * 5])
+    return buffer.getvalue().encode("utf-8-sig")
+
+
+def splits(train, dev, encode):
+    return {train: encode(TRAIN), dev: encode(DEV)}
+
+
+LAYOUTS = {
+    "glue": splits("MRPC/train.tsv", "MRPC/dev.tsv", lambda rows: texts.mrpc_tsv(rows).encode("utf-8-sig")),
+    "crlf": splits("Train.TSV", "Dev.TSV", lambda rows: texts.mrpc_tsv(rows).replace("\n", "\r\n\r\n").encode()),
+    "saved-tsv": splits("train.tsv", "dev.tsv", lambda rows: from_spreadsheet(rows, "\t")),
+    "saved-csv": splits("train.csv", "dev.csv", lambda rows: from_spreadsheet(rows, ";")),
+    "jsonl": splits("train.jsonl", "validation.jsonl", lambda rows: "\n".join(map(json.dumps, records(rows))).encode()),
+    "hub": splits("mrpc/train-00000-of-00001.parquet", "mrpc/validation-00000-of-00001.parquet", parquet),
+    "original": {"msr_paraphrase_train.txt": texts.mrpc_tsv(DEV + TRAIN).encode("utf-8-sig"), "mrpc_dev_ids.tsv": IDS},
+}
+
+
+def assert_is_ours(task):
+    assert [task.train, task.dev] == [[(row[3], row[4], row[0]) for row in rows] for rows in (TRAIN, DEV)]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_gives_the_same_pairs(tmp_path, layout, notices):
+    for name, content in LAYOUTS[layout].items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    assert_is_ours(read_mrpc(tmp_path))
+    assert "where MRPC has 3,668 and 408" in notices[0]
+
+
+def test_a_wrong_folder_or_row_is_named(tmp_path):
+    with pytest.raises(UserError, match="does not hold MRPC"):
+        read_mrpc(tmp_path)
+    with (texts.write_mrpc(tmp_path, dev=2) / "dev.tsv").open("a") as file:
+        file.write("1\t2\t3\tcut off")
+    with pytest.raises(UserError, match=r"dev\.tsv, row 4"):
+        read_mrpc(tmp_path)
+
+
+@pytest.fixture
+def origins(mirror, monkeypatch):
+    """The public origins, moved to the mirror, with the checksums of our own files."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    moved = public_origins()
+    for file in [*moved[0], *moved[1]]:
+        name = file.location.rpartition("/")[2]
+        file.location = f"{mirror.url}/{name}"
+        if file.checksum:
+            file.checksum.digest = hashlib.sha256(LAYOUTS["original"][name]).hexdigest()
+    return moved
+
+
+@pytest.mark.parametrize("layout", ["hub", "original"])
+def test_either_origin_is_enough_and_is_needed_once(store, mirror, origins, layout):
+    assert not is_reachable(store, origins)
+    mirror.files = {f"/{name.removeprefix('mrpc/')}": content for name, content in LAYOUTS[layout].items()}
+    assert is_reachable(store, origins)
+    assert_is_ours(fetch_mrpc(store, origins))
+    mirror.files = {}
+    assert is_reachable(store, origins)
+    assert_is_ours(fetch_mrpc(store, origins))
+
+
+def test_dead_links_are_all_named(store, origins):
+    with pytest.raises(PassingFault, match=r"parquet answered 404.*train\.txt answered 404.*--mrpc"):
+        fetch_mrpc(store, origins)
+
+
+def test_the_real_files_agree_with_each_other_and_with_our_checksums(real_data, tmp_path):
+    glue = read_mrpc(real_data / "mrpc")
+    assert (len(glue.train), len(glue.dev), sum(example.label for example in glue.dev)) == (3668, 408, 279)
+    for name, file in zip(["msr_paraphrase_train.txt", "dev_ids.tsv"], public_origins()[1], strict=True):
+        copy = shutil.copyfile(real_data / "mrpc" / name, tmp_path / name)
+        assert hashlib.sha256(copy.read_bytes()).hexdigest() == file.checksum.digest
+    assert read_mrpc(tmp_path) == glue

@@ -1,0 +1,164 @@
+"""The flow through `bert-pipeline run`, on one Prefect server, with real Ray workers and a real S3 server."""
+
+import bz2
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support import texts
+from tests.support.commands import Command, run, wait_until
+from tests.support.prepared import TINY, flip_byte
+from tests.support.served import up
+
+STAGES = ["download", "preprocess", "balance", "train", "evaluate", "backup"]
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with up(tmp_path_factory.mktemp("server")) as served:
+        yield served
+
+
+@pytest.fixture(scope="module")
+def start(tmp_path_factory, server, s3):
+    inputs = tmp_path_factory.mktemp("inputs")
+    s3.create_bucket(Bucket="pipeline")
+    settings = [*TINY, "model.dropout=0.1", "balance.shards=3", "tokenizer.vocab_size=200", "evaluate.seeds=1"]
+    common = ["--recipe", "bert-tiny", "--steps", 200, "--workers", 2, "--backup", "s3://pipeline/runs", "--json"]
+    common += ["--mrpc", texts.write_mrpc(inputs / "mrpc"), *(f"--set={setting}" for setting in settings)]
+    corpus = texts.write_corpus(inputs / "corpus.jsonl", texts.documents(200))
+
+    def start(home, *options, **environment):
+        sources = [] if "--corpus" in options else ["--corpus", corpus]
+        return Command("run", "--home", home, *common, *sources, *options, **server.environment | environment)
+
+    return start
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory, start, server):
+    home = tmp_path_factory.mktemp("home")
+    command = start(home).wait()
+    assert command.status == 0, command.stderr
+    command.home, command.tasks, command.artifacts = home, server.tasks(7), server.artifacts()
+    return command
+
+
+@pytest.fixture
+def home(first, tmp_path):
+    """A copy of the first run's workspace."""
+    return shutil.copytree(first.home, tmp_path / "home")
+
+
+def worked(command):
+    return [name for name, stage in command.json["stages"].items() if not stage["cached"] and not stage["skipped"]]
+
+
+def test_a_run_goes_through_all_six_stages_and_leaves_no_process(first, s3):
+    result = first.json
+    assert (result["status"], worked(first)) == ("completed", STAGES)
+    assert [task["name"] for task in first.tasks] == ["check", *STAGES]
+    assert (result["metrics"]["steps"], result["metrics"]["workers"]) == (200, 2)
+    assert result["metrics"]["tasks"]["mrpc"].keys() >= {"accuracy", "f1", "floor"}
+    assert "Held-out loss" in Path(result["report"]).read_text()
+    assert first.started("raylet")
+    assert first.survivors() == []
+
+    manifest = json.load(s3.get_object(Bucket="pipeline", Key=f"runs/{result['run']}/manifest.json")["Body"])
+    backed_up = " ".join(entry["path"] for entry in manifest["files"])
+    for part in (
+        "checkpoints/step-00000200",
+        "model/model.safetensors",
+        "tokenizer.json",
+        "metrics.json",
+        "logs/",
+        "tfevents",
+    ):
+        assert part in backed_up
+
+
+def test_each_stage_publishes_its_artifacts(first):
+    assert first.artifacts.keys() == {*STAGES, "train-progress", "train-loss"}
+    assert first.artifacts["train-progress"] == 100
+    assert [row["step"] for row in json.loads(first.artifacts["train-loss"])] == list(range(0, 201, 20))
+
+
+def test_a_second_run_is_all_cache_hits_with_no_ray_and_no_torch(first, start, server):
+    second = start(first.home, PYTHONPROFILEIMPORTTIME="1").wait()
+    assert (worked(second), second.json["metrics"]) == ([], first.json["metrics"])
+    assert [task["state_name"] for task in server.tasks(7)[1:6]] == ["Cached"] * 5
+    lines = (second.stderr + Path(second.json["log"]).read_text()).splitlines()
+    imported = {line.rpartition("|")[2].strip() for line in lines if line.startswith("import time")}
+    assert imported & {"prefect", "ray", "torch"} == {"prefect"}
+    assert not second.started("ray")
+
+
+def test_a_changed_learning_rate_reruns_train_and_what_follows(start, home):
+    assert worked(start(home, "--set", "train.learning_rate=1e-3").wait()) == ["train", "evaluate", "backup"]
+
+
+def test_a_deleted_and_a_truncated_shard_are_rebuilt(start, home):
+    (shard,) = home.glob("store/balance/*/shard-00001.parquet")
+    content = shard.read_bytes()
+    for damage in (shard.unlink, lambda: shard.write_bytes(content[:100])):
+        damage()
+        rerun = start(home, "--until", "evaluate").wait()
+        assert (worked(rerun), shard.read_bytes()) == (["balance"], content)
+        assert "is damaged: shard-00001.parquet" in rerun.stderr
+        assert rerun.json["stages"]["backup"]["skipped"]
+
+
+def test_damage_that_shows_only_on_reading_is_repaired_in_the_same_run(start, home):
+    flip_byte(next(home.glob("store/preprocess/*/train/*.parquet")))
+    for record in home.glob("prefect/results/*"):
+        record.write_text("{")
+    rerun = start(home, "--until", "balance", "--set", "balance.shards=2").wait()
+    assert worked(rerun) == ["preprocess", "balance"]
+    assert "fails its SHA-256 check" in rerun.stderr
+
+
+def test_a_killed_worker_is_replaced_and_the_loss_is_that_of_an_unbroken_run(first, start, home):
+    shutil.rmtree(home / "store/train")
+    with start(home, "--until", "train") as broken:
+        wait_until(lambda: list(home.glob("store/train/*.checkpoints/step-*[0-9]")))
+        broken.started("RayTrainWorker")[-1].kill()
+        metrics = broken.wait().json["metrics"]
+    assert "restarted the workers" in broken.stderr
+    assert 0 < metrics["resumed_from_step"] < 200
+    assert metrics["heldout_loss"] == first.json["metrics"]["heldout_loss"]
+
+
+def test_a_restored_run_rebuilds_its_shards_and_trains_nothing(first, start, tmp_path):
+    restored = run("restore", f"s3://pipeline/runs/{first.json['run']}", "--home", tmp_path, "--json").json
+    weights = [Path(result["model"], "model.safetensors").read_bytes() for result in (restored, first.json)]
+    assert (restored["run"], weights[0]) == (first.json["run"], weights[1])
+    assert worked(start(tmp_path, "--until", "evaluate").wait()) == ["download", "preprocess", "balance"]
+
+
+def test_an_unwritable_bucket_is_reported_before_any_work(start, tmp_path, server):
+    refused = start(tmp_path, "--backup", "s3://no-such-bucket").wait()
+    assert refused.status == 2
+    assert "Cannot write to s3://no-such-bucket" in refused.error
+    assert [(task["name"], task["run_count"]) for task in server.tasks(1)] == [("check", 1)]
+    logs = server.post("logs/filter", logs={"flow_run_id": {"any_": [server.last_run()["id"]]}})
+    assert any("Cannot write" in log["message"] for log in logs)
+    assert not any("Traceback" in log["message"] for log in logs)
+
+
+def test_a_wrong_checksum_is_not_retried_and_a_cut_download_is_and_loses_nothing(start, tmp_path, server, mirror):
+    dump = bz2.compress(texts.dump(texts.documents(200)))
+    options = ["--corpus", "wikipedia:en", "--set", f"corpus.mirror={mirror.url}", "--until", "download"]
+    mirror.add_dump("20260101", [dump], sha1="0" * 40)
+    refused = start(tmp_path, *options).wait()
+    assert (refused.status, server.tasks(2)[1]["run_count"]) == (2, 1)
+    assert "fails its sha1 checksum" in refused.error
+
+    mirror.add_dump("20260101", [dump])
+    mirror.cut_at = [1000] * 5
+    cut = start(tmp_path, *options).wait()
+    assert (cut.status, server.tasks(2)[1]["run_count"]) == (1, 4)
+    assert "was cut" in cut.error
+    assert worked(start(tmp_path, *options).wait()) == ["download"]
+    assert mirror.requests[-1][1]["Range"] == "bytes=1000-"

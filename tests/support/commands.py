@@ -1,0 +1,116 @@
+"""Runs the installed commands as a user does, and watches every process that they start."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+BIN = Path(sys.executable).parent
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return result
+
+
+def wait_for_port(port):
+    def is_open():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    wait_until(is_open, 120)
+
+
+class Command:
+    def __init__(self, *arguments, program="bert-pipeline", cwd=None, **environment):
+        self._files = [tempfile.TemporaryFile() for _ in range(2)]  # noqa: SIM115
+        self.process = psutil.Popen(
+            [BIN / program, *map(str, arguments)],
+            env=os.environ
+            | {"HF_HUB_OFFLINE": "1", "COLUMNS": "200"}
+            | environment,  # offline, so that nothing looks for MRPC
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=self._files[0],
+            stderr=self._files[1],
+        )
+        self.descendants = {}
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+        self._watcher.start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        if self.process.poll() is None:
+            self.process.terminate()
+            self.wait()
+
+    def wait(self):
+        self._watcher.join(1200)
+        assert not self._watcher.is_alive(), self.stderr
+        return self
+
+    @property
+    def status(self):
+        return self.process.returncode
+
+    @property
+    def stdout(self):
+        return os.pread(self._files[0].fileno(), 1 << 26, 0).decode()
+
+    @property
+    def stderr(self):
+        return os.pread(self._files[1].fileno(), 1 << 26, 0).decode()
+
+    @property
+    def json(self):
+        assert self.status == 0, self.stderr
+        return json.loads(self.stdout)
+
+    @property
+    def error(self):
+        """The one message of a command that was refused."""
+        assert "Traceback" not in self.stderr
+        (message,) = [line for line in self.stderr.splitlines() if line.startswith("Error: ")]
+        return message
+
+    def started(self, name):
+        return [process for process, title in list(self.descendants.items()) if name in title]
+
+    def survivors(self):
+        alive = []
+        for process, title in list(self.descendants.items()):
+            with suppress(psutil.NoSuchProcess):
+                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                    alive.append(title)
+        return alive
+
+    def _watch(self):
+        while self.process.poll() is None:
+            with suppress(psutil.Error):
+                for child in self.process.children(recursive=True):
+                    self.descendants[child] = " ".join(child.cmdline()) or self.descendants.get(child, "")
+            time.sleep(0.3)
+
+
+def run(*arguments, **options):
+    with Command(*arguments, **options) as command:
+        return command.wait()

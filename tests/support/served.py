@@ -1,0 +1,53 @@
+"""`bert-pipeline up`, running."""
+
+from contextlib import contextmanager
+
+import httpx
+
+from tests.support.commands import Command, free_port, wait_until
+
+
+class Served:
+    def __init__(self, command, port):
+        self.command = command
+        self.ui = f"http://127.0.0.1:{port}"
+        self.environment = {"PREFECT_API_URL": f"{self.ui}/api"}
+
+    def get(self, path):
+        return httpx.get(f"{self.ui}/api/{path}", timeout=60).raise_for_status().json()
+
+    def post(self, path, **body):
+        return httpx.post(f"{self.ui}/api/{path}", json=body, timeout=60).raise_for_status().json()
+
+    def delete(self, path):
+        httpx.delete(f"{self.ui}/api/{path}", timeout=60).raise_for_status()
+
+    def last_run(self):
+        return self.post("flow_runs/filter", sort="START_TIME_DESC", limit=1)[0]
+
+    def tasks(self, count):
+        """The last run's task runs, once the server has recorded the end of `count` of them."""
+
+        def finished():
+            found = self.post(
+                "task_runs/filter", flow_runs={"id": {"any_": [self.last_run()["id"]]}}, sort="END_TIME_DESC"
+            )
+            return len(found) == count and all(task["end_time"] for task in found) and found[::-1]
+
+        return wait_until(finished, 60)
+
+    def artifacts(self):
+        found = self.post("artifacts/filter", flow_runs={"id": {"any_": [self.last_run()["id"]]}})
+        return {artifact["key"]: artifact["data"] for artifact in found}
+
+
+@contextmanager
+def up(home, *options):
+    port = free_port()
+    with Command("up", "--home", home, "--port", port, *options) as command:
+        wait_until(lambda: "Ctrl-C" in command.stdout or command.status is not None)
+        assert command.status is None, command.stderr
+        served = Served(command, port)
+        served.environment["PREFECT_HOME"] = str(home / "client")
+        yield served
+    assert command.survivors() == []

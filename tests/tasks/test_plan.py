@@ -1,0 +1,59 @@
+import bz2
+
+import pytest
+
+from bert_core.errors import UserError
+from bert_core.options import resolve_settings
+from bert_core.record import UNFINISHED
+from bert_core.workspace import Workspace
+from tasks.plan import make_plan
+from tests.support import texts
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+
+def test_latest_stays_pinned_until_the_run_is_finished(tmp_path, mirror):
+    workspace = Workspace(tmp_path)
+    settings = resolve_settings("demo", f"corpus.mirror={mirror.url}", corpus="wikipedia:en")
+    mirror.add_dump("20260101", [bz2.compress(b"old")])
+    first = make_plan(settings, workspace)
+    first.record.write(workspace.runs / first.record.name)
+    (marker := workspace.runs / first.record.name / UNFINISHED).touch()
+
+    mirror.add_dump("20260201", [bz2.compress(b"new")])
+    assert make_plan(settings, workspace).record == first.record
+    marker.unlink()
+    fresh = make_plan(settings, workspace).record
+    assert fresh.pins["dumps"]["wikipedia:en"]["date"] == "20260201"
+    assert fresh.name != first.record.name
+
+
+def test_only_the_demo_substitutes_a_task(tmp_path, notices):
+    assert make_plan(resolve_settings("demo"), Workspace(tmp_path)).task == "same-document"
+    assert "MRPC is not reachable" in notices[0]
+    corpus = str(texts.write_corpus(tmp_path / "corpus.jsonl", ["Text."]))
+    (tmp_path / "demo.yaml").write_text("train:\n  steps: 1\n")
+    for recipe in ("bert-tiny", str(tmp_path / "demo.yaml")):
+        with pytest.raises(UserError, match="MRPC cannot be downloaded"):
+            make_plan(resolve_settings(recipe, corpus=corpus), Workspace(tmp_path))
+    assert (
+        make_plan(resolve_settings("bert-tiny", "evaluate.tasks=[]", corpus=corpus), Workspace(tmp_path)).task is None
+    )
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ('{"model_type": "gpt2"}', "takes a BERT or a ModernBERT"),
+        ('{"model_type": "bert", "max_position_embeddings": 16}', "Lower samples.length"),
+        ('{"model_type": "bert", "vocab_size": 8}', "more tokens than"),
+        ('{"model_type": "bert"}', "holds no weights"),
+    ],
+)
+def test_a_model_that_does_not_fit_is_refused_at_the_start(tmp_path, config, message):
+    texts.write_vocabulary(tmp_path / "model").with_name("config.json").write_text(config)
+    with pytest.raises(UserError, match=message):
+        make_plan(resolve_settings("demo", init_from=str(tmp_path / "model")), Workspace(tmp_path))
