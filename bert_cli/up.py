@@ -4,14 +4,16 @@ import os
 import shlex
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from importlib.resources import files
 from pathlib import Path
 
+import httpx
 import yaml
+from filelock import FileLock, Timeout
 
 from bert_cli.server import HOST, embedded_server, prefect_command
-from bert_core.errors import PipelineError
+from bert_core.errors import PipelineError, UserError
 from bert_core.files import write_text
 from bert_core.hardware import local_gpu_count
 from bert_core.options import resolve_settings
@@ -28,7 +30,13 @@ def serve(port: int, recipe: str | None, nightly: bool) -> None:
     os.environ[HOME_VARIABLE] = str(workspace.home)
     print("Starting Prefect", flush=True)
     with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(workspace.home / ".locks" / "up", blocking=False))
+        except Timeout:
+            raise UserError(f"Another `bert-pipeline up` is serving {workspace.home}. Use it, or stop it.") from None
         server = stack.enter_context(embedded_server(workspace, port))
+        _mark_ended_runs()
+        stack.callback(_mark_ended_runs)
         _prefect(workspace, "work-pool", "create", POOL, "--type", "process", "--overwrite")
         _prefect(workspace, "deploy", "--all", "--prefect-file", str(_write_deployments(workspace, recipe, nightly)))
         worker = _start(workspace, "worker", "start", "--pool", POOL, "--type", "process")
@@ -71,6 +79,16 @@ def _write_deployments(workspace: Workspace, recipe: str, nightly: bool) -> Path
     file = workspace.prefect / "prefect.yaml"
     write_text(file, yaml.safe_dump(project))
     return file
+
+
+def _mark_ended_runs() -> None:
+    """Runs end with their worker, which tells nobody: they would stay Running, and hold the nightly one's slot."""
+    active = {"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}}
+    crashed = {"type": "CRASHED", "message": "`bert-pipeline up` was stopped. Start the run again to continue it."}
+    with suppress(httpx.HTTPError), httpx.Client(base_url=os.environ["PREFECT_API_URL"], timeout=30) as api:
+        found = api.post("flow_runs/filter", json={"flow_runs": active, "work_pools": {"name": {"any_": [POOL]}}})
+        for run in found.raise_for_status().json():
+            api.post(f"flow_runs/{run['id']}/set_state", json={"state": crashed, "force": True})
 
 
 def _start(workspace: Workspace, *arguments: str) -> Child:

@@ -4,6 +4,7 @@ import inspect
 import json
 import os
 import pkgutil
+import signal
 import socket
 import sys
 import tempfile
@@ -63,6 +64,8 @@ def serve(address: str) -> None:
                 try:
                     if not ray.is_initialized():
                         connect(address, temporary_folder)
+                        # Ray's own handler would print a stack dump at every ordinary stop.
+                        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit())
                     result = {"value": run_job(folder)}
                 except Exception as error:
                     traceback.print_exc()

@@ -97,6 +97,7 @@ class RayHandle:
             "HOME": str(self.workspace.ray),
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # the node's address becomes 127.0.0.1
+            "RAY_worker_niceness": "0",  # by default, any other busy process would starve training
             "GLOO_SOCKET_IFNAME": loopback,
             "NCCL_SOCKET_IFNAME": loopback,
         }

@@ -21,11 +21,19 @@ from bert_core.events import Curve, Event, Progress
 
 PROGRESS_INTERVAL_SECONDS = 5
 MAX_TABLE_ROWS = 200
+DESCRIPTIONS = {
+    "download": "The files that were read",
+    "preprocess": "Documents, tokens and drops",
+    "balance": "The rows in each shard",
+    "train": "Loss, speed, and masked words filled in",
+    "evaluate": "Scores beside the majority-class floor",
+    "backup": "What was backed up, and where",
+}
 
 
-def publish_markdown(key: str, markdown: str) -> None:
+def publish_markdown(stage: str, markdown: str) -> None:
     with _never_failing():
-        create_markdown_artifact(markdown, key=key)
+        create_markdown_artifact(markdown, stage, DESCRIPTIONS[stage])
 
 
 class TrainingArtifacts:

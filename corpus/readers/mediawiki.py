@@ -26,10 +26,10 @@ def read(file: TextFile, drops: Drops) -> Iterator[Document]:
     cleaner = None
     for page in parser.pages():
         cleaner = cleaner or WikitextCleaner(parser.hidden_namespaces)
-        if page.ns.strip() != "0":
-            drops["not an article"] += 1
-        elif page.redirect or page.text.lstrip()[:9].upper() == "#REDIRECT":
+        if page.redirect or page.text.lstrip()[:9].upper() == "#REDIRECT":
             drops["redirect"] += 1
+        elif page.ns.strip() != "0":
+            drops["not an article"] += 1
         else:
             yield Document(page.id.strip(), cleaner.clean(page.text), page.title)
 

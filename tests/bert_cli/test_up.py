@@ -2,6 +2,8 @@ import json
 import os
 import re
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -57,7 +59,8 @@ def test_up_says_how_to_start_a_run_and_registers_both_deployments(server):
     } == HELP
 
 
-def test_a_taken_port_is_named(server, tmp_path):
+def test_a_taken_port_or_workspace_is_named(server, home, tmp_path):
+    assert "Another `bert-pipeline up` is serving" in run("up", "--home", home).error
     assert "Choose another with --port" in run("up", "--home", tmp_path, "--port", server.ui.rpartition(":")[2]).error
 
 
@@ -97,9 +100,9 @@ def test_a_real_dump_becomes_a_model_on_s3(real_data, server, mirror, s3, bucket
 def look_at_the_run(server, screenshots):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-quic"])
-        page = browser.new_page(viewport={"width": 1400, "height": 1300})
+        page = browser.new_page(viewport={"width": 1400, "height": 1250})
         page.route(lambda url: not url.startswith(server.ui), lambda route: route.abort())
-        page.goto(f"{server.ui}/runs/flow-run/{server.last_run()['id']}")
+        page.goto(f"{server.ui}/v2/runs/flow-run/{server.last_run()['id']}")
         page.get_by_role("tab", name="Artifacts").click(timeout=120_000)
         for key in [*STAGES, "train-loss", "train-progress"]:
             expect(page.get_by_text(re.compile(f"^{key}$")).first).to_be_visible(timeout=60_000)
@@ -135,3 +138,7 @@ def test_stopping_up_in_mid_run_leaves_no_process(tmp_path):
         served.post(f"deployments/{deployments(served)['full']['id']}/create_flow_run", parameters={"recipe": "demo"})
         wait_until(lambda: served.command.started("raylet"))
     assert served.command.survivors() == []
+    with closing(sqlite3.connect(tmp_path / "prefect/prefect.db")) as database:
+        assert database.execute("select state_name from flow_run where start_time is not null").fetchall() == [
+            ("Crashed",)
+        ]

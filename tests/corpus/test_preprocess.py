@@ -82,13 +82,14 @@ def test_the_demos_task_is_balanced_and_true(tmp_path):
     assert not {example.first for example in task.train} & {example.first for example in task.dev}
 
 
-class TestOnRay:
-    @pytest.fixture(scope="class")
-    def ray(self, tmp_path_factory):
-        handle = RayHandle(Workspace(tmp_path_factory.mktemp("home")), None)
-        yield handle
-        handle.close()
+@pytest.fixture(scope="module")
+def ray(tmp_path_factory):
+    handle = RayHandle(Workspace(tmp_path_factory.mktemp("home")), None)
+    yield handle
+    handle.close()
 
+
+class TestOnRay:
     def test_the_output_is_the_same_and_special_tokens_in_the_text_stay_text(self, tmp_path, ray):
         corpora = [
             texts.write_corpus(

@@ -1,0 +1,46 @@
+"""What earlier releases stored must open in this one. The fixtures were written by the product from our toy grammar."""
+
+import json
+from pathlib import Path
+
+import torch
+import transformers
+
+from bert_core.backup.restore import restore
+from bert_core.record import RunRecord
+from bert_core.settings import Settings
+from bert_core.store import Output
+from bert_core.workspace import Workspace
+from corpus.tokenizer import load_tokenizer
+from training.checkpoints import Checkpoints
+from training.loader import SampleStream
+from training.model.build import load_model
+from training.optimizer import make_optimizer
+
+VERSION_1 = Path(__file__).parent / "fixtures/version-1"
+
+
+def test_a_backup_of_version_1_with_its_record_model_and_checkpoint(tmp_path):
+    workspace = Workspace(tmp_path)
+    restored = restore(workspace, str(VERSION_1 / "backup"))
+    record = RunRecord.read(workspace.runs / restored.run)
+    settings = Settings.model_validate(record.settings)
+    exported = load_model(transformers.AutoModelForPreTraining, restored.model)
+
+    model = transformers.AutoModelForPreTraining.from_config(exported.config)
+    optimizer = make_optimizer(model, settings.train)
+    checkpoints = Checkpoints(workspace.store.checkpoints(record.outputs["train"]), model, optimizer)
+    state = checkpoints.load(checkpoints.newest_whole())
+    assert (state.step, state.samples) == (2, 8)
+    assert state.curve == json.loads(restored.model.with_name("metrics.json").read_text())["curve"]
+    torch.testing.assert_close(model.state_dict(), exported.state_dict())
+    assert all(optimizer.state[parameter]["step"] == 2 for parameter in model.parameters())
+
+
+def test_shards_of_version_1():
+    shards = Output.open(VERSION_1 / "shards")
+    rows = SampleStream(shards.read(), seed=0).take(0, shards.counters["rows"]).to_pylist()
+    tokenizer = load_tokenizer(next(VERSION_1.glob("backup/*/tokenizer")))
+    assert sum(len(row["input_ids"]) for row in rows) == shards.counters["tokens"]
+    assert {tokenizer.id_to_token(row["input_ids"][row["second_segment_start"] - 1]) for row in rows} == {"[SEP]"}
+    assert {row["next_sentence_label"] for row in rows} == {0, 1}
