@@ -6,9 +6,7 @@ DIR holds `text/enwiki-doc` (WikiExtractor files) and `formats/google-bert/vocab
 A step is masking, forward, backward, clipping and AdamW. Only real tokens count.
 """
 
-import argparse
 import copy
-import json
 import statistics
 import tempfile
 import time
@@ -18,19 +16,18 @@ from typing import Any, NamedTuple
 
 import torch
 import transformers
+from common import VOCABULARY, arguments, report, result
+from data_stages import run_stages
 
-from bert_core.files import file_digest
 from bert_core.options import resolve_settings
 from bert_core.settings import Settings
 from bert_core.store import Store
-from corpus.preprocess import TOKENIZER, TRAIN, PreprocessJob, preprocess
+from corpus.masking import Masker
+from corpus.preprocess import TOKENIZER
 from corpus.shards import INPUT_IDS
-from corpus.sources.files import CorpusFile
 from corpus.tokenizer import load_vocabulary
-from corpus.tokenizer_import import import_tokenizer
 from training.loader import MaskedSteps, SampleStream
 from training.loop import train_steps
-from training.masking import Masker
 from training.model.build import pretraining_model
 from training.model.heads import Pretrainer
 from training.optimizer import make_optimizer
@@ -63,32 +60,18 @@ def settings_of(case: Case) -> Settings:
     return resolve_settings("bert-tiny", [f"{name}={value}" for name, value in values.items()])
 
 
-def make_samples(data: Path, settings: Settings, folder: Path) -> None:
-    store = Store(folder / "store")
-    paths = sorted((data / "text/enwiki-doc/AA").iterdir())[:2]
-    files = [
-        CorpusFile(name=path.name, path=path, sha256=file_digest(path), size=path.stat().st_size) for path in paths
-    ]
-    tokenizer = import_tokenizer(store, str(data / "formats/google-bert/vocab.txt")).folder
-    preprocess(
-        PreprocessJob(
-            store=store.root, folder=folder, settings=settings, files=files, corpus_digest="", tokenizer=tokenizer
-        )
-    )
-
-
 def our_steps(model: Any, stream: SampleStream, settings: Settings, tokenizer: Path) -> Iterator[int]:
     ranks, train = Ranks(torch.device("cpu")), settings.train
     masked = MaskedSteps(Masker(load_vocabulary(tokenizer), train.mask_rate), ranks, ranks.default_micro_batch_tokens)
     ours = Pretrainer(model)
-    for result in train_steps(
+    for step in train_steps(
         ours,
         make_optimizer(ours, train),
-        lambda step: masked(stream.take(step * train.batch_size, train.batch_size)),
+        lambda number: masked(stream.take(number * train.batch_size, train.batch_size)),
         train,
         ranks,
     ):
-        yield result.tokens
+        yield step.tokens
 
 
 def their_steps(model: Any, stream: SampleStream, settings: Settings, tokenizer: Path) -> Iterator[int]:
@@ -117,36 +100,21 @@ def tokens_per_second(steps: Iterator[int], count: int) -> float:
 def measure(case: Case, data: Path) -> dict[str, Any]:
     settings = settings_of(case)
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        make_samples(data, settings, folder)
-        stream, tokenizer = SampleStream(sorted((folder / TRAIN).iterdir()), seed=0), folder / TOKENIZER
+        text = data / "text/enwiki-doc/AA/wiki_00.bz2"
+        samples, shards = run_stages(text, data / VOCABULARY, Store(Path(name)), settings)
+        stream, tokenizer = SampleStream(shards.read(), seed=0), samples.folder / TOKENIZER
         model = pretraining_model(settings, load_vocabulary(tokenizer))
         sides = [steps(copy.deepcopy(model), stream, settings, tokenizer) for steps in (our_steps, their_steps)]
         for side in sides:
             tokens_per_second(side, WARM_UP_STEPS)
         rounds = [[tokens_per_second(side, STEPS_PER_ROUND) for side in sides] for _ in range(ROUNDS)]
     ours, theirs = (statistics.median(side) for side in zip(*rounds, strict=True))
-    return {
-        "case": case.name,
-        "peer": "transformers",
-        "ours": round(ours, 1),
-        "theirs": round(theirs, 1),
-        "unit": "tokens/s",
-        "ratio": round(ours / theirs, 2),
-    }
+    return result(case.name, "transformers", ours, theirs, "tokens/s")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--json", action="store_true")
-    arguments = parser.parse_args()
-    results = [measure(case, arguments.data) for case in CASES]
-    if arguments.json:
-        print(json.dumps(results, indent=2))
-        return
-    for result in results:
-        print("{case}: {ours:,.0f} against {theirs:,.0f} {unit} for {peer}, {ratio} times as fast".format(**result))
+    options = arguments(__doc__)
+    report([measure(case, options.data) for case in CASES], options.json)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """The commands and their options. Each imports what it needs when it runs, so that `--help` is quick."""
 
-import errno
 import os
 import signal
 import sys
@@ -9,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from bert_core.errors import PipelineError
+from bert_core.errors import explained
 from bert_core.options import HELP, resolve_settings
 from bert_core.recipes import DEMO
 from bert_core.workspace import HOME_VARIABLE
@@ -126,11 +125,8 @@ def main() -> None:
         signal.signal(ending, lambda number, frame: sys.exit(128 + number))
     try:
         app()
-    except PipelineError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(error.exit_status)
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG):
+    except Exception as error:
+        if not (failure := explained(error)):
             raise
-        print(f"Error: {error.strerror}: {error.filename or 'the workspace'}. Finished work is kept.", file=sys.stderr)
-        sys.exit(2)
+        print(f"Error: {failure}", file=sys.stderr)
+        sys.exit(failure.exit_status)

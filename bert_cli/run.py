@@ -40,4 +40,4 @@ def _run(parameters: dict[str, Any]) -> dict[str, Any]:
         from tasks.logs import flush_to_server
 
         stack.callback(flush_to_server)
-        return pipeline(**parameters)
+        return dict(pipeline(**parameters))

@@ -44,11 +44,13 @@ def embedded_server(workspace: Workspace, port: int | None = None) -> Iterator[C
 
 def require_server(api_url: str) -> None:
     try:
-        httpx.get(f"{api_url.rstrip('/')}/health", timeout=20)
+        status = httpx.get(f"{api_url.rstrip('/')}/health", timeout=20).status_code
     except (httpx.TransportError, httpx.InvalidURL):
+        status = None
+    if status in (None, 404):  # a server that wants a key answers 401, and Prefect's client has the key
         raise UserError(
-            "The Prefect server in PREFECT_API_URL does not answer. Start it, or unset that to use an embedded one."
-        ) from None
+            "No Prefect server answers at PREFECT_API_URL, which should end in /api. Unset it to use an embedded one."
+        )
 
 
 def _claim(port: int | None) -> int:

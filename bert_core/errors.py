@@ -1,5 +1,8 @@
 """The failures that the pipeline explains in one message. Anything else is a bug and keeps its traceback."""
 
+import errno
+import os
+
 
 class PipelineError(Exception):
     exit_status = 1
@@ -17,6 +20,13 @@ class PassingFault(PipelineError):
 
 class DamagedOutput(PipelineError):
     """A stored file failed its checksum when it was read. Its folder is rebuilt."""
+
+
+def explained(error: BaseException) -> PipelineError | None:
+    """Our own error for one that the user can act on. None for a bug."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG):
+        return UserError(f"{os.strerror(error.errno)}: {error.filename or 'the workspace'}. Finished work is kept.")
+    return error if isinstance(error, PipelineError) else None
 
 
 ERRORS_BY_NAME = {kind.__name__: kind for kind in (PipelineError, UserError, PassingFault, DamagedOutput)}

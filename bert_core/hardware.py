@@ -1,10 +1,13 @@
 """What there is to train on, found without importing torch or Ray."""
 
+import functools
 import os
 import subprocess
+import sys
 from typing import NamedTuple
 
 from bert_core.errors import UserError
+from bert_core.events import warn
 from bert_core.settings import TrainSettings
 
 
@@ -25,6 +28,19 @@ def local_gpu_count() -> int:
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         count = min(count, sum(device.strip() not in ("", "-1") for device in visible.split(",")))
     return count
+
+
+@functools.cache
+def usable_gpu_count() -> int:
+    """Asks torch, in a process of its own: a CPU build or an old driver cannot use the GPUs that are there."""
+    if not local_gpu_count():
+        return 0
+    probe = "import torch; torch.ones(1, device='cuda').sum().item(); print(torch.cuda.device_count())"
+    answer = subprocess.run([sys.executable, "-P", "-c", probe], capture_output=True, text=True, check=False)
+    if answer.returncode:
+        warn(f"This machine has a GPU that torch cannot use: {answer.stderr.strip().rpartition(os.linesep)[2]}")
+        return 0
+    return int(answer.stdout.split()[-1])
 
 
 def choose_workers(train: TrainSettings, gpus: int, where: str) -> Workers:

@@ -1,6 +1,7 @@
 """`manifest.json`: written last into a folder, it says that the folder is whole and what it holds."""
 
 import json
+import os
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ class FileEntry(BaseModel):
     size: int
     sha256: str
     modified_ns: int
+    etag: str | None = Field(None, description="In a store on S3.")
 
     @field_validator("path")
     @classmethod
@@ -39,6 +41,10 @@ class FileEntry(BaseModel):
     def of(cls, file: Path, path: str) -> "FileEntry":
         stat = file.stat()
         return cls(path=path, size=stat.st_size, sha256=file_digest(file), modified_ns=stat.st_mtime_ns)
+
+    def stamp(self, copy: Path) -> None:
+        """Gives a copy the time that the manifest expects."""
+        os.utime(copy, ns=(self.modified_ns, self.modified_ns))
 
     def damage(self, file: Path, *, read: bool = False) -> str | None:
         """What is wrong with `file`. Its bytes are read only if asked for, or if its time has changed."""
@@ -72,4 +78,4 @@ class Manifest(BaseModel):
         return cls.model_validate(fields)
 
     def to_json(self) -> str:
-        return self.model_dump_json(indent=2) + "\n"
+        return self.model_dump_json(indent=2, exclude_none=True) + "\n"

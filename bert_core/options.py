@@ -12,8 +12,8 @@ from bert_core.settings import Section, Settings
 
 HELP = {
     "recipe": "demo, bert-tiny, bert-base, or the path of a YAML recipe. The other options override it.",
-    "corpus": "Text to train on: wikipedia:LANG or wikipedia:LANG@DATE, an https:// or s3:// URL, a file, a folder "
-    "or a glob. Several can be given.",
+    "corpus": "Text to train on: wikipedia:LANG or wikipedia:LANG@DATE, an https://, s3:// or hf://datasets/ URL, "
+    "a file, a folder or a glob. Several can be given.",
     "tokenizer": "A Hub name, a folder or a vocab.txt. If neither this nor the recipe names one, one is trained.",
     "init_from": "A BERT or ModernBERT to start from, with its tokenizer: a Hub name or a folder.",
     "mrpc": "A folder that holds GLUE MRPC. Without it, MRPC is downloaded.",

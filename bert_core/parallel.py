@@ -1,13 +1,21 @@
 """One function for work in parts: Ray tasks inside the Ray driver, and a plain loop anywhere else."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from bert_core.events import Event, Notice, Progress, emit, listening
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
+
+_is_ray_task = False
+
+
+def is_ray_task() -> bool:
+    """Ray gives each task one core, and a library's own threads would only fight over it."""
+    return _is_ray_task
 
 
 def map_parts(
@@ -27,20 +35,21 @@ def map_parts(
 def _as_ray_tasks(function: Callable[[Part], Result], parts: Sequence[Part], gpu: bool) -> Iterator[tuple[int, Result]]:
     import ray
 
-    def run_part(part: Part) -> tuple[Result, list[Event]]:
-        events: list[Event] = []
-        with listening(events.append):
-            return function(part), [event for event in events if isinstance(event, Notice)]
-
-    task = ray.remote(run_part).options(
-        num_gpus=int(gpu and ray.cluster_resources().get("GPU", 0) > 0),
-        # Ray gives each task a core; the tokenizer's own threads would only fight over it.
-        runtime_env={"env_vars": {"TOKENIZERS_PARALLELISM": "false"}},
-    )
-    pending = {task.remote(part): index for index, part in enumerate(parts)}
+    task = ray.remote(_run_part).options(num_gpus=int(gpu and ray.cluster_resources().get("GPU", 0) > 0))
+    shared = ray.put(function)
+    pending = {task.remote(shared, part): index for index, part in enumerate(parts)}
     while pending:
         (ready,), _ = ray.wait(list(pending), num_returns=1)
         result, notices = ray.get(ready)
         for notice in notices:
             emit(notice)
         yield pending.pop(ready), result
+
+
+def _run_part(function: Callable[[Any], Any], part: Any) -> tuple[Any, list[Event]]:
+    global _is_ray_task
+    _is_ray_task = True
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    events: list[Event] = []
+    with listening(events.append):
+        return function(part), [event for event in events if isinstance(event, Notice)]

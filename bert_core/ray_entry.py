@@ -15,7 +15,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from bert_core.errors import PassingFault, PipelineError, UserError
+from bert_core.errors import PassingFault, UserError, explained
 from bert_core.events import EventFile, listening
 from bert_core.files import write_json
 from bert_core.ray_handle import EVENTS, REQUEST, RESULT, Job
@@ -29,7 +29,16 @@ def cluster_gpu_count(job: Job) -> int:
 
 def connect(address: str, temporary_folder: str) -> None:
     if address == "local":
-        ray.init("local", include_dashboard=False, object_store_memory=OBJECT_STORE_BYTES, _temp_dir=temporary_folder)
+        # Ray counts the machine's cores and a container's limit, but not the cores that Slurm or taskset allow.
+        allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else None
+        cores = allowed if allowed != os.cpu_count() else None
+        ray.init(
+            "local",
+            num_cpus=cores,
+            include_dashboard=False,
+            object_store_memory=OBJECT_STORE_BYTES,
+            _temp_dir=temporary_folder,
+        )
         return
     try:
         if address != "auto":  # Ray itself would keep trying for minutes
@@ -48,9 +57,7 @@ def run_job(folder: Path) -> Any:
         with listening(EventFile(folder / EVENTS).write):
             return function(job_type.model_validate(request["job"]))
     except RayTaskError as error:
-        if isinstance(error.cause, PipelineError):
-            raise error.cause from None
-        raise
+        raise (explained(error.cause) or error) from None
     except RayError as error:
         raise PassingFault(f"Ray lost a worker or a node ({type(error).__name__}).") from error
 
@@ -69,7 +76,8 @@ def serve(address: str) -> None:
                     result = {"value": run_job(folder)}
                 except Exception as error:
                     traceback.print_exc()
-                    result = {"error": type(error).__name__, "message": str(error)}
+                    failure = explained(error) or error
+                    result = {"error": type(failure).__name__, "message": str(failure)}
                 write_json(folder / RESULT, result)
         finally:
             ray.shutdown()

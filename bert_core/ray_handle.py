@@ -35,6 +35,10 @@ class RayHandle:
         self.address = address
         self._driver: Child | None = None
 
+    @property
+    def is_running(self) -> bool:
+        return bool(self._driver and self._driver.running)
+
     def call(self, function: str, job: Job) -> Any:
         """Runs `module:name` on `job` in the driver, relays its events, and returns its result."""
         driver = self._running_driver()

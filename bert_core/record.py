@@ -1,6 +1,8 @@
 """A run's record: its settings, what it pinned, and the keys of its outputs."""
 
 import json
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,10 +10,11 @@ from pydantic import BaseModel, Field
 
 from bert_core.files import write_text
 from bert_core.manifest import require_known_version
+from bert_core.settings import STAGES, Settings
 
 RECORD, REPORT = "run.json", "report.md"
 UNFINISHED = "unfinished"
-"""A marker beside the record. While it is there, a run with the same request takes over the record's pins."""
+"""A marker beside the record, while its pins hold. It is empty, or names the stage that `until` ended the run at."""
 FORMAT_VERSION = 1
 
 Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]*$")]
@@ -35,13 +38,34 @@ class RunRecord(BaseModel):
         write_text(folder / RECORD, self.model_dump_json(indent=2) + "\n")
 
 
-def unfinished_pins(runs: Path, request: str) -> dict[str, Any]:
-    """The pins of the newest run of this request that was broken off or restored."""
-    for marker in sorted(runs.glob(f"*/{UNFINISHED}"), key=lambda path: path.stat().st_mtime, reverse=True):
-        try:
-            record = RunRecord.read(marker.parent)
-        except (OSError, ValueError):
-            continue
-        if record.request == request:
-            return record.pins
+def named_inputs(settings: dict[str, Any]) -> list[Any]:
+    return [settings["corpus"]["sources"], settings["tokenizer"]["source"], settings["model"]["init_from"]]
+
+
+def unfinished_pins(runs: Path, request: str, settings: Settings) -> dict[str, Any]:
+    """The pins of a run that was broken off, restored, or stopped by `until` before the stage now asked for.
+
+    A run of the same request comes first. Else the latest run on the same sources lends its pins if it is
+    unfinished, so that trying another learning rate does not fetch another dump.
+    """
+    sources = named_inputs(settings.model_dump(mode="json"))
+    related = [(folder, record) for folder, record in _records(runs) if named_inputs(record.settings) == sources]
+    for folder, record in [*(run for run in related if run[1].request == request), *related[:1]]:
+        if (folder / UNFINISHED).exists():
+            reached = (folder / UNFINISHED).read_text()
+            if reached not in STAGES or STAGES.index(settings.until) > STAGES.index(reached):
+                return record.pins
     return {}
+
+
+def release_pins(runs: Path, request: str) -> None:
+    """Of every run of this request: one whose files changed after it broke off goes by another name."""
+    for folder, record in _records(runs):
+        if record.request == request:
+            (folder / UNFINISHED).unlink(missing_ok=True)
+
+
+def _records(runs: Path) -> Iterator[tuple[Path, RunRecord]]:
+    for file in sorted(runs.glob(f"*/{RECORD}"), key=lambda path: path.stat().st_mtime_ns, reverse=True):
+        with suppress(OSError, ValueError):
+            yield file.parent, RunRecord.read(file.parent)

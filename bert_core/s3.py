@@ -5,9 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from boto3.exceptions import RetriesExceededError, S3UploadFailedError
-from botocore import exceptions
-
 from bert_core.errors import PassingFault, PipelineError, UserError
 
 _PASSING_CODES = {"RequestTimeout", "SlowDown", "Throttling"}
@@ -15,18 +12,31 @@ _PASSING_CODES = {"RequestTimeout", "SlowDown", "Throttling"}
 
 def client_options() -> dict[str, Any]:
     options: dict[str, Any] = {"connect_timeout": 10, "retries": {"mode": "standard"}, "max_pool_connections": 32}
-    if os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT_URL_S3"):
+    if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):
+        if not endpoint.lower().startswith(("http://", "https://")):
+            raise UserError("AWS_ENDPOINT_URL must start with http:// or https://.")
         # Some S3-compatible stores reject the checksums that boto3 adds by default. Our manifests check the bytes.
         options |= {"request_checksum_calculation": "when_required", "response_checksum_validation": "when_required"}
     return options
 
 
+def filesystem() -> Any:
+    import s3fs  # slow to import, and most runs have no use for it
+
+    return s3fs.S3FileSystem(config_kwargs=client_options(), use_listings_cache=False)
+
+
 @contextmanager
 def explained(action: str) -> Iterator[None]:
     """Turns the errors of boto3 and s3fs into ours. `action` completes 'Cannot …'."""
+    from boto3.exceptions import RetriesExceededError, S3UploadFailedError
+    from botocore import exceptions
+
     try:
         yield
-    except (S3UploadFailedError, RetriesExceededError, exceptions.BotoCoreError, exceptions.ClientError) as error:
+    except S3UploadFailedError as error:
+        raise _explain(error.__context__ or error, action) from error
+    except (RetriesExceededError, exceptions.BotoCoreError, exceptions.ClientError) as error:
         raise _explain(error, action) from error
     except OSError as error:
         if isinstance(error.__cause__, exceptions.ClientError):  # s3fs dresses S3's answers as file errors
@@ -35,8 +45,8 @@ def explained(action: str) -> Iterator[None]:
 
 
 def _explain(error: BaseException, action: str) -> PipelineError:
-    if isinstance(error, S3UploadFailedError):
-        error = error.__context__ or error
+    from botocore import exceptions
+
     if isinstance(error, exceptions.ClientError):
         code = error.response.get("Error", {}).get("Code", "an error")
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)

@@ -9,7 +9,8 @@ Stage = Literal["download", "preprocess", "balance", "train", "evaluate", "backu
 STAGES: tuple[Stage, ...] = get_args(Stage)
 
 _CREDENTIALS_IN_URL = re.compile(
-    r"^\w+://[^/?#]*@|^\w+://.*[?&][\w-]*(signature|sig|token|key|secret|password|credential)=", re.IGNORECASE
+    r"^\w+://[^/?#]*@|^\w+://[^/:]*:(?!\d+/)[^@]*@|^\w+://.*[?&][\w-]*(signature|sig|token|key|secret|password|credential)=",
+    re.IGNORECASE,
 )
 
 
@@ -17,6 +18,14 @@ def _without_credentials(location: str) -> str:
     if _CREDENTIALS_IN_URL.search(location):
         raise ValueError("the URL holds credentials, which would show in logs and in the UI. Use one without them")
     return location
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        b"text".decode(name, "ignore")
+    except (LookupError, UnicodeError):
+        raise ValueError(f"Python knows no text encoding {name!r}") from None
+    return name
 
 
 def _as_list(value: object) -> object:
@@ -43,11 +52,31 @@ class CorpusSettings(Section):
     UNKEYED = frozenset({"sources", "mirror"})
 
     sources: Annotated[list[Location], BeforeValidator(_as_list)] = []
+    weights: Annotated[list[Annotated[float, Field(gt=0, le=100)]] | None, BeforeValidator(_as_list)] = None
     mirror: Location = "https://dumps.wikimedia.org"
     max_documents: PositiveInt | None = None
-    text_field: str = "text"
+    text_field: str | None = None
+    text_documents: Literal["file", "blocks", "lines"] | None = None
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    max_bad_share: Probability = 0.01
+    keep_truncated: bool = False
+    deduplicate: bool = True
+    decontaminate: bool = True
     language: str | None = None
     heldout_fraction: float = Field(0.02, gt=0, le=0.5)
+
+    @property
+    def sentence_language(self) -> str:
+        wikis = (re.match(r"wikipedia:(?!simple)([a-z-]+)", source.lower()) for source in self.sources)
+        return self.language or next((wiki[1] for wiki in wikis if wiki), "en")
+
+    @model_validator(mode="after")
+    def _a_weight_for_each_source(self) -> Self:
+        if self.weights and len(self.weights) != len(self.sources):
+            raise ValueError(
+                f"there are {len(self.sources)} sources and {len(self.weights)} weights. Give one for each"
+            )
+        return self
 
 
 class TokenizerSettings(Section):
@@ -64,7 +93,20 @@ class SampleSettings(Section):
     length: int = Field(128, ge=8, le=8192)
     duplicates: PositiveInt = 1
     short_probability: Probability = 0.1
+    static_masks: bool = False
+    bin_size: PositiveInt | None = None
     seed: Seed = 0
+
+    @property
+    def passes(self) -> int:
+        """Chunks with no stored masks would be the same in every pass."""
+        return self.duplicates if self.static_masks or self.objective == "mlm-nsp" else 1
+
+    @model_validator(mode="after")
+    def _bins_fit(self) -> Self:
+        if self.bin_size and (self.length % self.bin_size or self.length > 64 * self.bin_size):
+            raise ValueError(f"bin_size {self.bin_size} must divide the length {self.length}, into 64 bins at most")
+        return self
 
 
 class BalanceSettings(Section):
@@ -113,6 +155,8 @@ class TrainSettings(OptimizerSettings):
 
     batch_size: PositiveInt = 32
     mask_rate: float = Field(0.15, gt=0, lt=1)
+    whole_word_masking: bool = False
+    max_predictions: PositiveInt | None = None
     device: Literal["auto", "cpu", "gpu"] = "auto"
     workers: PositiveInt | None = None
     micro_batch_tokens: PositiveInt | None = None
@@ -141,6 +185,7 @@ class Settings(Section):
     note: str | None = None
     until: Stage = "backup"
     ray_address: Location | None = None
+    store: Annotated[Location, Field(pattern=r"^s3://.")] | None = None
     corpus: CorpusSettings = CorpusSettings()
     tokenizer: TokenizerSettings = TokenizerSettings()
     samples: SampleSettings = SampleSettings()

@@ -12,11 +12,12 @@ from bert_core.errors import DamagedOutput
 from bert_core.events import warn
 from bert_core.files import file_digest, files_under, flush_to_disk, json_digest, locked, write_json, write_text
 from bert_core.manifest import MANIFEST, Counters, FileEntry, Manifest
+from bert_core.remote import RemoteFolder
 
 Builder = Callable[[Path], Counters]
 """Fills a folder, and returns what it counted."""
 USES = "uses"
-"""A counter that lists, as `kind/key`, other outputs without which this one is not whole."""
+"""A counter with the digests, by `kind/key`, of other outputs without which this one is not whole."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Output:
 
     folder: Path
     manifest: Manifest
+    remote: RemoteFolder | None = None
+    """If set, `folder` is a cache of it, filled as files are read."""
 
     @classmethod
     def open(cls, folder: Path) -> "Output":
@@ -62,6 +65,10 @@ class Output:
     def counters(self) -> Counters:
         return self.manifest.counters
 
+    @property
+    def as_used(self) -> dict[str, str]:
+        return {f"{self.manifest.kind}/{self.manifest.key}": self.digest()}
+
     def entries(self, prefix: str = "") -> list[FileEntry]:
         return [entry for entry in self.manifest.files if entry.path.startswith(prefix)]
 
@@ -74,6 +81,9 @@ class Output:
         entries = self.entries(prefix)
         for entry in entries:
             if damage := entry.damage(self.folder / entry.path, read=True):
+                if self.remote:
+                    self.remote.fetch(entry, self.folder / entry.path)
+                    continue
                 (self.folder / MANIFEST).unlink(missing_ok=True)
                 raise DamagedOutput(f"{self.folder} is damaged: {damage}")
         return [self.folder / entry.path for entry in entries]
@@ -94,6 +104,8 @@ def publish(folder: Path, spec: Spec, builder: Builder, *, resume: bool = False)
         shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True, exist_ok=True)
     counters = builder(partial)
+    for leftover in partial.rglob(".*.tmp") if resume else []:
+        leftover.unlink()
     files = [path for path in files_under(partial) if path != partial / MANIFEST]
     for path in files:
         flush_to_disk(path)
@@ -112,9 +124,20 @@ def publish(folder: Path, spec: Spec, builder: Builder, *, resume: bool = False)
     return Output.open(folder)
 
 
+def _open_remote(remote: RemoteFolder, folder: Path) -> Output:
+    manifest, etags = remote.manifest(), remote.etags()
+    for entry in manifest.files:
+        if etags.get(entry.path) != entry.etag:  # only its bytes can tell a damaged object from a copied one
+            remote.fetch(entry, folder / entry.path)
+    write_text(folder / MANIFEST, manifest.to_json())
+    return Output(folder, manifest, remote)
+
+
 @dataclass(frozen=True)
 class Store:
     root: Path
+    url: str | None = None
+    """If set, the store is on S3, and `root` is this machine's cache of it."""
 
     def folder(self, kind: str, key: str) -> Path:
         return self.root / kind / key
@@ -122,28 +145,45 @@ class Store:
     def checkpoints(self, train_key: str) -> Path:
         return self.folder("train", f"{train_key}.checkpoints")
 
-    def open(self, spec: Spec) -> Output:
+    def get(self, kind: str, key: str) -> Output:
         """Raises DamagedOutput unless the output holds, and every output that it uses."""
-        output = Output.open(self.folder(spec.kind, spec.key))
-        for used in output.counters.get(USES, []):
-            Output.open(self.root / used)
+        remote = self._remote(kind, key)
+        output = _open_remote(remote, self.folder(kind, key)) if remote else Output.open(self.folder(kind, key))
+        self._check_uses(output)
         return output
 
     def find(self, spec: Spec) -> Output | None:
         with suppress(DamagedOutput):
-            return self.open(spec)
+            return self.get(spec.kind, spec.key)
         return None
 
     def build(self, spec: Spec, builder: Builder, *, resume: bool = False) -> Output:
         """The output of `spec`, built now unless a whole one exists."""
         folder = self.folder(spec.kind, spec.key)
         with locked(folder):
+            remote = self._remote(spec.kind, spec.key)
+            if remote and (found := self.find(spec)):
+                return found
             try:
-                return self.open(spec)
+                output = Output.open(folder)  # with a store on S3, a whole local copy only needs sending
+                self._check_uses(output)
+                if remote:
+                    output.read()
             except DamagedOutput as damage:
                 if folder.exists():
                     warn(f"{damage}. Rebuilding the {spec.kind} output.")
-            return publish(folder, spec, builder, resume=resume)
+                output = publish(folder, spec, builder, resume=resume)
+            if remote:
+                remote.put(folder, output.manifest)
+            return self.get(spec.kind, spec.key) if remote else output
+
+    def _remote(self, kind: str, key: str) -> RemoteFolder | None:
+        return RemoteFolder(f"{self.url.rstrip('/')}/{kind}/{key}") if self.url else None
+
+    def _check_uses(self, output: Output) -> None:
+        for name, digest in output.counters.get(USES, {}).items():
+            if self.get(*name.split("/")).digest() != digest:
+                raise DamagedOutput(f"{output.folder} is out of date: {name} has been replaced")
 
     def digests_of(self, paths: Iterable[Path]) -> dict[Path, str]:
         """The SHA-256 of users' own files, remembered so that an untouched corpus is read only once."""

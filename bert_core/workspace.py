@@ -18,9 +18,10 @@ HOME_VARIABLE = "BERT_PIPELINE_HOME"
 @dataclass(frozen=True)
 class Workspace:
     home: Path
+    store_url: str | None = None
 
     @classmethod
-    def current(cls) -> "Workspace":
+    def current(cls, store_url: str | None = None) -> "Workspace":
         home = Path(os.environ.get(HOME_VARIABLE) or platformdirs.user_data_dir("bert-pipeline")).expanduser()
         try:
             home.mkdir(parents=True, exist_ok=True)
@@ -29,11 +30,11 @@ class Workspace:
             raise UserError(
                 f"Cannot write to the workspace {home}: {error.strerror}. Name another with --home or {HOME_VARIABLE}."
             ) from None
-        return cls(home.resolve())
+        return cls(home.resolve(), store_url)
 
     @property
     def store(self) -> Store:
-        return Store(self.home / "store")
+        return Store(self.home / "store", self.store_url)
 
     @property
     def runs(self) -> Path:

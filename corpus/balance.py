@@ -1,69 +1,127 @@
-"""The balance stage: a global shuffle into shards of equal size, in the memory of one bucket.
+"""The balance stage: a global shuffle into shards of equal size, in parts, each in the memory of one bucket.
 
-Each row goes to a random bucket, each bucket is shuffled, and the buckets in turn are cut into shards.
-Together that is a uniform shuffle of all rows.
+The rows of a part of samples are in random order already. So every bucket takes a run of rows from every part, with
+sizes fixed in advance for the buckets to add up to the shards exactly, and is then shuffled and written. With length
+bins, every bin has shards of its own.
 """
 
-import tempfile
 from collections.abc import Iterator
+from functools import partial
+from itertools import chain, pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from bert_core.events import Progress, emit
+from bert_core.files import replacing
 from bert_core.manifest import Counters
+from bert_core.parallel import map_parts
+from bert_core.ray_handle import Job
 from bert_core.settings import BalanceSettings
-from corpus.arrays import offsets_of
-from corpus.shards import ROW_GROUP_ROWS, open_shard, shard_writer
+from corpus.arrays import offsets_of, take_rows, to_numpy
+from corpus.parts import read_part
+from corpus.shards import BIN, ROW_GROUP_ROWS, write_shard
 
-BUCKET_TOKENS = 16_000_000
+BUCKET_TOKENS = 8_000_000
 SHARD_TOKENS = 32_000_000
 
 
-def balance(parts: list[Path], tokens: int, settings: BalanceSettings, folder: Path) -> Counters:
-    rows = sum(open_shard(part).metadata.num_rows for part in parts)
-    shard_count = settings.shards or max(1, -(-tokens // SHARD_TOKENS))
-    shard_rows = [rows // shard_count + (shard < rows % shard_count) for shard in range(shard_count)]
-    schema = open_shard(parts[0]).schema_arrow
-
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        buckets = _shuffled_buckets(parts, max(1, -(-tokens // BUCKET_TOKENS)), settings.seed, Path(scratch))
-        pending = schema.empty_table()
-        for shard, size in enumerate(shard_rows):
-            with shard_writer(folder / f"shard-{shard:05}.parquet", schema) as writer:
-                for start in range(0, size, ROW_GROUP_ROWS):
-                    wanted = min(ROW_GROUP_ROWS, size - start)
-                    while len(pending) < wanted:
-                        pending = pa.concat_tables([pending, next(buckets)])
-                    writer.write_table(pending[:wanted].combine_chunks())
-                    pending = pending[wanted:]
-            emit(Progress(label="Writing shards", done=shard + 1, total=shard_count, unit="shards"))
-    return {"rows": rows, "tokens": tokens, "shard_rows": shard_rows}
+class BalanceJob(Job):
+    parts: list[Path]
+    tokens: int
+    settings: BalanceSettings
+    folder: Path
+    """What a broken attempt finished in it is not done again."""
 
 
-def _shuffled_buckets(parts: list[Path], bucket_count: int, seed: int, scratch: Path) -> Iterator[pa.Table]:
-    random = np.random.default_rng(seed)
-    dealt = [scratch / f"{index}.arrow" for index in range(len(parts))]
-    for done, (part, target) in enumerate(zip(parts, dealt, strict=True), 1):
-        _deal(open_shard(part).read(), bucket_count, random, target)
-        emit(Progress(label="Shuffling", done=done, total=len(parts), unit="parts"))
-    for bucket in range(bucket_count):
-        rows = pa.Table.from_batches([_read_batch(file, bucket) for file in dealt]).combine_chunks()
-        yield rows.take(random.permutation(len(rows)))
+class Batch(NamedTuple):
+    """What one task writes."""
+
+    shards: dict[str, int]
+    """Their names and row counts."""
+    edges: np.ndarray
+    """For each part, the rows at which the batch's buckets start, and the row at which the last one ends."""
+    seed: list[int]
 
 
-def _deal(rows: pa.Table, bucket_count: int, random: np.random.Generator, target: Path) -> None:
-    """One file for each part, with one record batch for each bucket: no limit on open files is ever near."""
-    buckets = random.integers(bucket_count, size=len(rows))
-    columns = [column.combine_chunks() for column in rows.columns]
-    ordered = pa.record_batch(columns, schema=rows.schema).take(np.argsort(buckets, kind="stable"))
-    edges = offsets_of(np.bincount(buckets, minlength=bucket_count))
-    with pa.ipc.new_file(target, rows.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
-        for bucket in range(bucket_count):
-            writer.write_batch(ordered[edges[bucket] : edges[bucket + 1]])
+def balance(job: BalanceJob) -> Counters:
+    is_binned = BIN in read_part(job.parts[0]).column_names
+    rows = _rows_by_part_and_bin(job.parts, binned=is_binned)
+    shard_count = job.settings.shards or max(1, -(-job.tokens // (SHARD_TOKENS * rows.shape[1])))
+    bucket_rows = max(1, BUCKET_TOKENS * int(rows.sum()) // max(1, job.tokens))
+
+    batches: list[Batch] = []
+    for number, total in enumerate(rows.sum(axis=0).tolist()):
+        name = f"shard-{{:05}}{f'-bin-{number:02}' if is_binned else ''}.parquet"
+        shards = {name.format(shard): size for shard, size in enumerate(_even_split(total, shard_count))}
+        groups = list(_grouped(shards, bucket_rows))
+        buckets = [_even_split(size := sum(group.values()), max(1, -(-size // bucket_rows))) for group in groups]
+        counts = _allot(rows[:, number], np.concatenate(buckets), np.random.default_rng([job.settings.seed, number]))
+        edges = np.column_stack([rows[:, :number].sum(axis=1), counts]).cumsum(axis=1)
+        for group, sizes in zip(groups, buckets, strict=True):
+            batches.append(Batch(group, edges[:, : len(sizes) + 1], [job.settings.seed, number, len(batches) + 1]))
+            edges = edges[:, len(sizes) :]
+
+    map_parts(partial(_write, job.parts, job.folder), batches, "Writing shards", "parts")
+    sizes_by_name = dict(sorted(chain.from_iterable(batch.shards.items() for batch in batches)))
+    bins = {"bin_rows": rows.sum(axis=0).tolist()} if is_binned else {}
+    return {"rows": int(rows.sum()), "tokens": job.tokens, "shard_rows": list(sizes_by_name.values()), **bins}
 
 
-def _read_batch(file: Path, index: int) -> pa.RecordBatch:
-    with pa.OSFile(str(file)) as source:
-        return pa.ipc.open_file(source).get_batch(index)
+def _rows_by_part_and_bin(parts: list[Path], *, binned: bool) -> np.ndarray:
+    if not binned:
+        return np.array([[len(read_part(part))] for part in parts])
+    counts = [np.bincount(to_numpy(read_part(part)[BIN])) for part in parts]
+    return np.array([np.pad(count, (0, max(map(len, counts)) - len(count))) for count in counts])
+
+
+def _even_split(total: int, count: int) -> list[int]:
+    return [total // count + (index < total % count) for index in range(count)]
+
+
+def _grouped(shards: dict[str, int], rows: int) -> Iterator[dict[str, int]]:
+    """Small shards share a bucket."""
+    names = list(shards)
+    step = max(1, rows // max(1, shards[names[0]]))
+    for start in range(0, len(names), step):
+        yield {name: shards[name] for name in names[start : start + step]}
+
+
+def _allot(part_rows: np.ndarray, room: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Each part's rows over the buckets, in proportion to the room left in them, and rounded at random."""
+    counts = np.zeros((len(part_rows), len(room)), np.int64)
+    for part, rows in enumerate(part_rows.tolist()):
+        if rows:
+            edges = offsets_of(room)
+            counts[part] = np.diff((edges * rows + random.integers(edges[-1])) // edges[-1])
+            room = room - counts[part]
+    return counts
+
+
+def _write(parts: list[Path], folder: Path, batch: Batch) -> None:
+    if all((folder / name).exists() for name in batch.shards):
+        return
+    random = np.random.default_rng(batch.seed)
+    buckets = (_shuffled_bucket(parts, starts, ends, random) for starts, ends in pairwise(batch.edges.T))
+    pending = next(buckets)
+
+    def row_groups(rows: int) -> Iterator[pa.Table]:
+        nonlocal pending
+        for start in range(0, rows, ROW_GROUP_ROWS):
+            wanted = min(ROW_GROUP_ROWS, rows - start)
+            while len(pending) < wanted:
+                pending = pa.concat_tables([pending, next(buckets)])
+            yield pending[:wanted]
+            pending = pending[wanted:]
+
+    for name, size in batch.shards.items():
+        with replacing(folder / name) as temporary:
+            write_shard(temporary, pending.column_names, row_groups(size))
+
+
+def _shuffled_bucket(parts: list[Path], starts: np.ndarray, ends: np.ndarray, random: np.random.Generator) -> pa.Table:
+    # Each run is copied at once, so that no more than one part is mapped at a time.
+    runs = (read_part(part)[start:end] for part, start, end in zip(parts, starts, ends, strict=True))
+    rows = pa.concat_tables(take_rows(run, np.arange(len(run))) for run in runs)
+    return take_rows(rows, random.permutation(len(rows)))

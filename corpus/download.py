@@ -2,12 +2,11 @@
 
 import threading
 import time
-from collections import Counter
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 from bert_core.errors import UserError
 from bert_core.events import Progress, emit
@@ -15,6 +14,8 @@ from bert_core.manifest import Counters
 from bert_core.settings import CorpusSettings
 from bert_core.store import Spec, Store
 from corpus.readers import read_documents
+from corpus.readers.options import ReadOptions
+from corpus.readers.text_file import TextFile
 from corpus.sources.files import CorpusFile, SourceFile
 from corpus.sources.transfer import FetchOnRead, Transfer
 
@@ -58,19 +59,33 @@ class Downloader:
     def _fetch(self, source: SourceFile, wanted: int | None = None) -> tuple[CorpusFile, int]:
         """The file, and with a cap the number of documents taken from it."""
         if source.transport == "local":
-            assert source.checksum and source.size is not None
-            path = Path(source.location)
-            file = CorpusFile(name=source.location, path=path, sha256=source.checksum.digest, size=source.size)
-            found = self._count(path.open("rb"), source, wanted) if wanted else 0
-        else:
-            settings = {"max_documents": wanted, "text_field": self.corpus.text_field} if wanted else {}
-            spec = Spec("file", 1, settings, {"source": source.identity})
-            output = self.store.build(spec, lambda folder: self._transfer(source, folder / FILE, wanted), resume=True)
-            (entry,) = output.manifest.files
-            path = output.folder / FILE
-            file = CorpusFile(name=source.location, path=path, sha256=entry.sha256, size=entry.size, stored=True)
-            found = output.counters["documents"] or 0
-        return file.model_copy(update={"max_documents": wanted if found == wanted else None}), found
+            with Path(source.location).open("rb") as stream:
+                found = self._count(stream, source, wanted) if wanted else 0
+            return self.corpus_file(source, None, wanted if found == wanted else None), found
+        settings = {"max_documents": wanted, **self._options(source).model_dump()} if wanted else {}
+        spec = Spec("file", 1, settings, {"source": source.identity})
+        output = self.store.build(spec, lambda folder: self._transfer(source, folder / FILE, wanted), resume=True)
+        found = output.counters["documents"] or 0
+        return self.corpus_file(source, spec.key, wanted if found == wanted else None), found
+
+    def corpus_file(self, source: SourceFile, key: str | None, max_documents: int | None) -> CorpusFile:
+        """Paths are not keyed, so the user's own files are looked for where this run found them."""
+        common: dict[str, Any] = {
+            "options": self._options(source),
+            "weight": source.weight,
+            "max_documents": max_documents,
+        }
+        if key is None:
+            return CorpusFile.local(Path(source.location), source.identity, **common)
+        output = self.store.get("file", key)
+        (entry,) = output.manifest.files
+        digest = source.identity if max_documents else entry.sha256  # how much came with a cap depends on the network
+        return CorpusFile(
+            name=source.location, path=output.folder / FILE, digest=digest, size=entry.size, key=key, **common
+        )
+
+    def _options(self, source: SourceFile) -> ReadOptions:
+        return ReadOptions.of(self.corpus, source.location, among_many=source.among_many)
 
     def _transfer(self, source: SourceFile, target: Path, wanted: int | None) -> Counters:
         transfer = Transfer(source, target, lambda: self._report(source, target))
@@ -87,7 +102,7 @@ class Downloader:
         return {"location": source.location, "whole": transfer.whole, "documents": found}
 
     def _count(self, stream: BinaryIO, source: SourceFile, wanted: int) -> int:
-        with stream, closing(read_documents(stream, source.location, self.corpus.text_field, Counter())) as documents:
+        with stream, closing(read_documents(TextFile(stream, source.location, self._options(source)))) as documents:
             return sum(1 for _ in islice(documents, wanted))
 
     def _report(self, source: SourceFile, target: Path) -> None:

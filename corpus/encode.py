@@ -1,88 +1,60 @@
-"""A part of text becomes token ids with sentence lengths, cached by the text and the tokenizer."""
+"""A part of text becomes token ids, cached by the text and the tokenizer, and so shared by all sequence lengths."""
 
-from collections.abc import Iterator
+import functools
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
-import sentencex
-from tokenizers import Tokenizer
 
 from bert_core.manifest import Counters, FileEntry
 from bert_core.store import Output, Spec, Store
-from corpus.arrays import list_array, offsets_of
-from corpus.tokenizer import load_tokenizer
+from corpus.arrays import list_array, offsets_of, to_arrow
+from corpus.encoders import Encoder
+from corpus.parts import read_part, write_part
+from corpus.sentences import split_document
 
 VERSION = 1
-TOKENS_FILE = "tokens.parquet"
-TOKENS_SCHEMA = pa.schema(
-    [("split_hash", pa.uint64()), ("ids", pa.list_(pa.int32())), ("sentence_lengths", pa.list_(pa.int32()))]
-)
-BATCH_SENTENCES = 4096  # the library's encodings take far more memory than their ids
+TOKENS_FILE = "tokens.arrow"
 
 
 class TextPart(NamedTuple):
     output: Output
     entry: FileEntry
 
+    def read(self) -> pa.Table:
+        return read_part(self.output.read_file(self.entry.path))
 
-def encode(store: Store, tokenizer: Output, language: str, part: TextPart) -> Output:
+
+def encode(store: Store, tokenizer: Output, language: str | None, part: TextPart) -> Output:
+    """Row for row with the text. Only pairs need sentences, and only with a `language` are they found."""
+
     def build(folder: Path) -> Counters:
-        tokenizer.read()
-        text = pq.read_table(part.output.read_file(part.entry.path))
-        documents = [split_sentences(document, language) for document in text["text"].to_pylist()]
-        ids, lengths = _encode_sentences(load_tokenizer(tokenizer.folder), list(chain.from_iterable(documents)))
-
-        # Sentences and documents made only of characters that the normaliser removes have no tokens.
-        document_of_sentence = np.repeat(np.arange(len(documents)), [len(sentences) for sentences in documents])
-        sentence_counts = np.bincount(document_of_sentence[lengths > 0], minlength=len(documents))
-        token_counts = np.bincount(document_of_sentence, lengths, minlength=len(documents)).astype(np.int64)
-        columns = [
-            text["split_hash"],
-            list_array(ids, offsets_of(token_counts)),
-            list_array(lengths[lengths > 0], offsets_of(sentence_counts)),
-        ]
-        table = pa.table(columns, TOKENS_SCHEMA).filter(token_counts > 0)
-        pq.write_table(table, folder / TOKENS_FILE, compression="zstd")
-        hashes = table["split_hash"].to_numpy()
-        return {
-            "documents": len(table),
-            "tokens": len(ids),
-            "hash_range": [int(hashes.min()), int(hashes.max())] if len(table) else [],
-            "drops": {"no tokens": len(documents) - len(table)},
-        }
+        encoder = _encoder(tokenizer.read()[0].parent, tokenizer.digest())
+        text = part.read()
+        documents = text["text"].to_pylist()
+        table = text.drop_columns("text")
+        if language:
+            sentences = [split_document(document, language) for document in documents]
+            ids, lengths = encoder.encode(list(chain.from_iterable(sentences)))
+            # A sentence made only of characters that the normaliser removes has no tokens.
+            document_of_sentence = np.repeat(np.arange(len(documents)), list(map(len, sentences)))
+            sentence_counts = np.bincount(document_of_sentence[lengths > 0], minlength=len(documents))
+            sentence_lengths = list_array(lengths[lengths > 0].astype(np.int32), offsets_of(sentence_counts))
+            table = table.append_column("sentence_lengths", sentence_lengths)
+            lengths = np.bincount(document_of_sentence, lengths, minlength=len(documents)).astype(np.int64)
+        else:
+            ids, lengths = encoder.encode(documents)
+        table = table.append_column("length", to_arrow(lengths.astype(np.int32)))
+        write_part(table.append_column("ids", list_array(ids, offsets_of(lengths))), folder / TOKENS_FILE)
+        return {"documents": len(table), "tokens": len(ids), "slow_because": encoder.fallback_reason}
 
     inputs = {"text": part.entry.sha256, "tokenizer": tokenizer.digest()}
     return store.build(Spec("tokens", VERSION, {"language": language}, inputs), build)
 
 
-def split_sentences(document: str, language: str) -> list[str]:
-    """Pieces that join to the document. White space leads the next piece, which is where BPE expects it."""
-    sentences = []
-    space = ""
-    for paragraph in document.split("\n"):
-        for piece in _pieces(paragraph, language):
-            if body := piece.rstrip():
-                sentences.append(space + body)
-                space = ""
-            space += piece[len(body) :]
-        space += "\n"
-    return sentences
-
-
-def _pieces(paragraph: str, language: str) -> Iterator[str]:
-    pieces = sentencex.segment(language, paragraph)
-    yield from pieces if "".join(pieces) == paragraph else [paragraph]
-
-
-def _encode_sentences(tokenizer: Tokenizer, sentences: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    ids, lengths = [], []
-    for start in range(0, len(sentences), BATCH_SENTENCES):
-        encodings = tokenizer.encode_batch_fast(sentences[start : start + BATCH_SENTENCES], add_special_tokens=False)
-        batch = [encoding.ids for encoding in encodings]
-        ids.append(np.fromiter(chain.from_iterable(batch), np.int32))
-        lengths.append(np.fromiter(map(len, batch), np.int32))
-    return np.concatenate(ids), np.concatenate(lengths)
+@functools.lru_cache(maxsize=1)
+def _encoder(folder: Path, digest: str) -> Encoder:
+    """Loading one takes longer than encoding a small file."""
+    return Encoder(folder)

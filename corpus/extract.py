@@ -1,48 +1,99 @@
-"""A corpus file becomes parts of clean text, cached by the file's content."""
+"""A corpus file, or a piece of a large one, becomes parts of clean text, cached by the file's content."""
 
-from collections import Counter
+import hashlib
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from bert_core.errors import UserError
-from bert_core.files import file_digest
 from bert_core.manifest import Counters
 from bert_core.store import Output, Spec, Store
-from corpus.readers import read_documents
-from corpus.readers.document import Document, Drops
+from corpus.arrays import offsets_of, to_arrow
+from corpus.drops import Drops
+from corpus.parts import write_part
+from corpus.readers import format_of, read_documents
+from corpus.readers.document import Document
+from corpus.readers.pieces import is_worth_cutting, pieces_of
+from corpus.readers.text_file import WHOLE, Piece, TextFile
 from corpus.sources.files import CorpusFile
 
 VERSION = 1
-PART_CHARACTERS = 16 << 20
-TEXT_SCHEMA = pa.schema([("split_hash", pa.uint64()), ("text", pa.large_string())])
+PART_CHARACTERS, PART_DOCUMENTS = 16 << 20, 200_000
 
 
-def documents_of(file: CorpusFile, text_field: str, drops: Drops) -> Iterator[Document]:
-    with file.path.open("rb") as stream:
-        yield from islice(read_documents(stream, file.name, text_field, drops), file.max_documents)
+class FilePiece(NamedTuple):
+    file: CorpusFile
+    piece: Piece
+
+    @property
+    def spec(self) -> Spec:
+        settings = self.file.options.model_dump() | {"piece": self.piece, "max_documents": self.file.max_documents}
+        return Spec("text", VERSION, settings, {"file": self.file.digest})
 
 
-def extract(store: Store, text_field: str, file: CorpusFile) -> Output:
+def cut(store: Store, file: CorpusFile) -> list[FilePiece]:
+    """Also verifies a fetched file, once, if any of it is still to be read."""
+    pieces = [FilePiece(file, WHOLE)]
+    if is_worth_cutting(file.size) and not file.max_documents:
+
+        def find_pieces(folder: Path) -> Counters:
+            _verify(store, file)
+            with file.path.open("rb") as stream:
+                return {"pieces": [list(piece) for piece in pieces_of(stream, file.name, file.options)]}
+
+        spec = Spec("pieces", VERSION, file.options.model_dump(), {"file": file.digest})
+        pieces = [FilePiece(file, Piece(*piece)) for piece in store.build(spec, find_pieces).counters["pieces"]]
+    if file.key and not all(store.find(piece.spec) for piece in pieces):
+        _verify(store, file)
+    return pieces
+
+
+def extract(store: Store, work: FilePiece) -> Output:
     def build(folder: Path) -> Counters:
-        if file.stored:
-            Output.open(file.path.parent).read()
-        drops: Drops = Counter()
+        file, drops = work.file, Drops()
         documents = characters = 0
-        for index, part in enumerate(_in_parts(documents_of(file, text_field, drops))):
-            columns = [[document.split_hash for document in part], [document.text for document in part]]
-            pq.write_table(pa.table(columns, TEXT_SCHEMA), folder / f"part-{index:05}.parquet", compression="zstd")
-            documents += len(part)
-            characters += sum(len(document.text) for document in part)
-        if not file.stored and file_digest(file.path) != file.sha256:
+        with file.path.open("rb") as stream:
+            text = TextFile(stream, file.name, file.options, drops, work.piece)
+            for index, part in enumerate(_in_parts(islice(read_documents(text), file.max_documents))):
+                write_part(_table(part), folder / f"part-{index:05}.arrow")
+                documents += len(part)
+                characters += sum(len(document.text) for document in part)
+        if not file.key and file.path.stat().st_mtime_ns != file.modified_ns:
             raise UserError(f"{file.name} changed during the run. Run again once it is fully written.")
-        return {"documents": documents, "characters": characters, "drops": dict(drops)}
+        return {
+            "format": format_of(text).name,
+            "documents": documents,
+            "characters": characters,
+            "drops": drops.model_dump(),
+        }
 
-    settings = {"text_field": text_field, "max_documents": file.max_documents}
-    return store.build(Spec("text", VERSION, settings, {"file": file.sha256}), build)
+    return store.build(work.spec, build)
+
+
+def _verify(store: Store, file: CorpusFile) -> None:
+    if file.key:
+        store.get("file", file.key).read()
+
+
+def _table(documents: list[Document]) -> pa.Table:
+    texts = [document.text.encode() for document in documents]
+    hashes = [hashlib.sha256(text).digest()[:16] for text in texts]
+    # An article is held out or not by its title, so that it keeps its side when it is edited.
+    sides = [
+        hashlib.sha256(document.title.encode(errors="replace")).digest()[8:16] if document.title else content[8:]
+        for document, content in zip(documents, hashes, strict=True)
+    ]
+    offsets = offsets_of(np.fromiter(map(len, texts), np.int64))
+    columns = {
+        "content_hash": pa.Array.from_buffers(pa.binary(16), len(texts), [None, pa.py_buffer(b"".join(hashes))]),
+        "split_hash": to_arrow(np.frombuffer(b"".join(sides), ">u8").astype(np.uint64)),
+        "text": pa.LargeStringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(b"".join(texts))),
+    }
+    return pa.Table.from_arrays(list(columns.values()), list(columns))
 
 
 def _in_parts(documents: Iterable[Document]) -> Iterator[list[Document]]:
@@ -51,7 +102,7 @@ def _in_parts(documents: Iterable[Document]) -> Iterator[list[Document]]:
     for document in documents:
         part.append(document)
         characters += len(document.text)
-        if characters >= PART_CHARACTERS:
+        if characters >= PART_CHARACTERS or len(part) >= PART_DOCUMENTS:
             yield part
             part, characters = [], 0
     if part:

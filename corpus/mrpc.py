@@ -118,4 +118,8 @@ def _is_quoted_properly(field: str) -> bool:
 
 def _lines(path: Path) -> list[tuple[int, str]]:
     with path.open("rb") as stream:
-        return [(number, line) for number, line in TextFile(stream, str(path)).lines() if line.strip()]
+        text = TextFile(stream, str(path))
+        lines = [(number, line) for number, line in text.lines() if line.strip()]
+    if text.met_bad_bytes:
+        raise UserError(f"{path} has bytes that are no characters. Fetch MRPC again.")
+    return lines

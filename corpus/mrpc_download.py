@@ -17,7 +17,6 @@ from corpus.sources.transfer import Transfer
 
 TASK_FILE = "task.json"
 PUBLIC_MRPC = Spec("task", 1, {"name": "mrpc"})
-PROBE_SECONDS = 4.0
 
 Origin = list[SourceFile]
 
@@ -44,16 +43,20 @@ def public_origins() -> list[Origin]:
     ]
 
 
-def is_reachable(store: Store, origins: list[Origin]) -> bool:
-    """Whether MRPC is in the store already, or one of its origins answers within seconds."""
+def is_reachable(store: Store, origins: list[Origin], seconds: float) -> bool:
+    """Whether MRPC is in the store already, or one of its origins answers in time. Raises if one is only busy."""
     if store.find(PUBLIC_MRPC):
         return True
+    busy = None
     for origin in [] if constants.HF_HUB_OFFLINE else origins:
         try:
-            http.describe(origin[0].location, timeout=PROBE_SECONDS)
-        except PipelineError:
-            continue
-        return True
+            http.describe(origin[0].location, timeout=seconds)
+        except PipelineError as failure:
+            busy = failure if isinstance(failure, http.BusyServer) else busy
+        else:
+            return True
+    if busy:
+        raise http.BusyServer(f"MRPC cannot be downloaded just now: {busy}")
     return False
 
 

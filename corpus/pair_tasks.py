@@ -1,6 +1,7 @@
 """Sentence-pair tasks for evaluation, and the one that the demo makes from its held-out documents."""
 
 import random
+import re
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -9,11 +10,10 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from bert_core.errors import UserError
-from corpus.arrays import offsets_of
 from corpus.tokenizer import load_tokenizer
 
 SAME_DOCUMENT = "same-document"
-SHORTEST_SENTENCE_TOKENS = 8
+SHORTEST_SENTENCE = 30
 MAX_PAIRS = 4000
 
 
@@ -36,11 +36,11 @@ def same_document_task(heldout_documents: list[Path], tokenizer_folder: Path) ->
     documents: list[list[str]] = []
     for file in heldout_documents:
         for row in pq.read_table(file).slice(0, MAX_PAIRS - len(documents)).to_pylist():
-            edges = offsets_of(row["sentence_lengths"])
-            sentences = [row["ids"][start:end] for start, end in pairwise(edges)]
-            long_enough = [ids for ids in sentences if len(ids) >= SHORTEST_SENTENCE_TOKENS]
-            if len(long_enough) > 1:
-                documents.append(tokenizer.decode_batch(long_enough))
+            sentences = re.split(
+                r"(?<=[.!?。])\s+", tokenizer.decode(row["ids"])
+            )  # a tokenizer may have dropped the case
+            if len(long_enough := [sentence for sentence in sentences if len(sentence) >= SHORTEST_SENTENCE]) > 1:
+                documents.append(long_enough)
     if len(documents) < 4:
         raise UserError(
             f"Too few held-out documents have two sentences to make the {SAME_DOCUMENT} task. "

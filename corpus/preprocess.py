@@ -1,160 +1,132 @@
 """The preprocess stage: files become text, then token ids, then samples, in parts that finish alone."""
 
+import json
 import shutil
 from collections import Counter
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from bert_core.errors import UserError
-from bert_core.manifest import MANIFEST, Counters
+from bert_core.files import json_digest
+from bert_core.manifest import Counters
 from bert_core.parallel import map_parts
 from bert_core.ray_handle import Job
 from bert_core.settings import Settings
 from bert_core.store import USES, Output, Store
-from corpus.arrays import flatten
-from corpus.encode import TOKENS_FILE, TextPart, encode
-from corpus.extract import extract
-from corpus.samples import make_samples
-from corpus.shards import INPUT_IDS, NEXT_SENTENCE_LABEL, write_samples
+from corpus.drops import Drops
+from corpus.encode import TextPart, encode
+from corpus.extract import cut, extract
+from corpus.overlap import find_overlap
+from corpus.sample_parts import HELDOUT, HELDOUT_DOCUMENTS, HISTOGRAM_BARS, TRAIN, Sampler, groups_of
+from corpus.selection import Part, select
 from corpus.sources.files import CorpusFile
-from corpus.sources.resolve import language_of
 from corpus.tokenizer import Vocabulary, load_vocabulary
 from corpus.tokenizer_training import train_tokenizer
 
-TOKENIZER, TRAIN, HELDOUT, HELDOUT_DOCUMENTS = "tokenizer", "train", "heldout", "heldout-documents"
-TOKEN_COUNTS = "token-counts.npy"
-GROUP_TOKENS = 2_000_000
-"""Small parts are pooled up to this size, so that a pair's random segment has many documents to come from."""
+TOKENIZER, TOKEN_COUNTS = "tokenizer", "token-counts.npy"
 
 
 class PreprocessJob(Job):
-    store: Path
+    store: Store
     folder: Path
+    """What a broken attempt finished in it is not done again."""
     settings: Settings
     files: list[CorpusFile]
-    corpus_digest: str
-    tokenizer: Path | None
+    tokenizer_key: str | None
     """Trained on the corpus if None."""
+    evaluation_sentences: tuple[str, ...] = ()
 
 
-class Group(NamedTuple):
-    number: int
-    parts: list[Output]
+def corpus_digest(files: list[CorpusFile]) -> str:
+    return json_digest([(file.digest, file.max_documents, file.options.model_dump()) for file in files])
 
 
 def preprocess(job: PreprocessJob) -> Counters:
-    store, settings = Store(job.store), job.settings
-    texts = map_parts(partial(extract, store, settings.corpus.text_field), job.files, "Extracting", "files")
-    _require_documents(texts, job)
-    if job.tokenizer:
-        tokenizer = Output.open(job.tokenizer)
+    store, settings = job.store, job.settings
+    pieces = list(chain.from_iterable(map_parts(partial(cut, store), job.files, "Opening", "files")))
+    texts = map_parts(partial(extract, store), pieces, "Extracting", "parts")
+    drops = Drops.total(Drops(**text.counters["drops"]) for text in texts)
+    if not any(text.counters["documents"] for text in texts):
+        dropped = f" (dropped: {drops})" if drops.counts else ""
+        raise UserError(
+            f"The corpus is empty: no text in {', '.join(settings.corpus.sources)}{dropped}. Check --corpus."
+        )
+
+    if job.tokenizer_key:
+        tokenizer = store.get("tokenizer", job.tokenizer_key)
     else:
-        tokenizer = train_tokenizer(store, settings.tokenizer, texts, job.corpus_digest)
+        tokenizer = train_tokenizer(store, settings.tokenizer, texts, corpus_digest(job.files))
+    scratch = _start_or_resume(job.folder, tokenizer)
+    vocabulary = load_vocabulary(job.folder / TOKENIZER)
+    parts = _tokenized_parts(job, tokenizer, texts, [piece.file.weight for piece in pieces], scratch)
 
-    text_parts = [TextPart(text, entry) for text in texts for entry in text.manifest.files]
-    parts = map_parts(
-        partial(encode, store, tokenizer, language_of(settings.corpus)), text_parts, "Tokenizing", "parts"
+    sampler = Sampler(job.folder, scratch, settings, vocabulary, select(parts, settings.corpus, drops))
+    counters = _add_up(
+        map_parts(sampler, groups_of(parts, settings), "Making samples", "parts"), vocabulary, drops, job.folder
     )
-    _require_documents(parts, job)
-
-    tokenizer.read()
-    shutil.copytree(tokenizer.folder, job.folder / TOKENIZER, ignore=shutil.ignore_patterns(MANIFEST))
-    for name in (TRAIN, HELDOUT, HELDOUT_DOCUMENTS):
-        (job.folder / name).mkdir()
-    vocabulary = load_vocabulary(tokenizer.folder)
-    sample = partial(_sample_group, job.folder, settings, vocabulary, _heldout_limit(parts, settings))
-    totals: Counter[str] = Counter()
-    token_counts = np.zeros(vocabulary.size, np.int64)
-    for counts, group_token_counts in map_parts(sample, _groups(parts), "Making samples", "parts"):
-        totals.update(counts)
-        token_counts += group_token_counts
-    np.save(job.folder / TOKEN_COUNTS, token_counts)
-    if not totals["train_samples"] or not totals["heldout_samples"]:
-        raise UserError("The corpus has too few sentences to make pairs. Add text, or set samples.objective=mlm.")
-
-    return {
-        "documents": _total(parts, "documents"),
-        "tokens": _total(parts, "tokens"),
-        **totals,
-        "unknown_tokens": 0 if vocabulary.unknown is None else int(token_counts[vocabulary.unknown]),
-        "dropped_documents": _drops([*texts, *parts]),
-        "vocabulary_size": vocabulary.size,
+    if not counters["train_samples"] or not counters["heldout_samples"]:
+        raise UserError("The corpus is too small to make samples from. Add text, or set samples.objective=mlm.")
+    shutil.rmtree(scratch)
+    return counters | {
+        "formats": dict(
+            Counter(text.counters["format"] for piece, text in zip(pieces, texts, strict=True) if not piece.piece.start)
+        ),
+        "tokens": sum(part.tokens.counters["tokens"] for part in parts),
+        "slow_because": next(filter(None, (part.tokens.counters["slow_because"] for part in parts)), None),
         "tokenizer_key": tokenizer.manifest.key,
-        USES: [f"tokenizer/{tokenizer.manifest.key}"],
+        USES: tokenizer.as_used,
     }
 
 
-def _total(outputs: list[Output], counter: str) -> int:
-    return sum(output.counters[counter] for output in outputs)
+def _start_or_resume(folder: Path, tokenizer: Output) -> Path:
+    """The stage's key fixes all that samples depend on, but for a tokenizer that had to be trained anew."""
+    scratch = folder / f"scratch-{tokenizer.digest()[:16]}"
+    if not scratch.exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        for name in (TOKENIZER, TRAIN, HELDOUT, HELDOUT_DOCUMENTS):
+            (folder / name).mkdir(parents=True)
+        for file in tokenizer.read():
+            shutil.copyfile(file, folder / TOKENIZER / file.name)
+        scratch.mkdir()
+    return scratch
 
 
-def _drops(outputs: list[Output]) -> dict[str, int]:
-    return dict(sum((Counter(output.counters["drops"]) for output in outputs), Counter[str]()))
+def _tokenized_parts(
+    job: PreprocessJob, tokenizer: Output, texts: list[Output], weights: list[float], scratch: Path
+) -> list[Part]:
+    text_parts = [TextPart(text, entry) for text in texts for entry in text.manifest.files]
+    part_weights = [weight for text, weight in zip(texts, weights, strict=True) for _ in text.manifest.files]
+    language = job.settings.corpus.sentence_language if job.settings.samples.objective == "mlm-nsp" else None
+    tokens = map_parts(partial(encode, job.store, tokenizer, language), text_parts, "Tokenizing", "parts")
+    overlaps: list[list[int]] = [[] for _ in text_parts]
+    if job.evaluation_sentences:
+        search = partial(find_overlap, job.store, job.evaluation_sentences)
+        overlaps = [found.counters["rows"] for found in map_parts(search, text_parts, "Decontaminating", "parts")]
+    verdicts = [scratch / f"verdicts-{number}" for number in range(len(text_parts))]
+    return [Part(*fields) for fields in zip(text_parts, tokens, part_weights, overlaps, verdicts, strict=True)]
 
 
-def _require_documents(outputs: list[Output], job: PreprocessJob) -> None:
-    if not _total(outputs, "documents"):
-        dropped = ", ".join(f"{reason}: {count:,}" for reason, count in _drops(outputs).items())
-        raise UserError(
-            f"The corpus is empty: no text in {', '.join(job.settings.corpus.sources)}"
-            f"{f' (dropped, {dropped})' if dropped else ''}. Check --corpus."
-        )
+def _add_up(results: list[Path], vocabulary: Vocabulary, drops: Drops, folder: Path) -> Counters:
+    totals: Counter[str] = Counter()
+    lengths, token_counts = np.zeros(HISTOGRAM_BARS, np.int64), np.zeros(vocabulary.size, np.int64)
+    for file in results:
+        group = json.loads(file.read_bytes())
+        totals.update(group["totals"])
+        lengths += group["lengths"]
+        token_counts += group["token_counts"]
+        drops = Drops.total([drops, Drops(**group["drops"])])
+    np.save(folder / TOKEN_COUNTS, token_counts)
 
-
-def _heldout_limit(parts: list[Output], settings: Settings) -> int:
-    """Documents whose hash is at most this are held out: the share asked for, but never none and never all."""
-    hashes = [value for part in parts for value in part.counters["hash_range"]]
-    if min(hashes) == max(hashes):
-        raise UserError(
-            "The corpus has only one distinct document, and one must be held out. Add more; "
-            "in plain text, a blank line starts a new document."
-        )
-    return int(min(max(int(settings.corpus.heldout_fraction * 2**64), min(hashes)), max(hashes) - 1))
-
-
-def _groups(parts: list[Output]) -> list[Group]:
-    groups: list[list[Output]] = [[]]
-    tokens = 0
-    for part in parts:
-        if tokens >= GROUP_TOKENS:
-            groups.append([])
-            tokens = 0
-        groups[-1].append(part)
-        tokens += part.counters["tokens"]
-    if len(groups) > 1 and tokens < GROUP_TOKENS // 4:
-        leftover = groups.pop()
-        groups[-1] += leftover
-    return [Group(number, group) for number, group in enumerate(groups)]
-
-
-def _sample_group(
-    folder: Path, settings: Settings, vocabulary: Vocabulary, heldout_limit: int, group: Group
-) -> tuple[dict[str, int], np.ndarray]:
-    documents = pa.concat_tables(pq.read_table(part.read_file(TOKENS_FILE)) for part in group.parts)
-    is_heldout = documents["split_hash"].to_numpy() <= np.uint64(heldout_limit)
-    heldout_documents = documents.filter(is_heldout)
-    seed = f"{settings.samples.seed}/{group.number}"
-    train = make_samples(documents.filter(~is_heldout), settings.samples, vocabulary, seed)
-    heldout = make_samples(heldout_documents, settings.samples.model_copy(update={"duplicates": 1}), vocabulary, seed)
-
-    name = f"part-{group.number:05}.parquet"
-    write_samples(train.table, folder / TRAIN / name)
-    write_samples(heldout.table, folder / HELDOUT / name)
-    pq.write_table(heldout_documents, folder / HELDOUT_DOCUMENTS / name, compression="zstd")
-
-    ids, _ = flatten(train.table[INPUT_IDS])
-    counts = {
-        "heldout_documents": len(heldout_documents),
-        "train_samples": len(train.table),
-        "heldout_samples": len(heldout.table),
-        "train_tokens": len(ids),
-        "dropped_tokens": train.dropped_tokens + heldout.dropped_tokens,
+    token_counts[[vocabulary.cls, vocabulary.sep]] = 0
+    tokens = max(1, int(token_counts.sum()))
+    return {
+        **totals,
+        "length_histogram": lengths.tolist(),
+        "vocabulary_size": vocabulary.size,
+        "unknown_share": 0.0 if vocabulary.unknown is None else int(token_counts[vocabulary.unknown]) / tokens,
+        "pieces_per_word": tokens / max(1, tokens - int(token_counts[vocabulary.continues_word].sum())),
+        "drops": drops.model_dump(),
     }
-    if NEXT_SENTENCE_LABEL in train.table.column_names:
-        counts["random_pairs"] = int(train.table[NEXT_SENTENCE_LABEL].to_numpy().sum())
-    return counts, np.bincount(ids, minlength=vocabulary.size)

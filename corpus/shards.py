@@ -1,5 +1,6 @@
 """The native format of samples: Parquet with token ids, `[CLS]` and `[SEP]` included, and no padding."""
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,18 +17,29 @@ INPUT_IDS = "input_ids"
 SECOND_SEGMENT = "second_segment_start"
 NEXT_SENTENCE_LABEL = "next_sentence_label"
 """1 if the second segment is random, 0 if it follows the first."""
+MASKED_POSITIONS, MASKED_LABELS = "masked_positions", "masked_labels"
+"""With stored masks, `input_ids` are already corrupted, and the labels are the original ids."""
+BIN = "bin"
 
-CHUNK_SCHEMA = pa.schema([(INPUT_IDS, pa.list_(pa.int32()))], metadata={_VERSION_KEY: str(FORMAT_VERSION)})
-PAIR_SCHEMA = CHUNK_SCHEMA.append(pa.field(SECOND_SEGMENT, pa.int32())).append(pa.field(NEXT_SENTENCE_LABEL, pa.int8()))
+_NUMBERS = pa.list_(pa.int32())
+_TYPES = {
+    **dict.fromkeys((INPUT_IDS, MASKED_POSITIONS, MASKED_LABELS), _NUMBERS),
+    **{SECOND_SEGMENT: pa.int32(), NEXT_SENTENCE_LABEL: pa.int8(), BIN: pa.int16()},
+}
 
 
-def shard_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
-    return pq.ParquetWriter(path, schema, compression="zstd")
+def write_shard(path: Path, columns: Sequence[str], row_groups: Iterable[pa.Table]) -> None:
+    schema = pa.schema([(name, _TYPES[name]) for name in columns], metadata={_VERSION_KEY: str(FORMAT_VERSION)})
+    lists = [f"{name}.list.element" for name in columns if _TYPES[name] == _NUMBERS]
+    # Splitting the ids' bytes makes the file a sixth smaller than the default dictionary does, in half the time.
+    options = {"use_byte_stream_split": lists, "use_dictionary": False, "write_batch_size": 1 << 14}
+    with pq.ParquetWriter(path, schema, compression="zstd", write_statistics=False, **options) as writer:
+        for rows in row_groups:
+            writer.write_table(rows.combine_chunks().cast(schema, safe=False), ROW_GROUP_ROWS)
 
 
 def write_samples(samples: pa.Table, path: Path) -> None:
-    with shard_writer(path, samples.schema) as writer:
-        writer.write_table(samples, ROW_GROUP_ROWS)
+    write_shard(path, samples.column_names, [samples])
 
 
 def open_shard(path: Path) -> pq.ParquetFile:

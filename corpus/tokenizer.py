@@ -1,9 +1,11 @@
 """The tokenizer as the pipeline keeps it: `tokenizer.json` and `tokenizer_config.json` in one folder."""
 
 import json
-from dataclasses import dataclass
+import unicodedata
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from bert_core.files import write_json
@@ -28,6 +30,15 @@ class Vocabulary:
     cls: int
     sep: int
     mask: int
+    continues_word: np.ndarray = field(compare=False)
+    """By id: whether the token can be a later piece of a word."""
+    ends_word: np.ndarray = field(compare=False)
+    """By id: whether nothing can continue it, as with BPE's punctuation."""
+
+    def starts_word(self, ids: np.ndarray) -> np.ndarray:
+        starts: np.ndarray = ~self.continues_word[ids]
+        starts[1:] |= self.ends_word[ids[:-1]]
+        return starts
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:
@@ -38,16 +49,38 @@ def load_tokenizer(folder: Path) -> Tokenizer:
 
 
 def load_vocabulary(folder: Path) -> Vocabulary:
-    ids = load_tokenizer(folder).get_vocab()
+    tokenizer = load_tokenizer(folder)
+    ids = tokenizer.get_vocab()
     config = json.loads((folder / CONFIG_FILE).read_bytes())
+    size = max(ids.values()) + 1
     return Vocabulary(
-        size=max(ids.values()) + 1,
+        size=size,
         pad=ids[config["pad_token"]],
         unknown=ids.get(config.get("unk_token")),
         cls=ids[config["cls_token"]],
         sep=ids[config["sep_token"]],
         mask=ids[config["mask_token"]],
+        **_word_boundaries(tokenizer, ids, size),
     )
+
+
+def _word_boundaries(tokenizer: Tokenizer, ids: dict[str, int], size: int) -> dict[str, np.ndarray]:
+    """WordPiece marks the pieces that continue a word. BPE marks those that start one, by a leading space."""
+    continues, ends = np.zeros(size, bool), np.zeros(size, bool)
+    if isinstance(tokenizer.model, models.WordPiece):
+        prefix = tokenizer.model.continuing_subword_prefix
+        continues[[index for token, index in ids.items() if token.startswith(prefix) and token != prefix]] = True
+    else:
+        texts = tokenizer.decode_batch([[index] for index in ids.values()], skip_special_tokens=False)
+        for (token, index), text in zip(ids.items(), texts, strict=True):
+            continues[index] = not token.startswith("▁") and _is_in_word(text[:1])
+            ends[index] = not _is_in_word(text[-1:])
+    return {"continues_word": continues, "ends_word": ends}
+
+
+def _is_in_word(character: str) -> bool:
+    """A byte-level token may hold part of a character, which decodes as U+FFFD."""
+    return character == "\ufffd" or (bool(character) and unicodedata.category(character)[0] in "LMN")
 
 
 def save_tokenizer(tokenizer: Tokenizer, specials: dict[str, str], folder: Path) -> None:

@@ -38,7 +38,11 @@ def import_tokenizer(store: Store, source: str) -> Output:
 
 def _read_text(file: Path) -> str:
     with file.open("rb") as stream:
-        return "".join(TextFile(stream, str(file)).chunks())
+        text = TextFile(stream, str(file))
+        content = "".join(text.chunks())
+    if text.met_bad_bytes:
+        raise UserError(f"{file} has bytes that are no characters. Save it as UTF-8.")
+    return content
 
 
 def _read_config(file: Path) -> dict[str, Any]:
@@ -66,7 +70,7 @@ def _from_vocabulary(file: Path, config: dict[str, Any]) -> Tokenizer:
         raise UserError(f"{file} is no WordPiece vocabulary with one token on each line: it lacks [UNK].")
     words = [token for token in tokens if not (token[0] in "[<" and token[-1] in "]>")]
     cased = sum(word != word.lower() for word in words) > len(words) / 1000
-    accented = sum(word != _without_accents(word) for word in words) > len(words) / 1000
+    accented = sum(word != _without_accents(word) for word in words if not word.isascii()) > len(words) / 1000
     lowercase = config.get("do_lower_case", not cased)
     strip_accents = config.get("strip_accents")
     return wordpiece(

@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import pyarrow.parquet as pq
-from tokenizers import trainers
+from tokenizers import normalizers, trainers
 
 from bert_core.events import say
 from bert_core.manifest import Counters
 from bert_core.settings import TokenizerSettings
 from bert_core.store import Output, Spec, Store
+from corpus.parts import read_part
 from corpus.tokenizer import BERT_SPECIALS, save_tokenizer, wordpiece
 
-SAMPLE_CHARACTERS = 200_000_000
+SAMPLE_CHARACTERS = 100_000_000
+LONGEST_WORD = 400
+"""BERT gives up on a word at 100 characters, and in Thai or Khmer a whole clause is one."""
 
 
 def train_tokenizer(store: Store, settings: TokenizerSettings, texts: list[Output], corpus_digest: str) -> Output:
@@ -21,6 +23,8 @@ def train_tokenizer(store: Store, settings: TokenizerSettings, texts: list[Outpu
     def build(folder: Path) -> Counters:
         say(f"Training a WordPiece vocabulary of {settings.vocab_size:,} tokens")
         tokenizer = wordpiece(None, lowercase=settings.lowercase, strip_accents=settings.strip_accents)
+        # Composed and decomposed accents must be one letter, as they are to a reader.
+        tokenizer.normalizer = normalizers.Sequence([normalizers.NFC(), tokenizer.normalizer])
         trainer = trainers.WordPieceTrainer(
             vocab_size=settings.vocab_size,
             special_tokens=list(BERT_SPECIALS.values()),
@@ -28,6 +32,7 @@ def train_tokenizer(store: Store, settings: TokenizerSettings, texts: list[Outpu
             show_progress=False,
         )
         tokenizer.train_from_iterator(_sample(texts), trainer)
+        tokenizer.model.max_input_chars_per_word = LONGEST_WORD
         save_tokenizer(tokenizer, BERT_SPECIALS, folder)
         return {"size": tokenizer.get_vocab_size()}
 
@@ -40,6 +45,7 @@ def _sample(texts: list[Output]) -> Iterator[str]:
     seen = 0
     for text in texts:
         for part in text.read():
-            column = pq.read_table(part, columns=["text"])["text"]
-            yield from column[-seen % stride :: stride].to_pylist()
+            column = read_part(part)["text"]
+            for document in column[-seen % stride :: stride].to_pylist():
+                yield from document.split("\n")  # the trainer buffers texts by count, not by size
             seen += len(column)

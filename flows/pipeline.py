@@ -6,7 +6,7 @@ from typing import Any
 from prefect import flow
 
 from bert_core.errors import DamagedOutput
-from bert_core.events import say, warn
+from bert_core.events import warn
 from bert_core.options import HELP, resolve_settings
 from bert_core.ray_handle import RayHandle
 from bert_core.recipes import DEMO
@@ -44,14 +44,17 @@ def bert_pipeline(
     ray_address: str | None = None,
     set: list[str] | str | None = None,
 ) -> dict[str, Any]:
-    settings = resolve_settings(**locals())
-    workspace = Workspace.current()
-    with logging_to(workspace.log_file), closing(RayHandle(workspace, settings.ray_address)) as ray:
-        if settings.note:
-            say(settings.note)
-        run = Run(settings, workspace, ray)
-        run_stages(run)
-        run.release_pins()
+    parameters = dict(locals())
+    with logging_to(Workspace.current().log_file):
+        settings = resolve_settings(**parameters)
+        workspace = Workspace.current(settings.store)
+        with closing(RayHandle(workspace, settings.ray_address)) as ray:
+            run = Run(settings, workspace, ray)
+            try:
+                run_stages(run)
+            finally:
+                run.keep_log()
+        run.finish()
         return run.summary()
 
 

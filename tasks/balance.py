@@ -5,18 +5,22 @@ from pathlib import Path
 from bert_core.manifest import Counters
 from bert_core.store import Spec
 from corpus import balance as work
-from corpus.preprocess import TRAIN
+from corpus.sample_parts import TRAIN
 from tasks import report
 from tasks.run import Run
 
 VERSION = 1
+RAY_FROM_TOKENS = 200_000_000
+"""Below this, starting Ray takes longer than it saves."""
 
 
 def balance(run: Run) -> None:
     samples, settings = run.outputs["preprocess"], run.settings.balance
 
     def build(folder: Path) -> Counters:
-        return work.balance(samples.read(f"{TRAIN}/"), samples.counters["train_tokens"], settings, folder)
+        tokens = samples.counters["train_tokens"]
+        job = work.BalanceJob(parts=samples.read(f"{TRAIN}/"), tokens=tokens, settings=settings, folder=folder)
+        return run.work(work.balance, job, is_large=tokens >= RAY_FROM_TOKENS)
 
     spec = Spec("balance", VERSION, settings.keyed(), {"samples": samples.digest(f"{TRAIN}/")})
-    run.describe("balance", report.balance(run.cached_stage(spec, build).counters))
+    run.describe("balance", report.balance(run.cached_stage(spec, build, resume=True).counters))

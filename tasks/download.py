@@ -5,10 +5,11 @@ from pathlib import Path
 from bert_core.errors import UserError
 from bert_core.files import json_digest
 from bert_core.manifest import Counters
-from bert_core.store import USES, Output, Spec
-from corpus.download import FILE, Downloader
+from bert_core.store import USES, Spec
+from corpus.download import Downloader
 from corpus.mrpc import MRPC
 from corpus.mrpc_download import fetch_mrpc, public_origins, write_task
+from corpus.readers.options import ReadOptions
 from corpus.sources.files import CorpusFile
 from tasks import report
 from tasks.run import Run
@@ -21,7 +22,11 @@ def download(run: Run) -> None:
     inputs = {"sources": json_digest([source.identity for source in plan.sources])}
     if plan.task == MRPC:
         inputs[MRPC] = json_digest(plan.given_mrpc.model_dump()) if plan.given_mrpc else "public"
-    cap = {"max_documents": corpus.max_documents, "text_field": corpus.text_field} if corpus.max_documents else {}
+    cap = (
+        {"max_documents": corpus.max_documents, **ReadOptions.of(corpus, "").model_dump()}
+        if corpus.max_documents
+        else {}
+    )
     spec = Spec("download", VERSION, cap, inputs)
 
     def build(folder: Path) -> Counters:
@@ -30,11 +35,17 @@ def download(run: Run) -> None:
             mrpc = plan.given_mrpc or fetch_mrpc(run.store, public_origins())
             write_task(mrpc, folder)
             counters["mrpc_pairs"] = [len(mrpc.train), len(mrpc.dev)]
+        files = Downloader(run.store, corpus, plan.sources).fetch_all()
         counters["files"] = [
-            file.model_dump(exclude={"path", "stored"}) | {"key": file.path.parent.name if file.stored else None}
-            for file in Downloader(run.store, corpus, plan.sources).fetch_all()
+            file.model_dump(include={"name", "size", "digest", "max_documents", "key"}) for file in files
         ]
-        return counters | {USES: [f"file/{file['key']}" for file in counters["files"] if file["key"]]}
+        counters[USES] = {
+            name: digest
+            for file in files
+            if file.key
+            for name, digest in run.store.get("file", file.key).as_used.items()
+        }
+        return counters
 
     try:
         output = run.cached_stage(spec, build)
@@ -44,16 +55,10 @@ def download(run: Run) -> None:
     run.describe("download", report.download(output.counters))
 
 
-def corpus_files(run: Run, download: Output) -> list[CorpusFile]:
-    """Paths are not keyed, so the user's own files are looked for where this run found them."""
-    return [
-        CorpusFile(
-            name=source.location,
-            path=run.store.folder("file", file["key"]) / FILE if file["key"] else Path(source.location),
-            sha256=file["sha256"],
-            size=file["size"],
-            max_documents=file["max_documents"],
-            stored=bool(file["key"]),
-        )
-        for source, file in zip(run.plan.sources, download.counters["files"], strict=False)  # a cap leaves some out
-    ]
+def corpus_files(run: Run) -> list[CorpusFile]:
+    downloader, fetched = (
+        Downloader(run.store, run.settings.corpus, run.plan.sources),
+        run.outputs["download"].counters["files"],
+    )
+    pairs = zip(run.plan.sources, fetched, strict=False)  # a cap leaves some out
+    return [downloader.corpus_file(source, file["key"], file["max_documents"]) for source, file in pairs]

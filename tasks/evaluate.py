@@ -9,7 +9,8 @@ from bert_core.store import Spec
 from corpus.mrpc import MRPC
 from corpus.mrpc_download import TASK_FILE, read_task
 from corpus.pair_tasks import same_document_task
-from corpus.preprocess import HELDOUT_DOCUMENTS, TOKENIZER
+from corpus.preprocess import TOKENIZER
+from corpus.sample_parts import HELDOUT_DOCUMENTS
 from tasks import report
 from tasks.run import Run
 from training.jobs import MODEL, EvaluateJob

@@ -1,19 +1,19 @@
 """What is checked and pinned before the first expensive step."""
 
 import json
-from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from bert_core.backup.destinations import open_destination
-from bert_core.errors import UserError
+from bert_core.errors import PassingFault, UserError
 from bert_core.events import say
 from bert_core.files import json_digest
 from bert_core.hardware import choose_workers, local_gpu_count
 from bert_core.hub import locate_model
 from bert_core.recipes import DEMO
-from bert_core.record import RunRecord, unfinished_pins
+from bert_core.record import RunRecord, named_inputs, unfinished_pins
 from bert_core.settings import Settings
 from bert_core.store import Output, Store
 from bert_core.workspace import Workspace
@@ -21,9 +21,10 @@ from corpus.mrpc import MRPC, read_mrpc
 from corpus.mrpc_download import is_reachable, public_origins
 from corpus.pair_tasks import SAME_DOCUMENT, PairTask
 from corpus.readers import read_documents
+from corpus.readers.options import ReadOptions
+from corpus.readers.text_file import TextFile
 from corpus.sources import resolve
 from corpus.sources.files import SourceFile
-from corpus.sources.wikipedia import Dump
 from corpus.tokenizer_import import import_tokenizer
 
 
@@ -56,14 +57,15 @@ def make_plan(settings: Settings, workspace: Workspace) -> Plan:
     destination = open_destination(settings.backup.url or str(workspace.backups))
     if settings.reaches("backup"):
         destination.check_writable()
+    if settings.store:
+        open_destination(settings.store).check_writable()
 
-    named = [settings.corpus.sources, settings.tokenizer.source, settings.model.init_from]
-    request = json_digest([settings.keyed(), named])
-    pins = unfinished_pins(workspace.runs, request)
-    dumps = resolve.pin_dumps(settings.corpus, {key: Dump(**dump) for key, dump in pins.get("dumps", {}).items()})
-    for source, dump in dumps.items():
+    request = json_digest([settings.keyed(), named_inputs(settings.model_dump(mode="json"))])
+    pins = unfinished_pins(workspace.runs, request, settings)
+    pinned = resolve.pin(settings.corpus, resolve.Pins.model_validate(pins))
+    for source, dump in pinned.dumps.items():
         say(f"{source} is the dump of {dump.date}{', as pinned by an unfinished or restored run' if pins else ''}")
-    sources = resolve.resolve(settings.corpus, dumps, store)
+    sources = resolve.resolve(settings.corpus, pinned, store)
     start_from = _start_from(settings, pins)
     tokenizer = _given_tokenizer(settings, start_from, pins, store)
     start_digest = _check_start(settings, start_from, tokenizer, store) if start_from and tokenizer else None
@@ -74,7 +76,7 @@ def make_plan(settings: Settings, workspace: Workspace) -> Plan:
         request=request,
         settings=settings.model_dump(mode="json"),
         pins={
-            "dumps": {source: dump.model_dump() for source, dump in dumps.items()},
+            **pinned.model_dump(),
             "files": {source.location: source.identity for source in sources},
             "tokenizer": tokenizer and tokenizer.manifest.key,
             "start_from": start_from and str(start_from),
@@ -86,7 +88,7 @@ def make_plan(settings: Settings, workspace: Workspace) -> Plan:
 
 def _has_text(file: Path, settings: Settings) -> bool:
     with file.open("rb") as stream:
-        return any(read_documents(stream, str(file), settings.corpus.text_field, Counter()))
+        return any(read_documents(TextFile(stream, str(file), ReadOptions.of(settings.corpus, str(file)))))
 
 
 def _slug(recipe: str) -> str:
@@ -139,7 +141,7 @@ def _check_start(settings: Settings, folder: Path, tokenizer: Output, store: Sto
 def _choose_task(settings: Settings, given_mrpc: PairTask | None, store: Store) -> str | None:
     if not settings.evaluate.tasks:
         return None
-    if given_mrpc or is_reachable(store, public_origins()):
+    if given_mrpc or _can_fetch_mrpc(settings, store):
         return MRPC
     if not settings.reaches("evaluate"):
         return None
@@ -150,3 +152,11 @@ def _choose_task(settings: Settings, given_mrpc: PairTask | None, store: Store) 
         )
     say(f"MRPC is not reachable and no --mrpc was given, so the demo evaluates on a task of its own, {SAME_DOCUMENT}.")
     return SAME_DOCUMENT
+
+
+def _can_fetch_mrpc(settings: Settings, store: Store) -> bool:
+    if settings.recipe != DEMO and settings.reaches("evaluate"):
+        return is_reachable(store, public_origins(), seconds=15)
+    with suppress(PassingFault):  # this run can do without, so it does not wait
+        return is_reachable(store, public_origins(), seconds=4)
+    return False

@@ -6,46 +6,67 @@ from bert_core.events import warn
 from bert_core.files import json_digest
 from bert_core.manifest import Counters
 from bert_core.store import Spec
-from corpus import encode, extract
+from corpus import encode, extract, overlap
 from corpus import preprocess as work
-from corpus.sources.resolve import language_of
+from corpus.drops import Drops
+from corpus.mrpc import MRPC
+from corpus.mrpc_download import read_task
 from tasks import report
 from tasks.download import corpus_files
 from tasks.run import Run
 
 VERSION = 1
-RAY_FROM_BYTES = 32 << 20
+RAY_FROM_BYTES = 64 << 20
 """Below this, starting Ray takes longer than it saves."""
-MAX_UNKNOWN_SHARE = 0.02
+MAX_UNKNOWN_SHARE, MAX_PIECES_PER_WORD = 0.01, 2.2
+"""A tokenizer that fits its text has next to no unknown tokens, and 1.1 to 1.6 pieces in a word."""
 
 
 def preprocess(run: Run) -> None:
-    settings, tokenizer = run.settings, run.plan.tokenizer
-    files = corpus_files(run, run.outputs["download"])
-    corpus_digest = json_digest([settings.corpus.text_field, [(file.sha256, file.max_documents) for file in files]])
+    settings, tokenizer, files = run.settings, run.plan.tokenizer, corpus_files(run)
+    sentences = _evaluation_sentences(run)
     keyed = {
-        "versions": {"text": extract.VERSION, "tokens": encode.VERSION},
-        "corpus": settings.corpus.keyed() | {"language": language_of(settings.corpus)},
+        "versions": {"text": extract.VERSION, "tokens": encode.VERSION, "overlap": overlap.VERSION},
+        "corpus": settings.corpus.keyed() | {"language": settings.corpus.sentence_language},
+        "weights": json_digest([file.weight for file in files]),
         "samples": settings.samples.keyed(),
         "tokenizer": tokenizer.digest() if tokenizer else settings.tokenizer.keyed(),
     }
-    spec = Spec("preprocess", VERSION, keyed, {"corpus": corpus_digest})
+    if settings.samples.static_masks:
+        keyed["masks"] = settings.train.model_dump(include={"mask_rate", "whole_word_masking", "max_predictions"})
+    spec = Spec("preprocess", VERSION, keyed, {"corpus": work.corpus_digest(files), "dev": json_digest(sentences)})
 
     def build(folder: Path) -> Counters:
         job = work.PreprocessJob(
-            store=run.store.root,
+            store=run.store,
             folder=folder,
             settings=settings,
             files=files,
-            corpus_digest=corpus_digest,
-            tokenizer=tokenizer.folder if tokenizer else None,
+            tokenizer_key=tokenizer.manifest.key if tokenizer else None,
+            evaluation_sentences=sentences,
         )
-        if settings.ray_address or sum(file.size for file in files) >= RAY_FROM_BYTES:
-            return dict(run.ray.call("corpus.preprocess:preprocess", job))
-        return work.preprocess(job)
+        return run.work(work.preprocess, job, is_large=sum(file.size for file in files) >= RAY_FROM_BYTES)
 
-    counters = run.cached_stage(spec, build).counters
+    counters = run.cached_stage(spec, build, resume=True).counters
     run.remember("tokenizer", counters["tokenizer_key"])
-    run.describe("preprocess", report.preprocess(counters))
-    if (unknown := counters["unknown_tokens"] / counters["train_tokens"]) > MAX_UNKNOWN_SHARE:
-        warn(f"{unknown:.0%} of the tokens are unknown to the tokenizer. Choose or train one that fits the corpus.")
+    run.describe("preprocess", report.preprocess(counters, settings.samples.length))
+    for warning in warnings_of(counters):
+        warn(warning)
+
+
+def warnings_of(counters: Counters) -> list[str]:
+    warnings = Drops(**counters["drops"]).warnings()
+    if counters["slow_because"]:
+        warnings.append(f"Tokenizing used the slower reference encoder: {counters['slow_because']}.")
+    if counters["unknown_share"] > MAX_UNKNOWN_SHARE or counters["pieces_per_word"] > MAX_PIECES_PER_WORD:
+        warnings.append(
+            f"The tokenizer does not fit the corpus: {counters['unknown_share']:.1%} of the tokens are unknown, "
+            f"and a word has {counters['pieces_per_word']:.1f} pieces. Choose another, or train a larger one."
+        )
+    return warnings
+
+
+def _evaluation_sentences(run: Run) -> tuple[str, ...]:
+    if run.plan.task != MRPC or not run.settings.corpus.decontaminate:
+        return ()
+    return tuple(sentence for example in read_task(run.outputs["download"]).dev for sentence in example[:2])

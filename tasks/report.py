@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from rich.filesize import decimal
 
 from bert_core.manifest import Counters
+from corpus.drops import Drops
 
 MAX_ROWS = 40
 
@@ -13,36 +14,53 @@ MAX_ROWS = 40
 def download(counters: Counters) -> str:
     files = counters["files"]
     rows = [
-        (file["name"], decimal(file["size"]), file["sha256"][:12], file["max_documents"] or "all") for file in files
+        (file["name"], decimal(file["size"]), file["digest"][:12], file["max_documents"] or "all") for file in files
     ]
-    text = f"## Download\n\n{_table(['File', 'Size', 'SHA-256', 'Documents'], rows)}"
+    text = f"## Download\n\n{_table(['File', 'Size', 'Digest', 'Documents'], rows)}"
     if "mrpc_pairs" in counters:
         text += "\n\nMRPC: {:,} training and {:,} dev pairs.".format(*counters["mrpc_pairs"])
     return text
 
 
-def preprocess(counters: Counters) -> str:
+def preprocess(counters: Counters, length: int) -> str:
     rows: list[tuple[str, object]] = [
-        ("Documents", counters["documents"]),
+        *((f"Files read as {name}", count) for name, count in counters["formats"].items()),
+        ("Tokens read", counters["tokens"]),
+        ("Documents kept", counters["documents"]),
         ("Held-out documents", counters["heldout_documents"]),
-        ("Tokens", counters["tokens"]),
-        ("Vocabulary", counters["vocabulary_size"]),
-        ("Unknown tokens", f"{counters['unknown_tokens'] / counters['train_tokens']:.2%}"),
         ("Training samples", counters["train_samples"]),
+        ("Tokens in them", counters["train_tokens"]),
         ("Held-out samples", counters["heldout_samples"]),
+        ("Vocabulary", counters["vocabulary_size"]),
+        ("Unknown tokens", f"{counters['unknown_share']:.2%}"),
+        ("Pieces in a word", f"{counters['pieces_per_word']:.2f}"),
     ]
     if "random_pairs" in counters:
         rows.append(("Pairs with a random second half", f"{counters['random_pairs'] / counters['train_samples']:.1%}"))
-        rows.append(("Dropped tokens: no room in a pair", counters["dropped_tokens"]))
-    rows += [(f"Dropped documents: {reason}", count) for reason, count in counters["dropped_documents"].items()]
-    return f"## Preprocess\n\n{_table(['What', 'Count'], rows)}"
+    drops = Drops(**counters["drops"])
+    dropped = [(reason, count, " ▪ ".join(drops.examples.get(reason, []))) for reason, count in drops.counts.items()]
+    bars = counters["length_histogram"]
+    lengths = [
+        (f"up to {-(-(index + 1) * length // len(bars))}", count, "█" * round(20 * count / max(bars)))
+        for index, count in enumerate(bars)
+    ]
+    tables = [
+        _table(["What", "Count"], rows),
+        _table(["Dropped", "Count", "Examples"], dropped) if dropped else "Nothing was dropped.",
+        _table(["Length", "Samples", ""], lengths),
+    ]
+    return "\n\n".join(["## Preprocess", *tables])
 
 
 def balance(counters: Counters) -> str:
-    sizes = counters["shard_rows"]
-    rows = [(sizes.count(size), size) for size in sorted(set(sizes), reverse=True)]
+    sizes, bins = counters["shard_rows"], len(counters.get("bin_rows", [0]))
+    rows = [
+        (number if bins > 1 else "all", in_bin.count(size), size)
+        for number, in_bin in enumerate(sizes[start::bins] for start in range(bins))
+        for size in sorted(set(in_bin), reverse=True)
+    ]
     totals = f"{counters['rows']:,} samples with {counters['tokens']:,} tokens, shuffled."
-    return f"## Balance\n\n{totals}\n\n{_table(['Shards', 'Rows in each'], rows)}"
+    return f"## Balance\n\n{totals}\n\n{_table(['Length bin', 'Shards', 'Rows in each'], rows)}"
 
 
 def train(counters: Counters) -> str:

@@ -9,13 +9,15 @@ from typing import Any, TypeVar
 
 from prefect import State, Task
 from prefect.cache_policies import NO_CACHE
+from prefect.runtime import deployment
 
-from bert_core.errors import PassingFault
-from bert_core.events import warn
+from bert_core.errors import PassingFault, UserError
+from bert_core.events import say, warn
 from bert_core.files import write_text
-from bert_core.hardware import Workers, choose_workers, local_gpu_count
+from bert_core.hardware import Workers, choose_workers, usable_gpu_count
+from bert_core.manifest import Counters
 from bert_core.ray_handle import Job, RayHandle
-from bert_core.record import REPORT, UNFINISHED, RunRecord
+from bert_core.record import REPORT, UNFINISHED, RunRecord, release_pins
 from bert_core.settings import STAGES, Settings
 from bert_core.store import Builder, Output, Spec
 from bert_core.workspace import Workspace
@@ -28,6 +30,7 @@ CHECK_RETRY_DELAYS = [1.0, 3.0]
 """Someone is waiting to hear whether the run has started."""
 
 Result = TypeVar("Result")
+AnyJob = TypeVar("AnyJob", bound=Job)
 
 
 @dataclass
@@ -47,14 +50,17 @@ class Run:
         self.outputs: dict[str, Output] = {}
         self.stages: dict[str, StageResult] = {}
         self._report: dict[str, str] = {}
+        self._has_worked = False
         self._last_task: State[Any] | None = None
 
+        if settings.note:
+            say(settings.note)
         self.plan: Plan = self.as_task("check", self._check, CHECK_RETRY_DELAYS)
         self.record = self.plan.record
         self.folder = workspace.runs / self.record.name
         self.record.outputs = _earlier_outputs(self.folder)
         self.record.write(self.folder)
-        (self.folder / UNFINISHED).touch()
+        (self.folder / UNFINISHED).write_text("")
 
     def as_task(
         self, name: str, work: Callable[[], Result], delays: list[float] = RETRY_DELAYS, **options: Any
@@ -83,24 +89,31 @@ class Run:
         self._last_task = state
         return result
 
-    def cached_stage(self, spec: Spec, builder: Builder) -> Output:
+    def cached_stage(self, spec: Spec, builder: Builder, *, resume: bool = False) -> Output:
         """Prefect's cache has the store's key, and a hit counts only while the manifest holds."""
         started = time.monotonic()
         cached = self.store.find(spec) is not None
+        self._has_worked |= not cached
         results = self.workspace.prefect / "results"
         self.as_task(
             spec.kind,
-            lambda: self.store.build(spec, builder).manifest.key,
+            lambda: self.store.build(spec, builder, resume=resume).manifest.key,
             cache_key_fn=lambda context, parameters: f"{spec.kind}-{spec.key}",
             refresh_cache=not cached,
             persist_result=True,
             result_storage=results,
             result_serializer="json",
         )
-        output = self.outputs[spec.kind] = Output.open(self.store.folder(spec.kind, spec.key))
+        output = self.outputs[spec.kind] = self.store.get(spec.kind, spec.key)
         self.remember(spec.kind, spec.key)
-        self.finish_stage(spec.kind, cached, started, str(output.folder))
+        self.finish_stage(spec.kind, cached, started, output.remote.url if output.remote else str(output.folder))
         return output
+
+    def work(self, function: Callable[[AnyJob], Counters], job: AnyJob, *, is_large: bool) -> Counters:
+        """On Ray if that pays, or if it is running anyway. The result is the same."""
+        if is_large or self.settings.ray_address or self.ray.is_running:
+            return dict(self.ray.call(f"{function.__module__}:{function.__name__}", job))
+        return function(job)
 
     def finish_stage(self, stage: str, cached: bool, started: float, path: str) -> None:
         earlier = self.stages.get(stage, StageResult(cached=True))  # a repair passes through the stages again
@@ -118,21 +131,29 @@ class Run:
         write_text(self.folder / REPORT, "\n\n".join([f"# Run {self.record.name}", *self._report.values()]) + "\n")
 
     def keep_log(self) -> None:
-        """Copies the log into the run's folder, unless all was cached and it has nothing to tell."""
-        if not all(stage.cached for stage in self.stages.values()):
-            (self.folder / "logs").mkdir(exist_ok=True)
-            shutil.copyfile(self.workspace.log_file, self.folder / "logs" / self.workspace.log_file.name)
+        """Copies the log into the run's folder, once, unless all was cached and it has nothing to tell."""
+        kept = self.folder / "logs" / self.workspace.log_file.name
+        if self._has_worked and not kept.exists():
+            kept.parent.mkdir(exist_ok=True)
+            shutil.copyfile(self.workspace.log_file, kept)
 
     def workers(self) -> Workers:
         if not self.settings.ray_address:
-            return choose_workers(self.settings.train, local_gpu_count(), "this machine")
+            return choose_workers(self.settings.train, usable_gpu_count(), "this machine")
         gpus = self.ray.call("bert_core.ray_entry:cluster_gpu_count", Job())
         return choose_workers(self.settings.train, gpus, f"the Ray cluster at {self.settings.ray_address}")
 
     def release_pins(self) -> None:
-        (self.folder / UNFINISHED).unlink(missing_ok=True)
+        release_pins(self.workspace.runs, self.record.request)
+
+    def finish(self) -> None:
+        self.release_pins()
+        if not self.settings.reaches("backup"):  # a later run goes on from here, with the same dump
+            (self.folder / UNFINISHED).write_text(self.settings.until)
 
     def summary(self) -> dict[str, Any]:
+        if "train" in self.outputs and self.store.url:
+            self.outputs["train"].read_folder(MODEL)
         metrics = dict(self.outputs["train"].counters) if "train" in self.outputs else {}
         return {
             "status": "completed",
@@ -145,9 +166,15 @@ class Run:
         }
 
     def _check(self) -> Plan:
+        url = self.settings.backup.url
+        if url and deployment.id and "://" not in url and not Path(url).expanduser().is_absolute():
+            raise UserError(
+                f"A deployment runs in a temporary folder, and a backup in {url} would go with it. "
+                "Give s3://… or an absolute path."
+            )
         plan = make_plan(self.settings, self.workspace)
         is_trained = "train" in _earlier_outputs(self.workspace.runs / plan.record.name)
-        if self.settings.ray_address and self.settings.reaches("train") and not is_trained:
+        if self.settings.reaches("train") and not is_trained:
             self.workers()
         return plan
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from bert_core.events import Curve, listening, say
 from bert_core.manifest import Counters
 from bert_core.store import Spec
-from corpus.preprocess import HELDOUT, TOKEN_COUNTS, TOKENIZER
+from corpus.preprocess import TOKEN_COUNTS, TOKENIZER
+from corpus.sample_parts import HELDOUT
 from tasks import report
 from tasks.artifacts import TrainingArtifacts
 from tasks.run import Run

@@ -54,6 +54,8 @@ def _fine_tune(job: EvaluateJob, seed: int) -> Counters:
     )
     model = Classifier(loaded).to(ranks.device)
     tokenizer = _load_tokenizer(job.model, loaded.config)
+    if loaded.config.pad_token_id is None:  # decoders find a row's last token by it
+        loaded.config.pad_token_id = tokenizer.pad_token_id or tokenizer.eos_token_id
     train, dev = (_encode(examples, tokenizer, loaded.config) for examples in (job.task.train, job.task.dev))
 
     batch_size = job.settings.batch_size

@@ -8,11 +8,11 @@ import pyarrow as pa
 import torch
 from tokenizers import Tokenizer
 
+from corpus.masking import Masker, scramble
 from corpus.shards import open_shard
 from corpus.tokenizer import Vocabulary
 from training.batch import Batch
-from training.loader import MaskedSteps
-from training.masking import MASK_SEED, Masker, scramble
+from training.loader import MASK_SEED, MaskedSteps
 from training.model.heads import Pretrainer
 from training.ranks import Ranks
 
@@ -29,8 +29,8 @@ class Heldout:
         self.rows = rows.append_column(MASK_SEED, [scramble(np.arange(len(rows)))])
         self.vocabulary = vocabulary
         self.ranks = ranks
-        self.masker = Masker(vocabulary, MASK_RATE)
-        self.step = MaskedSteps(self.masker, ranks, micro_batch_tokens)(self.rows)
+        self.masked_steps = MaskedSteps(Masker(vocabulary, MASK_RATE), ranks, micro_batch_tokens)
+        self.step = self.masked_steps(self.rows)
 
     @torch.no_grad()
     def loss(self, model: Pretrainer) -> float:
@@ -46,7 +46,7 @@ class Heldout:
         """The loss on the same targets of guessing by the training text's word frequencies, smoothed by one."""
         counts = token_counts + 1.0
         counts[[self.vocabulary.cls, self.vocabulary.sep]] = 1
-        return float(-np.log(counts / counts.sum())[self.masker.mask(self.rows).masked_labels.numpy()].mean())
+        return float(-np.log(counts / counts.sum())[self.masked_steps.batch(self.rows).masked_labels.numpy()].mean())
 
     @torch.no_grad()
     def filled_in(self, model: Pretrainer, tokenizer: Tokenizer, count: int = 4) -> list[dict[str, object]]:
@@ -57,7 +57,8 @@ class Heldout:
             batch = Batch.of(self.rows[index : index + 1], label_column="")
             ids = batch.input_ids.tolist()
             pieces = [tokenizer.decode([token]).strip() for token in ids]
-            words = [at for at in range(len(ids) - 1) if pieces[at].isalpha() and not pieces[at + 1].startswith("##")]
+            starts = self.vocabulary.starts_word(np.array(ids))
+            words = [at for at in range(len(ids) - 1) if pieces[at].isalpha() and starts[at] and starts[at + 1]]
             if not words:
                 continue
             position = words[len(words) // 2]

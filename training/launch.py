@@ -12,13 +12,16 @@ import torch
 from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
-from bert_core.errors import ERRORS_BY_NAME, PipelineError
+from bert_core.errors import ERRORS_BY_NAME, PipelineError, UserError, explained
 from bert_core.events import EventFile, listening, warn
 from bert_core.files import write_json
 from training.jobs import TrainJob
 
 MAX_RESTARTS = 3
 _REFUSAL = "refusal.json"
+_OUT_OF_MEMORY = UserError(
+    "A GPU ran out of memory. Lower train.micro_batch_tokens; the run resumes with the same result."
+)
 
 
 def train_on_ray(job: TrainJob) -> None:
@@ -59,7 +62,9 @@ def _work(config: dict[str, Any]) -> None:
     job = TrainJob.model_validate_json(config["job"])
     assert job.events_file
     is_first = ray.train.get_context().get_world_rank() == 0
-    started = job.events_file.with_name("started")
+    started, refusal = job.events_file.with_name("started"), job.events_file.with_name(_REFUSAL)
+    if refusal.exists():
+        return
     torch.set_num_threads(min(config["threads"], os.cpu_count() or 1))  # Ray would allow one
     with listening(EventFile(job.events_file).write) if is_first else nullcontext():
         if is_first and started.exists():
@@ -68,6 +73,9 @@ def _work(config: dict[str, Any]) -> None:
             started.touch()
         try:
             pretrain(job, get_device())
-        except PipelineError as error:
-            # Every rank comes to the same verdict. Raising it would only make Ray try again.
-            write_json(job.events_file.with_name(_REFUSAL), [type(error).__name__, str(error)])
+        except Exception as error:
+            # Another try would end the same way. Raising still frees the ranks that wait for this one,
+            # and when Ray restarts them, they find the refusal and return.
+            if failure := _OUT_OF_MEMORY if isinstance(error, torch.OutOfMemoryError) else explained(error):
+                write_json(refusal, [type(failure).__name__, str(failure)])
+            raise

@@ -1,6 +1,6 @@
 """Batches as a function of the seed and the step, whatever the number of workers. Resuming is a jump."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,12 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from corpus.arrays import flatten, offsets_of
-from corpus.shards import INPUT_IDS, open_shard
-from training.batch import Step, deal
-from training.masking import MASK_SEED, Masker, scramble
+from corpus.masking import Masked, Masker, scramble
+from corpus.shards import INPUT_IDS, MASKED_LABELS, MASKED_POSITIONS, NEXT_SENTENCE_LABEL, open_shard
+from training.batch import Batch, Step, deal, long_tensor
 from training.ranks import Ranks
 
 WINDOW_ROW_GROUPS = 16
+MASK_SEED = "mask_seed"
+"""The column that the stream adds to its rows."""
 
 
 class RowGroup(NamedTuple):
@@ -76,10 +78,24 @@ class MaskedSteps:
 
     def __call__(self, rows: pa.Table) -> Step:
         mine = deal(rows, self.ranks.rank, self.ranks.size, self.micro_batch_tokens)
-        return Step(
-            micro_batches=[self.masker.mask(part) for part in mine or [rows[:1]]],
-            masked=self.masker.count(rows),
-            sequences=len(rows),
-            tokens=len(flatten(rows[INPUT_IDS])[0]),
-            idle=not mine,
+        ids, lengths = flatten(rows[INPUT_IDS])
+        if MASKED_LABELS in rows.column_names:
+            masked = len(flatten(rows[MASKED_LABELS])[0])
+        else:
+            masked = self.masker.count(ids, lengths, rows[MASK_SEED].to_numpy())
+        return Step([self.batch(part) for part in mine or [rows[:1]]], masked, len(rows), len(ids), idle=not mine)
+
+    def batch(self, rows: pa.Table) -> Batch:
+        """With the rows' stored masks, or else with new ones."""
+        ids, lengths = flatten(rows[INPUT_IDS])
+        if MASKED_LABELS in rows.column_names:
+            within, counts = flatten(rows[MASKED_POSITIONS])
+            masked = Masked(ids, within + np.repeat(offsets_of(lengths)[:-1], counts), flatten(rows[MASKED_LABELS])[0])
+        else:
+            masked = self.masker.mask(ids, lengths, rows[MASK_SEED].to_numpy())
+        return replace(
+            Batch.of(rows, NEXT_SENTENCE_LABEL),
+            input_ids=long_tensor(masked.ids),
+            masked_positions=long_tensor(masked.positions),
+            masked_labels=long_tensor(masked.labels),
         )

@@ -8,6 +8,7 @@ import torch
 
 from bert_core.events import say
 from bert_core.files import write_json
+from corpus.masking import Masker
 from corpus.tokenizer import load_tokenizer, load_vocabulary
 from training.batch import Step
 from training.checkpoints import Checkpoints, TrainingState
@@ -16,7 +17,6 @@ from training.heldout import Heldout
 from training.jobs import METRICS, MODEL, TENSORBOARD, TrainJob
 from training.loader import MaskedSteps, SampleStream
 from training.loop import train_steps
-from training.masking import Masker
 from training.model.build import pretraining_model
 from training.model.heads import Pretrainer
 from training.monitor import Monitor
@@ -39,7 +39,7 @@ class Pretraining:
         vocabulary = load_vocabulary(job.tokenizer)
         micro_batch_tokens = self.settings.micro_batch_tokens or ranks.default_micro_batch_tokens
         self.stream = SampleStream(job.shards, self.settings.seed)
-        self.masked_steps = MaskedSteps(Masker(vocabulary, self.settings.mask_rate), ranks, micro_batch_tokens)
+        self.masked_steps = MaskedSteps(Masker.of(vocabulary, self.settings), ranks, micro_batch_tokens)
         self.heldout = Heldout(job.heldout, vocabulary, ranks, micro_batch_tokens)
         self.model = Pretrainer(pretraining_model(job.settings, vocabulary, job.start_from)).to(ranks.device)
         self.optimizer = make_optimizer(self.model, self.settings)

@@ -1,6 +1,5 @@
 """The places that a backup can go to."""
 
-import os
 import shutil
 import tempfile
 import uuid
@@ -57,7 +56,7 @@ class Folder:
     def upload(self, file: Path, name: str, entry: FileEntry) -> None:
         with self._writing(), replacing(self.root / name) as temporary:
             shutil.copyfile(file, temporary)
-            os.utime(temporary, ns=(entry.modified_ns, entry.modified_ns))
+            entry.stamp(temporary)
 
     def download(self, name: str, file: Path) -> None:
         with suppress(FileNotFoundError):
@@ -93,6 +92,8 @@ class Bucket:
             self.client.put_object(Bucket=self.bucket, Key=key, Body=b"")
             with suppress(ClientError):  # a backup needs no right to delete
                 self.client.delete_object(Bucket=self.bucket, Key=key)
+        with s3.explained(f"read {self.url}"), _absent_is_fine():  # without the right to list, S3 answers 403
+            self.client.head_object(Bucket=self.bucket, Key=f"{key}-absent")
 
     def holds(self, name: str, entry: FileEntry) -> bool:
         with s3.explained(f"read {self.url}"), _absent_is_fine():

@@ -1,6 +1,5 @@
 """Brings a backed-up run into the workspace. Nothing moves into place until every byte is verified."""
 
-import os
 import shutil
 import tempfile
 import time
@@ -37,7 +36,7 @@ def restore(workspace: Workspace, url: str) -> Restored:
             _place(checkpoint, workspace.store.checkpoints(record.outputs["train"]) / checkpoint.name)
         shutil.rmtree(scratch / CHECKPOINTS, ignore_errors=True)
         shutil.copytree(scratch, workspace.runs / record.name, dirs_exist_ok=True)
-    (workspace.runs / record.name / UNFINISHED).touch()
+    (workspace.runs / record.name / UNFINISHED).write_text("")
     return Restored(record.name, workspace.store.folder("train", record.outputs["train"]) / "model")
 
 
@@ -75,7 +74,7 @@ def _download(source: Destination, entries: list[FileEntry], scratch: Path) -> N
                 f"The backup at {source.url} is damaged: {damage}. Nothing was restored. "
                 "Delete that file from the backup, and repeat the run where it was made."
             )
-        os.utime(file, ns=(entry.modified_ns, entry.modified_ns))  # as its own folder's manifest expects
+        entry.stamp(file)
         return entry.size
 
     done, total = 0, sum(entry.size for entry in entries)

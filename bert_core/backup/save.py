@@ -1,8 +1,10 @@
 """Copies a run to `<destination>/<run>/`: what changed first, and the manifest last."""
 
 import tempfile
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,13 +30,16 @@ class Item(NamedTuple):
 
 def back_up(workspace: Workspace, run: str, destination: Destination) -> Counters:
     items = _items(workspace, run)
+    place, stored = _choose_place(destination, run, items)
+    # A record or report that differs in paths or worker counts stays as it was first backed up.
+    items = [item._replace(entry=kept) if (kept := _kept(destination, place, item, stored)) else item for item in items]
     total = sum(item.entry.size for item in items)
 
     def send(item: Item) -> bool:
-        name = f"{run}/{item.entry.path}"
+        name = f"{place}/{item.entry.path}"
         if destination.holds(name, item.entry):
             return False
-        if item.output:  # never copy damage over a good backup
+        if item.output and item.file.name != MANIFEST:  # never copy damage over a good backup
             item.output.read(item.file.relative_to(item.output.folder).as_posix())
         destination.upload(item.file, name, item.entry)
         return True
@@ -47,14 +52,14 @@ def back_up(workspace: Workspace, run: str, destination: Destination) -> Counter
             emit(Progress(label="Backing up", done=done, total=total, unit="bytes"))
 
     manifest = Manifest(kind="backup", version=1, key=run, files=[item.entry for item in items])
-    changed = bool(uploaded) or _listing(manifest) != _stored_listing(destination, run)
+    changed = bool(uploaded) or _listing(manifest.files) != _listing(stored.values())
     if changed:
         with tempfile.TemporaryDirectory() as scratch:
             file = Path(scratch) / MANIFEST
             file.write_text(manifest.to_json(), encoding="utf-8")
-            destination.upload(file, f"{run}/{MANIFEST}", FileEntry.of(file, MANIFEST))
+            destination.upload(file, f"{place}/{MANIFEST}", FileEntry.of(file, MANIFEST))
     return {
-        "url": f"{destination.url}/{run}",
+        "url": f"{destination.url}/{place}",
         "changed": changed,
         "files": {item.entry.path: item.entry.size for item in items},
         "uploaded": [entry.path for entry in uploaded],
@@ -64,7 +69,7 @@ def back_up(workspace: Workspace, run: str, destination: Destination) -> Counter
 def _items(workspace: Workspace, run: str) -> list[Item]:
     run_folder = workspace.runs / run
     keys = RunRecord.read(run_folder).outputs
-    outputs = {kind: Output.open(workspace.store.folder(kind, keys[kind])) for kind in KINDS if kind in keys}
+    outputs = {kind: workspace.store.get(kind, keys[kind]) for kind in KINDS if kind in keys}
     for folder in sorted(workspace.store.checkpoints(keys["train"]).glob("step-*[0-9]")):
         if checkpoint := Output.find(folder):
             outputs[f"{CHECKPOINTS}/{folder.name}"] = checkpoint
@@ -79,15 +84,30 @@ def _items(workspace: Workspace, run: str) -> list[Item]:
             items.append(
                 Item(output.folder / entry.path, entry.model_copy(update={"path": f"{place}/{entry.path}"}), output)
             )
-        items.append(Item(output.folder / MANIFEST, FileEntry.of(output.folder / MANIFEST, f"{place}/{MANIFEST}")))
+        items.append(
+            Item(output.folder / MANIFEST, FileEntry.of(output.folder / MANIFEST, f"{place}/{MANIFEST}"), output)
+        )
     return items
 
 
-def _listing(manifest: Manifest) -> dict[str, str]:
-    return {entry.path: entry.sha256 for entry in manifest.files}
+def _listing(entries: Iterable[FileEntry]) -> dict[str, str]:
+    return {entry.path: entry.sha256 for entry in entries}
 
 
-def _stored_listing(destination: Destination, run: str) -> dict[str, str] | None:
-    with suppress(ValueError):
-        return _listing(Manifest.parse(destination.read(f"{run}/{MANIFEST}") or b"", f"{destination.url}/{run}"))
-    return None
+def _choose_place(destination: Destination, run: str, items: list[Item]) -> tuple[str, dict[str, FileEntry]]:
+    """The folder, and what it lists. A finished backup is never overwritten: another model goes to `<run>-2`."""
+    ours = _listing(item.entry for item in items if item.output and item.file.name != MANIFEST)
+    for number in count(1):
+        place = run if number == 1 else f"{run}-{number}"
+        stored = []
+        with suppress(ValueError):
+            stored = Manifest.parse(destination.read(f"{place}/{MANIFEST}") or b"", f"{destination.url}/{place}").files
+        if all(ours.get(entry.path, entry.sha256) == entry.sha256 for entry in stored):
+            break
+    return place, {entry.path: entry for entry in stored}
+
+
+def _kept(destination: Destination, place: str, item: Item, stored: dict[str, FileEntry]) -> FileEntry | None:
+    entry = stored.get(item.entry.path)
+    differs = entry and entry.sha256 != item.entry.sha256
+    return entry if entry and differs and destination.holds(f"{place}/{entry.path}", entry) else None

@@ -1,48 +1,62 @@
-"""Files become documents. The format and the compression are told by content."""
+"""Files become documents. The format is told by content; a new one is a row in `format_of`."""
 
 import re
 from collections.abc import Callable, Generator, Iterator
-from typing import BinaryIO
+from functools import partial
+from typing import NamedTuple
 
-from bert_core.errors import UserError
-from corpus.readers import jsonl, mediawiki, plain, wikiextractor
-from corpus.readers.document import Document, Drops
+from corpus.readers import json_records, mediawiki, plain, table, wikiextractor
+from corpus.readers.decoding import UNDECODED
+from corpus.readers.document import Document
 from corpus.readers.text_file import TextFile
 
-Reader = Callable[[TextFile, Drops], Iterator[Document]]
 
-_READERS: list[tuple[str, Reader]] = [
-    (r"(<\?xml[^>]*>\s*)?(<!DOCTYPE mediawiki|<mediawiki)", mediawiki.read),
-    (r"<doc[\s>]", wikiextractor.read),
-    (r'\{\s*["}]', jsonl.read),
-]
-_NOT_READ = {
-    r"<!doctype html|<html": "an HTML page",
-    r"<\?xml": "XML that is not MediaWiki's",
-    r'\[\s*[{"]': "a JSON array",
-}
-_TABLE_NAME = re.compile(r"\.[ct]sv(\.\w+)?$", re.IGNORECASE)
+class Format(NamedTuple):
+    name: str
+    read: Callable[[TextFile], Iterator[Document]]
+    boundary: bytes | None = None
+    """A pattern that ends where a record starts, if a large file can be cut there."""
 
 
-def read_documents(stream: BinaryIO, name: str, text_field: str, drops: Drops) -> Generator[Document, None, None]:
-    """Streams the documents that have text, and counts the rest in `drops` by reason."""
-    file = TextFile(stream, name, text_field)
-    for document in _choose_reader(file)(file, drops):
+def format_of(file: TextFile) -> Format:
+    def starts_with(pattern: str) -> bool:
+        return bool(re.match(rf"\s*(?:{pattern})", file.head, re.IGNORECASE))
+
+    if file.is_parquet:
+        from corpus.readers import parquet  # slow to import
+
+        return Format("Parquet", parquet.read)
+    if starts_with(r"(<\?xml[^>]*>\s*)?(<!DOCTYPE mediawiki|<mediawiki)"):
+        return Format("MediaWiki XML", mediawiki.read, rb"</page>\s*(?=<page>)")
+    if starts_with(r"<doc[\s>]"):
+        return Format("WikiExtractor", wikiextractor.read, rb"\n(?=<doc )")
+    if starts_with(r'\{\s*["}]|[^\n]*\n\{"[^\n]*\}\s*\n\{"'):  # the first line may be the bad one
+        return Format("JSON Lines", json_records.read_lines, rb"\n")
+    if starts_with(r'\[\s*(\{\s*["}]|"(?:[^"\\]|\\.)*+("\s*[,\]]|\\?$)|\]\s*$)'):
+        return Format("JSON array", json_records.read_array)
+    if file.options.suffix in ("md", "markdown") and file.options.text_documents in (None, "file"):
+        return Format("Markdown", plain.read_markdown)
+    if starts_with(r"<!doctype html|<html|<\?xml"):
+        raise file.error("this is an HTML page, or XML that is not MediaWiki's. Extract its text first.")
+    if starts_with(r'[^\n]*\n\s*\[\s*\{\s*"') and not file.options.text_documents:
+        raise file.error("a line that is not JSON stands before the JSON array. Remove it.")
+    if plain.is_lddl_source(file):
+        return Format("LDDL source", plain.read_lddl_source, rb"\n")
+    if layout := table.find_layout(file):
+        return Format("table", partial(table.read, layout=layout))
+    unit = plain.document_unit(file)
+    return Format(f"text, by {unit}", plain.read, {"lines": rb"\n", "blocks": rb"\n[ \t\r]*\n"}.get(unit))
+
+
+def read_documents(file: TextFile) -> Generator[Document, None, None]:
+    """Streams the documents that have text, and counts the rest in the file's `drops`."""
+    for document in format_of(file).read(file):
+        if file.met_bad_bytes and UNDECODED.search(document.text):
+            file.skip_record("it has bytes that are no characters in the file's encoding", document.line)
+            continue
+        file.records += 1
         if document.text:
             yield document
         else:
-            drops["no text"] += 1
-
-
-def _choose_reader(file: TextFile) -> Reader:
-    start = file.head.lstrip()
-    for pattern, reader in _READERS:
-        if re.match(pattern, start):
-            return reader
-    kinds = [kind for pattern, kind in _NOT_READ.items() if re.match(pattern, start, re.IGNORECASE)]
-    if kinds or _TABLE_NAME.search(file.name):
-        raise UserError(
-            f"{file.name} is {kinds[0] if kinds else 'a table'}, which cannot be a corpus. "
-            "Give MediaWiki XML, WikiExtractor files, plain text, or JSON Lines with a 'text' field."
-        )
-    return plain.read
+            file.drops.add("documents: no text", document.title or "")
+    file.check_bad_share()

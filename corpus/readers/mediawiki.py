@@ -1,37 +1,44 @@
 """MediaWiki XML dumps: the articles, without redirects and other namespaces."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from xml.parsers import expat
 
-from corpus.readers.document import Document, Drops
+from corpus.readers.document import Document
 from corpus.readers.text_file import TextFile
-from corpus.readers.wikitext import WikitextCleaner
+from corpus.unescape import unescape
+from corpus.wikitext.cleaner import WikitextCleaner
 
-_FILE_AND_CATEGORY_NAMESPACES = ("-2", "6", "14")
-_PAGE_FIELDS = {("page", "title"), ("page", "ns"), ("page", "id"), ("revision", "text")}
+MAX_DEPTH = 50
+_FILE_OR_CATEGORY_NAME = re.compile(r'<namespace key="(?:6|14)"[^<>]*>([^<>]+)<')
+_LANGUAGE = re.compile(r'<mediawiki[^<>]*xml:lang="([\w-]+)"')
+_PAGE_FIELDS = {("page", "title"), ("page", "ns"), ("page", "id"), ("revision", "text"), ("revision", "model")}
 
 
 @dataclass
 class Page:
+    line: int = 0
     id: str = ""
     title: str = ""
     ns: str = "0"
+    model: str = "wikitext"
     text: str = ""
     redirect: bool = False
 
 
-def read(file: TextFile, drops: Drops) -> Iterator[Document]:
-    parser = DumpParser(file)
-    cleaner = None
-    for page in parser.pages():
-        cleaner = cleaner or WikitextCleaner(parser.hidden_namespaces)
+def read(file: TextFile) -> Iterator[Document]:
+    language = _LANGUAGE.search(file.head)
+    hidden_namespaces = map(unescape, _FILE_OR_CATEGORY_NAME.findall(file.head))
+    cleaner = WikitextCleaner(file.drops, language[1] if language else "en", hidden_namespaces)
+    for page in DumpParser(file).pages():
         if page.redirect or page.text.lstrip()[:9].upper() == "#REDIRECT":
-            drops["redirect"] += 1
-        elif page.ns.strip() != "0":
-            drops["not an article"] += 1
+            file.drops.add("documents: redirect", page.title)
+        elif page.ns.strip() != "0" or page.model.strip() != "wikitext":
+            file.drops.add("documents: not an article", page.title)
         else:
-            yield Document(page.id.strip(), cleaner.clean(page.text), page.title)
+            yield Document(cleaner.clean(page.text), page.line, page.id.strip(), page.title)
 
 
 class DumpParser:
@@ -39,12 +46,10 @@ class DumpParser:
 
     def __init__(self, file: TextFile) -> None:
         self.file = file
-        self.hidden_namespaces: list[str] = []
         self._open_elements: list[str] = [""]
         self._page = Page()
         self._finished: list[Page] = []
         self._text: list[str] = []
-        self._namespace_key = ""
         self._expat = expat.ParserCreate()
         self._expat.buffer_text = True
         self._expat.buffer_size = 1 << 18
@@ -54,30 +59,39 @@ class DumpParser:
         self._expat.EntityDeclHandler = self._refuse_entity
 
     def pages(self) -> Iterator[Page]:
+        piece = self.file.piece
+        # A piece from the middle of a dump is a run of pages with no element around them.
+        chunks = chain(["<mediawiki>"] * bool(piece.start), self.file.chunks(), ["</mediawiki>"] * bool(piece.end))
+        unparsed = 0
         try:
-            for index, chunk in enumerate(self.file.chunks()):
+            for index, chunk in enumerate(chunks):
+                position = self._expat.CurrentByteIndex
                 self._expat.Parse(chunk if index else chunk.lstrip())
-                self.file.check_record_size(sum(map(len, self._text)), self._expat.CurrentLineNumber)
+                unparsed = unparsed + len(chunk) if position == self._expat.CurrentByteIndex else 0
+                self.file.check_record_size(unparsed + sum(map(len, self._text)), self._page.line)
                 yield from self._finished
                 self._finished.clear()
         except expat.ExpatError as error:
             problem = expat.ErrorString(error.code)
-            raise self.file.error(f"the XML is damaged ({problem}). Download the dump again.", error.lineno) from None
+            raise self.file.error(f"the XML is damaged ({problem}). Fetch the dump again.", error.lineno) from None
+        except UnicodeEncodeError:
+            if not self.file.is_truncated:
+                raise self.file.error("the XML has bytes that are no characters. Fetch the dump again.") from None
         try:
             self._expat.Parse("", True)
         except expat.ExpatError:
-            raise self.file.error("the dump is cut off before </mediawiki>. Download it again.") from None
+            self.file.cut_off("the dump is cut off before </mediawiki>")
         yield from self._finished
 
     def _start(self, name: str, attributes: dict[str, str]) -> None:
         self._open_elements.append(name)
         self._text.clear()
         if name == "page":
-            self._page = Page()
+            self._page = Page(self._expat.CurrentLineNumber)
         elif name == "redirect":
             self._page.redirect = True
-        elif name == "namespace":
-            self._namespace_key = attributes.get("key", "")
+        elif len(self._open_elements) > MAX_DEPTH:
+            raise self.file.error(f"elements are nested over {MAX_DEPTH} deep.", self._expat.CurrentLineNumber)
 
     def _end(self, name: str) -> None:
         self._open_elements.pop()
@@ -85,8 +99,6 @@ class DumpParser:
             setattr(self._page, name, "".join(self._text))
         elif name == "page":
             self._finished.append(self._page)
-        elif name == "namespace" and self._namespace_key in _FILE_AND_CATEGORY_NAMESPACES:
-            self.hidden_namespaces.append("".join(self._text))
         self._text.clear()
 
     def _refuse_entity(self, *declaration: object) -> None:

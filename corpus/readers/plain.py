@@ -1,29 +1,86 @@
-"""Plain text. Blank lines part the documents; in a file with none, each line is a document."""
+"""Plain text, Markdown, and LDDL's source shards."""
 
 import re
 from collections.abc import Iterator
-from pathlib import PurePosixPath
+from typing import Literal
 
-from corpus.readers.document import Document, Drops, join_paragraphs
+from corpus.readers.document import Document, join_paragraphs
 from corpus.readers.text_file import TextFile
 
 MAX_DOCUMENT_CHARACTERS = 1 << 20
 """A longer run of lines continues as a new document, so that memory stays bounded."""
+SMALL_FILE_CHARACTERS = 100_000
+_LDDL_ID = re.compile(r"[A-Za-z][\w.]*(-[\w.]+)+(?= \S)")
+_SENTENCE_END = re.compile(r"[.!?。！？।؟][\"'”’)」]?$")
 
 
-def read(file: TextFile, drops: Drops) -> Iterator[Document]:
-    one_per_line = not re.search(r"\n[^\S\n]*\n", file.head.strip())
-    name = PurePosixPath(file.name).name
+def document_unit(file: TextFile) -> Literal["file", "blocks", "lines"]:
+    if file.options.text_documents:
+        return file.options.text_documents
+    blocks = [block.strip().split("\n") for block in re.split(r"\n\s*\n", file.head.strip())]
+    if file.options.among_many and len(file.head) < SMALL_FILE_CHARACTERS and not _is_sentence_per_line(blocks):
+        return "file"
+    # One stray blank line does not make two documents of thousands of lines.
+    return "blocks" if len(blocks) > 1 and sum(map(len, blocks)) / len(blocks) < 1000 else "lines"
+
+
+def read(file: TextFile) -> Iterator[Document]:
+    unit = document_unit(file)
     lines: list[str] = []
     first = characters = 0
     for number, line in file.lines():
-        blank = not line.strip()
-        if not blank:
+        if line := line.strip():
             first = first if lines else number
             lines.append(line)
             characters += len(line)
-        if lines and (blank or one_per_line or characters > MAX_DOCUMENT_CHARACTERS):
-            yield Document(f"{name}:{first}", join_paragraphs(lines))
+        if lines and (unit == "lines" or (unit == "blocks" and not line) or characters > MAX_DOCUMENT_CHARACTERS):
+            yield Document("\n".join(lines), first)
             lines, characters = [], 0
     if lines:
-        yield Document(f"{name}:{first}", join_paragraphs(lines))
+        yield Document("\n".join(lines), first)
+
+
+def is_lddl_source(file: TextFile) -> bool:
+    """An id, a space and a whole document on each line."""
+    lines = [line for line in map(str.strip, file.head.split("\n")[:50]) if line]
+    lines = lines[:-1] if len(lines) > 1 and len(file.head) > SMALL_FILE_CHARACTERS else lines  # it may be cut short
+    ids = [match[0] for line in lines if (match := _LDDL_ID.match(line))]
+    if not lines or len(ids) < len(lines) or file.options.text_documents:
+        return False
+    from_wikipedia = all(re.fullmatch(r"wiki-\d+", identifier) for identifier in ids)
+    return from_wikipedia or (len(set(ids)) == len(ids) > 2 and min(map(len, lines)) > 200)
+
+
+def read_lddl_source(file: TextFile) -> Iterator[Document]:
+    for number, line in file.lines():
+        if line.strip():
+            identifier, *text = line.split(maxsplit=1)
+            yield Document(join_paragraphs(text), number, identifier)
+
+
+def read_markdown(file: TextFile) -> Iterator[Document]:
+    """The text that a reader sees, as one document."""
+    from markdown_it import MarkdownIt  # slow to import
+
+    source = ""
+    for chunk in file.chunks():
+        source += chunk
+        file.check_record_size(len(source), 1)
+    source = re.sub(r"\A\s*---\n(?=[\w-]+:).*?\n---\n", "", source, count=1, flags=re.DOTALL)  # front matter
+    paragraphs = []
+    for block in MarkdownIt("commonmark").enable("table").parse(source):
+        if block.type == "inline":
+            spans = [span for span in block.children or [] if span.type not in ("html_inline", "image")]
+            paragraphs.append("".join(" " if span.type.endswith("break") else span.content for span in spans))
+        elif block.type == "html_block":
+            paragraphs += re.sub(r"<[^<>]*>", "", block.content).split("\n")
+        else:
+            paragraphs += block.content.split("\n")
+    yield Document(join_paragraphs(paragraphs), 1)
+
+
+def _is_sentence_per_line(blocks: list[list[str]]) -> bool:
+    """The original BERT's input: several documents, each of several lines that end as sentences do."""
+    lines = [line.strip() for block in blocks for line in block]
+    sentences = sum(len(line) < 400 and bool(_SENTENCE_END.search(line)) for line in lines)
+    return len(blocks) > 1 and len(lines) >= 2 * len(blocks) and sentences >= 0.9 * len(lines)

@@ -1,48 +1,77 @@
-"""Bytes become text: decompression, byte-order marks and line ends."""
+"""A file, or a piece of one, as the readers see it: decompressed and decoded, and able to say where a fault is."""
 
-import bz2
-import codecs
-import gzip
 import io
-import lzma
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from itertools import chain
-from typing import Any, BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from bert_core.errors import UserError
+from corpus.drops import BAD_RECORD, CUT_OFF, Drops
+from corpus.readers.compression import CompressionError, decompressed, is_compressed
+from corpus.readers.decoding import Decoder, DecodingError, wide_encoding
+from corpus.readers.options import ReadOptions
 
-CHUNK_BYTES = 1 << 18
 MAX_RECORD_CHARACTERS = 64 << 20
-
-_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {b"BZh": bz2.open, b"\x1f\x8b": gzip.open, b"\xfd7zXZ": lzma.open}
+BAD_RECORDS_BEFORE_GIVING_UP = 1000
 _OTHER_FORMATS = {
-    b"PAR1": "Parquet",
-    b"PK\x03\x04": "a ZIP archive or an Office document",
-    b"%PDF": "a PDF",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"\x89HDF": "HDF5",
+    b"PK\x03\x04": "a ZIP archive or an Office document. Unpack it, or save it as CSV or text",
+    b"\xd0\xcf\x11\xe0": "an Office document. Save it as CSV or text",
+    b"%PDF": "a PDF. Extract its text first",
+    b"\x89HDF": "HDF5, and not text",
 }
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+
+
+class Piece(NamedTuple):
+    """Bytes of a file that start and end between records."""
+
+    start: int = 0
+    end: int | None = None
+
+
+WHOLE = Piece()
 
 
 class TextFile:
-    """A file's text with LF line ends, streamed once. `head` shows its start without using it up."""
+    """Streamed once, with LF line ends. `head` is the start of the whole file, so all its pieces are read alike."""
 
-    def __init__(self, stream: BinaryIO, name: str, text_field: str = "text") -> None:
+    def __init__(
+        self,
+        stream: BinaryIO,
+        name: str,
+        options: ReadOptions | None = None,
+        drops: Drops | None = None,
+        piece: Piece = WHOLE,
+    ) -> None:
+        self.stream = stream
         self.name = name
-        self.text_field = text_field
-        self._rest = self._decode(self._decompress(stream))
-        self.head = next(self._rest, "")
+        self.options = options or ReadOptions()
+        self.drops = Drops() if drops is None else drops
+        self.piece = piece
+        self.records = 0
+        self.is_truncated = False
+        self._bad_records = 0
+        self._first_bad_record: tuple[str, int] = ("", 0)
+
+        head = TextFile(stream, name, options).head if piece.start else None
+        if piece.start:
+            stream.seek(piece.start)
+        self._bytes = self._decompress()
+        self.first_bytes = next(self._bytes, b"")
+        self.is_parquet = self.first_bytes.startswith(b"PAR1") and b"\0" in self.first_bytes
+        self._decoder = Decoder(None)
+        self._text = iter(()) if self.is_parquet else self._decode()
+        self._first_chunk = next(self._text, "")
+        self.head: str = self._first_chunk if head is None else head
+
+    @property
+    def met_bad_bytes(self) -> bool:
+        return self._decoder.met_bad_bytes
+
+    def byte_chunks(self) -> Iterator[bytes]:
+        return chain([self.first_bytes], self._bytes)
 
     def chunks(self) -> Iterator[str]:
-        return chain([self.head], self._rest)
+        return chain([self._first_chunk], self._text)
 
     def lines(self) -> Iterator[tuple[int, str]]:
         number = 0
@@ -56,56 +85,85 @@ class TextFile:
                 number += len(ended)
             pending.append(rest)
             self.check_record_size(sum(map(len, pending)), number + 1)
-        if last := "".join(pending):
+        if (last := "".join(pending)) and not self.is_truncated:
             yield number + 1, last
 
     def check_record_size(self, characters: int, line: int) -> None:
         if characters > MAX_RECORD_CHARACTERS:
-            raise self.error(
-                f"one line or document is longer than {MAX_RECORD_CHARACTERS:,} characters. Split it.", line
-            )
+            raise self.error(f"one record is longer than {MAX_RECORD_CHARACTERS:,} characters. Split it.", line)
 
     def error(self, problem: str, line: int | None = None) -> UserError:
-        return UserError(f"{self.name}{f', line {line}' if line else ''}: {problem}")
+        return UserError(f"{self._place(line)}: {problem}")
 
-    def _decompress(self, stream: BinaryIO) -> Iterator[bytes]:
-        source: Any = io.BufferedReader(stream)
-        start = source.peek(16)
-        for magic, decompressor in _DECOMPRESSORS.items():
-            # Text can start with "BZh" too; bzip2 follows it with a digit and the mark of a block or of the end.
-            if start.startswith(magic) and (magic != b"BZh" or start[4:6] in (b"1A", b"\x17r")):
-                source = decompressor(source)
-        with self._explaining_damage():
-            yield from iter(lambda: source.read(CHUNK_BYTES), b"")
+    def cut_off(self, problem: str, line: int | None = None) -> None:
+        """An error, unless the user has asked to keep what is whole."""
+        if not self.options.keep_truncated:
+            raise self.error(
+                f"{problem}. Fetch it again, or keep what is whole with --set corpus.keep_truncated=true.", line
+            )
+        if not self.is_truncated:
+            self.drops.add(CUT_OFF, self.name)
+        self.is_truncated = True
 
-    def _decode(self, chunks: Iterator[bytes]) -> Iterator[str]:
-        first = next(chunks, b"")
-        for magic, kind in _OTHER_FORMATS.items():
-            if first.startswith(magic):
-                raise self.error(f"this is {kind}. Give text, plain or compressed with gzip, bzip2 or xz.")
-        encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if first.startswith(mark)), "utf-8-sig")
-        if encoding == "utf-8-sig" and b"\0" in first[:4096]:
-            raise self.error("this is binary data, an archive, or UTF-16 without a byte-order mark. Give UTF-8 text.")
-        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
-        line = 1
-        for chunk in chain([first], chunks, [b""]):
-            try:
-                text = decoder.decode(chunk, final=not chunk)
-            except UnicodeDecodeError as error:
-                if not chunk:
-                    raise self.error("the file is cut off inside a character. Copy it again.", line) from None
-                line += error.object[: error.start].count(b"\n")
-                raise self.error(f"this is not {error.encoding.upper()} text. Save the file as UTF-8.", line) from None
-            line += text.count("\n")
-            yield text.replace("\ufeff", "")  # files joined by `cat` have a mark at each seam
+    def skip_record(self, problem: str, line: int, count: int = 1) -> None:
+        if not self._bad_records:
+            self._first_bad_record = problem, line
+        self._bad_records += count
+        self.drops.add(BAD_RECORD, f"{self._place(line)}: {problem}" if self._bad_records <= 3 * count else "", count)
+        if self._bad_records >= BAD_RECORDS_BEFORE_GIVING_UP:
+            self.check_bad_share()
 
-    @contextmanager
-    def _explaining_damage(self) -> Iterator[None]:
+    def check_bad_share(self) -> None:
+        total = self.records + self._bad_records
+        if self._bad_records > self.options.max_bad_share * total:
+            problem, line = self._first_bad_record
+            raise self.error(
+                f"{problem}. {self._bad_records:,} of {total:,} records are bad, which is over the "
+                f"{self.options.max_bad_share * 100:g}% that may be skipped. Mend them, or raise corpus.max_bad_share.",
+                line,
+            )
+
+    def _place(self, line: int | None) -> str:
+        if not line:
+            return self.name
+        if not self.piece.start:
+            return f"{self.name}, {'row' if self.is_parquet else 'line'} {line}"
+        position = self.stream.tell()
         try:
-            yield
+            self.stream.seek(0)
+            if is_compressed(self.stream.read(16)):
+                return f"{self.name}, line {line} after byte {self.piece.start:,}"
+            self.stream.seek(0)
+            before = sum(chunk.count(b"\n") for chunk in decompressed(self.stream, self.piece.start))
+            return f"{self.name}, line {before + line}"
+        finally:
+            self.stream.seek(position)
+
+    def _decompress(self) -> Iterator[bytes]:
+        try:
+            yield from decompressed(self.stream, None if self.piece.end is None else self.piece.end - self.piece.start)
         except EOFError:
-            raise self.error("the compressed data is cut off. Download or copy the file again.") from None
-        except (OSError, lzma.LZMAError, zlib.error) as error:
-            if getattr(error, "errno", None):  # the disk's fault, not the file's
-                raise
-            raise self.error(f"the compressed data is damaged ({error}). Download or copy the file again.") from None
+            self.cut_off("the compressed data is cut off")
+        except CompressionError as error:
+            raise self.error(str(error)) from None
+
+    def _decode(self) -> Iterator[str]:
+        for magic, kind in _OTHER_FORMATS.items():
+            if self.first_bytes.startswith(magic) and not self.piece.start:
+                raise self.error(f"this is {kind}.")
+        line_ends = io.IncrementalNewlineDecoder(None, translate=True)
+        try:
+            wide = None if self.piece.start else wide_encoding(self.first_bytes)
+            self._decoder = Decoder(wide or self.options.encoding)
+            chunks = self.byte_chunks()
+            chunk: bytes | None = next(chunks)
+            while chunk is not None:
+                following = next(chunks, None)
+                final = not following
+                text = line_ends.decode(self._decoder.decode(chunk, final=final), final)
+                if self._decoder.guessed_windows_1252:
+                    self.drops.guesses.setdefault("read as Windows-1252; corpus.encoding names another", self.name)
+                yield text.replace("\ufeff", "")  # files joined by `cat` have a byte-order mark at each seam
+                chunk = following
+        except DecodingError as error:
+            raise self.error(str(error)) from None

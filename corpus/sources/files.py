@@ -1,11 +1,18 @@
 """A corpus file before and after it is fetched."""
 
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
 from bert_core.files import json_digest
+from corpus.drops import Drops
+from corpus.readers import read_documents
+from corpus.readers.document import Document
+from corpus.readers.options import ReadOptions
+from corpus.readers.text_file import TextFile
 
 
 class Checksum(BaseModel):
@@ -22,6 +29,8 @@ class SourceFile(BaseModel):
     checksum: Checksum | None = None
     revision: str | None = None
     """An ETag or a time, for a file with no published checksum."""
+    weight: float = 1.0
+    among_many: bool = False
 
     @property
     def identity(self) -> str:
@@ -36,8 +45,22 @@ class CorpusFile(BaseModel):
 
     name: str
     path: Path
-    sha256: str
+    digest: str
+    """Its SHA-256; for a file fetched only in part, its source's identity."""
     size: int
+    options: ReadOptions = ReadOptions()
+    weight: float = 1.0
     max_documents: int | None = None
-    stored: bool = False
-    """Whether the file is ours, in the store, or the user's own."""
+    key: str | None = None
+    """In the store, if it was fetched."""
+    modified_ns: int | None = None
+    """If it is the user's own, and so could change under us."""
+
+    @classmethod
+    def local(cls, path: Path, digest: str, **fields: Any) -> Self:
+        stat = path.stat()
+        return cls(name=str(path), path=path, digest=digest, size=stat.st_size, modified_ns=stat.st_mtime_ns, **fields)
+
+    def documents(self, drops: Drops) -> Iterator[Document]:
+        with self.path.open("rb") as stream:
+            yield from islice(read_documents(TextFile(stream, self.name, self.options, drops)), self.max_documents)

@@ -1,5 +1,7 @@
 """HTTP downloads that resume."""
 
+from __future__ import annotations
+
 import os
 import re
 import time
@@ -7,21 +9,27 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-
-import httpx
+from typing import TYPE_CHECKING
 
 from bert_core.errors import PassingFault, UserError
 from corpus.sources.files import SourceFile
+
+if TYPE_CHECKING:
+    import httpx
 
 CONTACT_VARIABLE = "BERT_PIPELINE_CONTACT"
 TIMEOUT_SECONDS = 30.0
 LONGEST_WAIT_SECONDS = 120
 
 
+class BusyServer(PassingFault):
+    """It is there, but has asked us to come back later."""
+
+
 def user_agent() -> str:
     """In the form that Wikimedia asks for; it blocks libraries' default agents."""
     contact = os.environ.get(CONTACT_VARIABLE) or "corpus download bot for BERT pre-training"
-    return f"bert-pipeline/{version('bert-pipeline')} ({contact}) httpx/{httpx.__version__}"
+    return f"bert-pipeline/{version('bert-pipeline')} ({contact}) httpx/{version('httpx')}"
 
 
 def read_page(url: str) -> str | None:
@@ -79,11 +87,16 @@ def append(file: SourceFile, target: Path, until: int | None, on_bytes: Callable
 def _get(
     url: str, headers: dict[str, str], allowed: set[int], timeout: float = TIMEOUT_SECONDS
 ) -> Iterator[httpx.Response]:
+    import httpx  # slow to import, and a local corpus needs neither
+    from huggingface_hub import constants, get_token
+
     headers = {"User-Agent": user_agent(), "Accept-Encoding": "identity", **headers}
+    if url.startswith(f"{constants.ENDPOINT}/") and (token := get_token()):
+        headers["Authorization"] = f"Bearer {token}"  # httpx drops it on a redirect to another host
     try:
         with httpx.stream("GET", url, headers=headers, timeout=timeout, follow_redirects=True) as response:
             if response.is_error and response.status_code not in allowed:
-                _raise_for(response, url)
+                _raise_for(response, url, is_patient=timeout == TIMEOUT_SECONDS)
             yield response
     except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.TooManyRedirects) as error:
         raise UserError(f"{url} is no URL that can be fetched: {error}") from None
@@ -93,12 +106,12 @@ def _get(
         raise PassingFault(f"The connection to {url} was cut ({type(error).__name__}).") from None
 
 
-def _raise_for(response: httpx.Response, url: str) -> None:
+def _raise_for(response: httpx.Response, url: str, *, is_patient: bool) -> None:
     answer = f"{url} answered {response.status_code} {response.reason_phrase}."
     if response.status_code in (408, 429) or response.is_server_error:
-        if (wait := response.headers.get("Retry-After", "")).isdecimal():
+        if is_patient and (wait := response.headers.get("Retry-After", "")).isdecimal():
             time.sleep(min(int(wait), LONGEST_WAIT_SECONDS))
-        raise PassingFault(answer)
+        raise BusyServer(answer)
     raise UserError(f"{answer} Check the URL, or use another mirror.")
 
 

@@ -2,9 +2,17 @@
 
 import glob
 import os
+import re
 from pathlib import Path
 
 from bert_core.errors import UserError
+
+_NOT_TEXT = re.compile(r"\..*|__MACOSX|Thumbs\.db|desktop\.ini|~\$.*|_SUCCESS|.*-multistream-index.*", re.IGNORECASE)
+"""What systems and tools leave beside the text."""
+
+
+def is_stray(name: str) -> bool:
+    return bool(_NOT_TEXT.fullmatch(name))
 
 
 def list_files(source: str) -> list[Path]:
@@ -25,7 +33,7 @@ def list_files(source: str) -> list[Path]:
 def _files_in(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    visible = [child for child in sorted(path.iterdir()) if not child.name.startswith(".") and child.name != "__MACOSX"]
+    visible = [child for child in sorted(path.iterdir()) if not is_stray(child.name)]
     no_loops = [
         child for child in visible if not (child.is_symlink() and path.resolve().is_relative_to(child.resolve()))
     ]

@@ -3,14 +3,22 @@
 import re
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from bert_core.errors import UserError
 from bert_core.settings import CorpusSettings
 from bert_core.store import Store
-from corpus.sources import http, local, python_docs, s3, wikipedia
+from corpus.readers.plain import SMALL_FILE_CHARACTERS
+from corpus.sources import http, hub, local, python_docs, s3, wikipedia
 from corpus.sources.files import Checksum, SourceFile
 from corpus.sources.wikipedia import Dump
 
-_FORMS = "wikipedia:LANG, an https:// or s3:// URL, a file, a folder or a glob"
+_FORMS = "wikipedia:LANG, an https://, s3:// or hf://datasets/ URL, a file, a folder or a glob"
+
+
+class Pins(BaseModel):
+    dumps: dict[str, Dump] = {}
+    data_sets: dict[str, list[SourceFile]] = {}
 
 
 def is_local(source: str) -> bool:
@@ -24,24 +32,33 @@ def local_files(corpus: CorpusSettings) -> list[Path]:
     return [file for source in corpus.sources if is_local(source) for file in local.list_files(source)]
 
 
-def pin_dumps(corpus: CorpusSettings, pinned: dict[str, Dump]) -> dict[str, Dump]:
-    sources = filter(wikipedia.is_wikipedia, corpus.sources)
-    return {source: pinned.get(source) or wikipedia.find_dump(source, corpus.mirror) for source in sources}
+def pin(corpus: CorpusSettings, pinned: Pins) -> Pins:
+    """Resolves the sources whose meaning moves with time, unless `pinned` has them."""
+    return Pins(
+        dumps={
+            source: pinned.dumps.get(source) or wikipedia.find_dump(source, corpus.mirror)
+            for source in filter(wikipedia.is_wikipedia, corpus.sources)
+        },
+        data_sets={
+            source: pinned.data_sets.get(source) or hub.list_files(source)
+            for source in filter(hub.is_hub, corpus.sources)
+        },
+    )
 
 
-def resolve(corpus: CorpusSettings, dumps: dict[str, Dump], store: Store) -> list[SourceFile]:
+def resolve(corpus: CorpusSettings, pins: Pins, store: Store) -> list[SourceFile]:
     """Every file once, in the order given."""
-    files = [file for source in corpus.sources for file in _files_of(source, corpus, dumps, store)]
-    return list({file.location: file for file in files}.values())
+    files: dict[str, SourceFile] = {}
+    for source, weight in zip(corpus.sources, corpus.weights or [1.0] * len(corpus.sources), strict=True):
+        found = _files_of(source, corpus, pins, store)
+        for file in found:
+            # It is keyed, and says nothing about a large file, which must stay cached when a second one joins it.
+            among_many = len(found) > 1 and (file.size or 0) < 4 * SMALL_FILE_CHARACTERS
+            files.setdefault(file.location, file.model_copy(update={"weight": weight, "among_many": among_many}))
+    return list(files.values())
 
 
-def language_of(corpus: CorpusSettings) -> str:
-    """Whose rules split sentences."""
-    wikis = [wikipedia.parse(source)[0] for source in corpus.sources if wikipedia.is_wikipedia(source)]
-    return corpus.language or next((language for language in wikis if language != "simple"), "en")
-
-
-def _files_of(source: str, corpus: CorpusSettings, dumps: dict[str, Dump], store: Store) -> list[SourceFile]:
+def _files_of(source: str, corpus: CorpusSettings, pins: Pins, store: Store) -> list[SourceFile]:
     if is_local(source):
         return [
             SourceFile(
@@ -52,8 +69,10 @@ def _files_of(source: str, corpus: CorpusSettings, dumps: dict[str, Dump], store
             )
             for path, digest in store.digests_of(local.list_files(source)).items()
         ]
-    if source in dumps:
-        return dumps[source].on(corpus.mirror)
+    if source in pins.dumps:
+        return pins.dumps[source].on(corpus.mirror)
+    if source in pins.data_sets:
+        return pins.data_sets[source]
     if source == python_docs.NAME:
         return [python_docs.describe()]
     if source.lower().startswith(("https://", "http://")):

@@ -12,8 +12,10 @@ from corpus.sources.http import read_page
 
 PREFIX = "wikipedia:"
 _SOURCE = re.compile(r"wikipedia:(?P<language>[a-z][a-z_-]*)(?:@(?:latest|(?P<date>\d{4}-?\d\d-?\d\d)))?")
-# On large wikis the first two jobs give many parts, which are fetched and read in parallel.
-_JOBS = ("articlesdump", "articlesmultistreamdump", "articlesdumprecombine", "articlesmultistreamdumprecombine")
+# A multistream dump can be read in parallel. On large wikis the first two jobs give parts, which also come in parallel.
+_JOBS = ("articlesmultistreamdump", "articlesdump", "articlesmultistreamdumprecombine", "articlesdumprecombine")
+_EXPORTS = "other/mediawiki_content_current"
+"""Wikimedia's newer layout, which is to replace the classic one."""
 
 
 class DumpFile(BaseModel):
@@ -23,12 +25,13 @@ class DumpFile(BaseModel):
 
 
 class Dump(BaseModel):
-    wiki: str
     date: str
+    folder: str
+    """From the mirror's root."""
     files: list[DumpFile]
 
     def on(self, mirror: str) -> list[SourceFile]:
-        folder = f"{mirror.rstrip('/')}/{self.wiki}/{self.date}"
+        folder = f"{mirror.rstrip('/')}/{self.folder}"
         return [
             SourceFile(transport="http", location=f"{folder}/{file.name}", size=file.size, checksum=file.checksum)
             for file in self.files
@@ -47,24 +50,51 @@ def parse(source: str) -> tuple[str, str | None]:
 
 
 def find_dump(source: str, mirror: str) -> Dump:
+    """The newest finished dump in either layout, or the one of the date given."""
     language, date = parse(source)
-    wiki = f"{language.replace('-', '_')}wiki"
-    folder = f"{mirror.rstrip('/')}/{wiki}"
-    if date and (dump := _finished_dump(folder, wiki, date)):
+    wiki, root = f"{language.replace('-', '_')}wiki", mirror.rstrip("/")
+    if date and (dump := _finished_dump(root, wiki, date) or _finished_export(root, wiki, date)):
         return dump
-    if (listing := read_page(f"{folder}/")) is None:
-        raise UserError(f"{folder}/ does not exist. Check the language in {source}, and corpus.mirror.")
-    dates = sorted(set(re.findall(r"""href=["']?[^"'>\s]*?(\d{8})/?["'>]""", listing, re.IGNORECASE)), reverse=True)
+    classic, exports = _dates(f"{root}/{wiki}/"), _dates(f"{root}/{_EXPORTS}/{wiki}/")
+    if not classic and not exports:
+        raise UserError(f"{root}/ lists no dump of {wiki}. Check the language in {source}, and corpus.mirror.")
+    dates = sorted(classic | exports, reverse=True)
     for candidate in [] if date else dates:
-        if dump := _finished_dump(folder, wiki, candidate):
+        dump = _finished_dump(root, wiki, candidate) if candidate in classic else None
+        if dump := dump or (_finished_export(root, wiki, candidate) if candidate in exports else None):
             return dump
     raise UserError(
-        f"{folder}/ has no finished dump{f' of {date}' if date else ''}. It lists: {', '.join(dates) or 'no dates'}. "
+        f"{root}/ has no finished dump{f' of {date}' if date else ''}. It lists: {', '.join(dates)}. "
         "Name another date, or another corpus.mirror."
     )
 
 
-def _finished_dump(folder: str, wiki: str, date: str) -> Dump | None:
+def _dates(url: str) -> set[str]:
+    links = re.findall(r"""href=["']?[^"'>\s]*?(\d{4}-?\d\d-?\d\d)/?["'>]""", read_page(url) or "", re.IGNORECASE)
+    return {link.replace("-", "") for link in links}
+
+
+def _finished_export(root: str, wiki: str, date: str) -> Dump | None:
+    """An export is finished once it has its list of checksums."""
+    folder = f"{_EXPORTS}/{wiki}/{date[:4]}-{date[4:6]}-{date[6:]}/xml/bzip2"
+    sums = re.findall(
+        r"^([0-9a-f]{64})\s+\*?(?:\S*/)?(\S+\.xml\.bz2)\s*$",
+        read_page(f"{root}/{folder}/SHA256SUMS") or "",
+        re.MULTILINE,
+    )
+    files = [
+        DumpFile(name=name, size=None, checksum=Checksum(algorithm="sha256", digest=digest)) for digest, name in sums
+    ]
+    return _dump(date, folder, files)
+
+
+def _dump(date: str, folder: str, files: list[DumpFile]) -> Dump | None:
+    in_order = sorted(files, key=lambda file: [int(number) for number in re.findall(r"\d+", file.name)])
+    return Dump(date=date, folder=folder, files=in_order) if files else None
+
+
+def _finished_dump(root: str, wiki: str, date: str) -> Dump | None:
+    folder = f"{root}/{wiki}"
     url = f"{folder}/{date}/dumpstatus.json"
     if (status := read_page(url)) is None:
         return None
@@ -76,9 +106,9 @@ def _finished_dump(folder: str, wiki: str, date: str) -> Dump | None:
         raise UserError(f"{url} is no dump status file. Check corpus.mirror.") from None
     files = [
         DumpFile(name=name, size=listed[name].get("size"), checksum=_checksum(name, listed[name], folder, wiki, date))
-        for name in sorted(listed, key=lambda name: [int(number) for number in re.findall(r"\d+", name)])
+        for name in listed
     ]
-    return Dump(wiki=wiki, date=date, files=files) if files else None
+    return _dump(date, f"{wiki}/{date}", files)
 
 
 def _checksum(name: str, details: dict[str, Any], folder: str, wiki: str, date: str) -> Checksum:

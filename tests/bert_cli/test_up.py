@@ -87,7 +87,7 @@ def test_a_real_dump_becomes_a_model_on_s3(real_data, server, mirror, s3, bucket
     ]
     artifacts = server.artifacts()
     assert "| 0.684 | 0.812 |" in artifacts["evaluate"]
-    assert "| Dropped documents: redirect | 100 |" in artifacts["preprocess"]
+    assert "| documents: redirect | 100 |" in artifacts["preprocess"]
 
     model = Path(run("restore", f"s3://{bucket}/models", "--home", tmp_path, "--json").json["model"])
     metrics = json.loads(model.with_name("metrics.json").read_text())

@@ -72,6 +72,14 @@ def test_only_what_differs_is_sent_and_the_manifest_goes_last(tmp_path, url, req
     assert back_up(workspace, "run1", destination)["uploaded"] == ["train/model/model.safetensors"]
 
 
+def test_a_finished_backup_is_never_overwritten_by_another_model_of_the_same_run(tmp_path, url, elsewhere):
+    for name in ("first", "second", "second"):
+        saved = back_up(make_run(tmp_path / name, weights=name.encode())[0], "run1", open_destination(url))
+    assert saved["url"] == f"{url}/run1-2"
+    for place, weights in [("run1", b"first"), ("run1-2", b"second")]:
+        assert (restore(elsewhere, f"{url}/{place}").model / "model.safetensors").read_bytes() == weights
+
+
 def test_a_large_file_goes_in_parts(tmp_path, s3, bucket, elsewhere):
     weights = random.Random(0).randbytes(17 << 20)
     back_up(make_run(tmp_path / "home", weights=weights)[0], "run1", open_destination(f"s3://{bucket}"))

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from bert_core.errors import DamagedOutput, UserError
-from bert_core.store import USES, Spec
+from bert_core.store import USES, Spec, Store
 from tests.support.prepared import flip_byte
 
 SPEC = Spec("example", 1, {"size": 3}, {"input": "abc"})
@@ -68,10 +68,28 @@ def test_silent_damage_is_caught_on_reading(store):
 
 def test_an_output_is_whole_only_with_those_that_it_uses(store):
     used = store.build(Spec("part", 1), Builder())
-    store.build(SPEC, Builder(**{USES: [f"part/{used.manifest.key}"]}))
+    store.build(SPEC, Builder(**{USES: used.as_used}))
     assert store.find(SPEC)
     (used.folder / "data").unlink()
     assert store.find(SPEC) is None
+    store.build(Spec("part", 1), lambda folder: {"written": (folder / "data").write_text("other content")})
+    assert store.find(SPEC) is None
+
+
+def test_a_store_on_s3_serves_another_machine_and_mends_damage_on_either_side(tmp_path, s3, bucket):
+    here, there, third = (Store(tmp_path / name, f"s3://{bucket}/a store") for name in ("here", "there", "third"))
+    builder, key = Builder(), f"a store/example/{SPEC.key}/data"
+    here.build(SPEC, builder)
+    output = there.build(SPEC, builder)
+    assert not (output.folder / "data").exists()
+    flip_byte(output.read_file("data"))
+    assert output.read_file("data").read_text() == "some content"
+
+    s3.put_object(Bucket=bucket, Key=key, Body=b"some CONTENT")
+    assert third.find(SPEC) is None
+    here.build(SPEC, builder)
+    assert third.find(SPEC).read_file("data").read_text() == "some content"
+    assert builder.calls == 1
 
 
 def test_a_failed_build_leaves_no_output(store):

@@ -4,14 +4,22 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from bert_core.events import listening
 from bert_core.settings import BalanceSettings
 from corpus import balance as stage
-from corpus.shards import PAIR_SCHEMA, open_shard, write_samples
+from corpus.parts import write_part
+from corpus.shards import open_shard
+from tests.support.prepared import digests
 
 
-def balanced(folder, part_sizes, **settings):
+def job_of(folder, part_sizes, bins=0, **settings):
+    """The job, and the rows that it is given."""
     draw = random.Random(0)
     (folder / "shards").mkdir(parents=True)
+    schema = pa.schema(
+        {"input_ids": pa.list_(pa.uint16()), "second_segment_start": "int32", "next_sentence_label": "int8"}
+    )
+    schema = schema.append(pa.field("bin", pa.int16())) if bins else schema
     parts, given = [], []
     for number, size in enumerate(part_sizes):
         rows = [
@@ -19,31 +27,76 @@ def balanced(folder, part_sizes, **settings):
                 "input_ids": [len(given) + row] * draw.randint(1, 9),
                 "second_segment_start": number,
                 "next_sentence_label": row % 2,
+                **({"bin": draw.choice(bins)} if bins else {}),
             }
             for row in range(size)
         ]
         given += rows
-        parts.append(folder / f"{number}.parquet")
-        write_samples(pa.Table.from_pylist(rows, PAIR_SCHEMA), parts[-1])
+        parts.append(folder / f"{number}.arrow")
+        rows = sorted(draw.sample(rows, size), key=lambda row: row.get("bin", 0))  # as `make_samples` leaves them
+        write_part(pa.Table.from_pylist(rows, schema), parts[-1])
     tokens = sum(len(row["input_ids"]) for row in given)
-    counters = stage.balance(parts, tokens, BalanceSettings(**settings), folder / "shards")
-    shards = [open_shard(shard).read().to_pylist() for shard in sorted((folder / "shards").iterdir())]
+    job = stage.BalanceJob(parts=parts, tokens=tokens, settings=BalanceSettings(**settings), folder=folder / "shards")
+    return job, given
+
+
+def balanced(folder, part_sizes, **options):
+    job, given = job_of(folder, part_sizes, **options)
+    counters = stage.balance(job)
+    shards = [open_shard(shard).read().to_pylist() for shard in sorted(job.folder.iterdir())]
     assert counters["shard_rows"] == [len(shard) for shard in shards]
+    assert sorted((row for shard in shards for row in shard), key=lambda row: row["input_ids"][0]) == given
     return given, shards
+
+
+def random_case(seed):
+    draw = random.Random(seed)
+    return [draw.choice([0, 1, 17, 200]) for _ in range(draw.randint(0, 5))] + [draw.randint(1, 99)], draw.randint(
+        1, 30
+    )
 
 
 @pytest.mark.parametrize("bucket_tokens", [50, 10**6])
 @pytest.mark.parametrize(
-    ("part_sizes", "count"), [([740], 4), ([10, 0, 91, 3], 7), ([3], 5), ([1], 1), ([1500, 1500], 2), ([64, 64], 128)]
+    ("part_sizes", "count"),
+    [([740], 4), ([3], 5), ([1], 1), ([1500, 1500], 2), ([64, 64], 128), *map(random_case, range(12))],
 )
 def test_shards_hold_exactly_the_same_rows_and_differ_by_at_most_one(
     tmp_path, monkeypatch, bucket_tokens, part_sizes, count
 ):
     monkeypatch.setattr(stage, "BUCKET_TOKENS", bucket_tokens)
-    given, shards = balanced(tmp_path, part_sizes, shards=count)
+    _, shards = balanced(tmp_path, part_sizes, shards=count)
     assert len(shards) == count
     assert max(map(len, shards)) - min(map(len, shards)) <= 1
-    assert sorted((row for shard in shards for row in shard), key=lambda row: row["input_ids"][0]) == given
+
+
+@pytest.mark.parametrize(("part_sizes", "count"), [random_case(seed) for seed in range(6)])
+def test_each_length_bin_has_equal_shards_of_its_own(tmp_path, monkeypatch, part_sizes, count):
+    monkeypatch.setattr(stage, "BUCKET_TOKENS", 200)
+    balanced(tmp_path, part_sizes, bins=[0, 0, 0, 2], shards=count)
+    for number in range(3):
+        shards = [open_shard(file).read() for file in (tmp_path / "shards").glob(f"*-bin-{number:02}.parquet")]
+        assert len(shards) == count
+        assert max(map(len, shards)) - min(map(len, shards)) <= 1
+        assert {value for shard in shards for value in shard["bin"].to_pylist()} <= {number}
+
+
+def test_a_broken_attempt_keeps_its_finished_shards_and_ends_on_the_same_bytes(tmp_path, monkeypatch):
+    monkeypatch.setattr(stage, "BUCKET_TOKENS", 500)
+    whole, broken = (job_of(tmp_path / name, [300, 300], shards=4)[0] for name in ("whole", "broken"))
+    stage.balance(whole)
+
+    def break_off(event):
+        if (event.label, event.done) == ("Writing shards", 2):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), listening(break_off):
+        stage.balance(broken)
+    finished = {file: file.stat().st_mtime_ns for file in broken.folder.glob("*.parquet")}
+    stage.balance(broken)
+    assert len(finished) == 2
+    assert all(file.stat().st_mtime_ns == time for file, time in finished.items())
+    assert digests(broken.folder) == digests(whole.folder)
 
 
 def test_the_shuffle_is_global_and_seeded_and_the_count_is_derived(tmp_path, monkeypatch):

@@ -1,16 +1,16 @@
 import bz2
 import gzip
+import hashlib
 import json
 import random
 import re
-from collections import Counter
 
 import pytest
 
 from bert_core.errors import PassingFault, UserError
 from bert_core.settings import CorpusSettings
 from corpus.download import Downloader
-from corpus.extract import documents_of
+from corpus.drops import Drops
 from corpus.sources import resolve
 from tests.support import texts
 
@@ -19,7 +19,7 @@ PART = bz2.compress(texts.dump(texts.documents(200)))
 
 def download(store, *sources, **settings):
     corpus = CorpusSettings(sources=list(sources), **settings)
-    return Downloader(store, corpus, resolve.resolve(corpus, resolve.pin_dumps(corpus, {}), store)).fetch_all()
+    return Downloader(store, corpus, resolve.resolve(corpus, resolve.pin(corpus, resolve.Pins()), store)).fetch_all()
 
 
 def ranges(mirror):
@@ -50,6 +50,54 @@ def test_a_date_is_never_swapped_for_another(store, mirror, source, message):
     mirror.add_dump("20260101", [PART])
     with pytest.raises(UserError, match=message):
         download(store, source, mirror=mirror.url)
+
+
+def test_the_newer_export_layout_is_found_and_verified(store, mirror):
+    mirror.add_dump("20260101", [b"classic"])
+    root = "/other/mediawiki_content_current/enwiki"
+    mirror.files[f"{root}/"] = b'<html><a href="2026-02-01/">2026-02-01/</a> <a href="2026-03-01/">unfinished</a>'
+    parts = {"enwiki-2026-02-01-p100p200.xml.bz2": b"second", "enwiki-2026-02-01-p9p99.xml.bz2": b"first"}
+    sums = "".join(f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in parts.items())
+    for name, content in (parts | {"SHA256SUMS": sums.encode()}).items():
+        mirror.files[f"{root}/2026-02-01/xml/bzip2/{name}"] = content
+    mirror.files[second := f"{root}/2026-02-01/xml/bzip2/enwiki-2026-02-01-p100p200.xml.bz2"] = b"SECOND"
+    with pytest.raises(UserError, match="fails its sha256 checksum"):
+        download(store, "wikipedia:en", mirror=mirror.url)
+    mirror.files[second] = b"second"
+    for source in ("wikipedia:en", "wikipedia:en@20260201"):
+        assert [file.path.read_bytes() for file in download(store, source, mirror=mirror.url)] == [b"first", b"second"]
+
+
+def test_a_data_set_on_the_hub_is_pinned_to_a_commit_and_only_the_hub_sees_the_token(store, mirror, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", f"{mirror.url}/hub")
+    monkeypatch.setenv("HF_TOKEN", "test-token")
+    names = [".gitattributes", "README.md", "de/train 1.jsonl", "de/test.jsonl", "fr/train.jsonl"]
+    siblings = [{"rfilename": name, "lfs": {"sha256": hashlib.sha256(name.encode()).hexdigest()}} for name in names]
+    mirror.files["/hub/api/datasets/us/text/revision/main?blobs=true"] = json.dumps(
+        {"sha": "abc123", "siblings": siblings}
+    ).encode()
+    for name in names:
+        mirror.files[f"/hub/datasets/us/text/resolve/abc123/{name.replace(' ', '%20')}"] = name.encode()
+
+    def contents(path):
+        return [file.path.read_text() for file in download(store, f"hf://datasets/{path}")]
+
+    assert contents("us/text") == sorted(names[2:])
+    assert contents("us/text@main/fr/") == ["fr/train.jsonl"]
+    assert contents("us/text/*/train*") == ["de/train 1.jsonl", "fr/train.jsonl"]
+    for path, message in [
+        ("us/text/en", "matches no file"),
+        ("us/other", "no data set us/other"),
+        ("us", "OWNER/NAME"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            contents(path)
+    mirror.files["/text.txt"] = b"text"
+    download(store, f"{mirror.url}/text.txt")
+    assert {(path.startswith("/hub/"), headers["Authorization"]) for path, headers in mirror.requests} == {
+        (True, "Bearer test-token"),
+        (False, None),
+    }
 
 
 def test_checksums_can_come_from_the_list_beside_the_dump(store, mirror):
@@ -120,7 +168,7 @@ def test_a_cap_on_documents_caps_what_is_fetched(store, mirror, compress):
     large = compress(texts.dump([f"Text {draw.randbytes(2000).hex()}" for _ in range(1200)]))
     mirror.add_dump("20260101", [PART, large, PART + b"never fetched"])
     files = download(store, "wikipedia:en", mirror=mirror.url, max_documents=250)
-    assert [len(list(documents_of(file, "text", Counter()))) for file in files] == [200, 50]
+    assert [len(list(file.documents(Drops()))) for file in files] == [200, 50]
     assert mirror.sent_bytes < len(large) / 2
 
 

@@ -85,12 +85,12 @@ def origins(mirror, monkeypatch):
 
 @pytest.mark.parametrize("layout", ["hub", "original"])
 def test_either_origin_is_enough_and_is_needed_once(store, mirror, origins, layout):
-    assert not is_reachable(store, origins)
+    assert not is_reachable(store, origins, seconds=5)
     mirror.files = {f"/{name.removeprefix('mrpc/')}": content for name, content in LAYOUTS[layout].items()}
-    assert is_reachable(store, origins)
+    assert is_reachable(store, origins, seconds=5)
     assert_is_ours(fetch_mrpc(store, origins))
     mirror.files = {}
-    assert is_reachable(store, origins)
+    assert is_reachable(store, origins, seconds=5)
     assert_is_ours(fetch_mrpc(store, origins))
 
 

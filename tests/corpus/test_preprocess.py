@@ -1,28 +1,44 @@
+import os
+import signal
+import unicodedata
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
 import psutil
 import pyarrow.parquet as pq
 import pytest
 
-from bert_core.errors import UserError
-from bert_core.files import file_digest, files_under
+from bert_core.errors import PassingFault, UserError
+from bert_core.files import files_under
 from bert_core.ray_handle import Job, RayHandle
 from bert_core.workspace import Workspace
-from corpus import extract
+from corpus import duplicates, extract
+from corpus.overlap import OverlapIndex
 from corpus.pair_tasks import same_document_task
+from corpus.parts import read_part
 from corpus.preprocess import preprocess
 from corpus.tokenizer import load_tokenizer
+from tasks.preprocess import warnings_of
 from tests.support import texts
-from tests.support.commands import run
-from tests.support.prepared import preprocess_job, tiny_settings
+from tests.support.commands import run, wait_until
+from tests.support.prepared import digests, preprocess_job, tiny_settings
 
-CHUNKS = tiny_settings("samples.objective=mlm", "samples.length=512")
+LONG_CHUNKS = ["samples.objective=mlm", "samples.length=512"]
+CHUNKS = tiny_settings(*LONG_CHUNKS)
+
+
+def records(folder):
+    read = read_part if folder.name == "train" else pq.read_table
+    return [record for file in folder.iterdir() for record in read(file).to_pylist()]
 
 
 def rows(folder):
-    return {tuple(row) for row in pq.read_table(folder)["input_ids"].to_pylist()}
+    return Counter(tuple(record["input_ids"]) for record in records(folder))
 
 
-def digests(folder):
-    return {file.relative_to(folder): file_digest(file) for file in files_under(folder)}
+def finished_parts(root):
+    return {file: file.stat().st_mtime_ns for file in root.glob("store/*/*[!l]/manifest.json")}
 
 
 def test_held_out_documents_stay_held_out_as_the_corpus_grows_and_only_new_files_are_read(tmp_path):
@@ -30,8 +46,10 @@ def test_held_out_documents_stay_held_out_as_the_corpus_grows_and_only_new_files
     new = texts.write_corpus(tmp_path / "new.jsonl", texts.documents(300, seed=1) + texts.documents(50))
     counters = preprocess(preprocess_job(tmp_path, [old], CHUNKS, "before"))
     grown = preprocess_job(tmp_path, [new, old], CHUNKS, "after")
-    old.unlink()
+    before = finished_parts(tmp_path)
     preprocess(grown)
+    added = finished_parts(tmp_path).items() - before.items()
+    assert sorted(file.parent.parent.name for file, _ in added) == ["text", "tokens"]
     assert 15 < counters["heldout_documents"] < 45
     assert rows(tmp_path / "before/heldout") < rows(tmp_path / "after/heldout")
     assert not rows(tmp_path / "after/heldout") & rows(tmp_path / "after/train")
@@ -50,24 +68,90 @@ def test_two_documents_are_enough_and_one_is_not(tmp_path):
     two = texts.write_corpus(tmp_path / "two.jsonl", [*texts.documents(2), "\u200b"])
     counters = preprocess(preprocess_job(tmp_path, [two], CHUNKS))
     assert (counters["train_samples"], counters["heldout_samples"]) == (1, 1)
-    assert counters["dropped_documents"] == {"no tokens": 1}
+    assert counters["drops"]["counts"] == {"documents: no tokens": 1}
     one = texts.write_corpus(tmp_path / "one.jsonl", texts.documents(1))
     with pytest.raises(UserError, match="only one distinct document"):
         preprocess(preprocess_job(tmp_path, [one], CHUNKS, "one"))
 
 
-def test_a_trained_tokenizer_keeps_accents_and_hangul_and_is_trained_once(tmp_path):
-    corpus = texts.write_corpus(tmp_path / "corpus.jsonl", [f"{text} Việt 한국어" for text in texts.documents(50)])
+def test_a_trained_tokenizer_keeps_every_script_whole_and_is_trained_once(tmp_path):
+    written = [f"{text} {' '.join(texts.SCRIPTS.values())}" for text in texts.documents(50)]
+    corpus = texts.write_corpus(tmp_path / "corpus.jsonl", written)
     first = preprocess(preprocess_job(tmp_path, [corpus], CHUNKS, "first", train_tokenizer=True))
     preprocess(preprocess_job(tmp_path, [corpus], CHUNKS, "second", train_tokenizer=True))
-    assert load_tokenizer(tmp_path / "first/tokenizer").encode("Việt 한국어").tokens == [
-        "[CLS]",
-        "việt",
-        "한국어",
-        "[SEP]",
-    ]
-    assert first["unknown_tokens"] == 0
+    tokenizer = load_tokenizer(tmp_path / "first/tokenizer")
+    for text in texts.SCRIPTS.values():
+        assert tokenizer.encode(unicodedata.normalize("NFD", text.upper())).tokens == ["[CLS]", *text.split(), "[SEP]"]
+    assert (first["unknown_share"], first["pieces_per_word"], warnings_of(first)) == (0, 1, [])
     assert digests(tmp_path / "first") == digests(tmp_path / "second")
+
+
+def test_a_tokenizer_that_does_not_fit_is_called_out(tmp_path):
+    corpus = texts.write_corpus(
+        tmp_path / "corpus.jsonl", ["The bakers пекут" + " ." * 6, "The miners 판다" + " ." * 6]
+    )
+    (warning,) = warnings_of(preprocess(preprocess_job(tmp_path, [corpus], CHUNKS)))
+    assert "does not fit the corpus: 10.0% of the tokens are unknown, and a word has 1.1 pieces" in warning
+
+
+def test_copies_and_quotations_of_the_dev_set_go_and_every_token_is_accounted_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(duplicates, "DOCUMENTS_IN_A_PASS", 30)
+    dev = "Shares of the harbour company rose 4 percent on Friday , after it sold its last boats ."
+    quoting = "It said: “SHARES of the harbour company rose 4 percent on Friday, after it sold its last boats.”"
+    written = texts.documents(100)
+    corpora = [texts.write_corpus(tmp_path / "a.jsonl", [*written, written[0], quoting]), tmp_path / "b.txt"]
+    corpora[1].write_text("\r\n".join(written[:20]))
+    settings = tiny_settings("samples.objective=mlm", "samples.length=16")
+    counters = preprocess(preprocess_job(tmp_path, corpora, settings, evaluation_sentences=(dev,)))
+    drops = counters["drops"]["counts"]
+    assert (drops["documents: duplicate"], drops["documents: overlaps the evaluation set"]) == (21, 1)
+    assert counters["drops"]["examples"]["documents: overlaps the evaluation set"] == [quoting]
+    assert counters["documents"] == 100
+    kept = sum(len(row) - 2 for side in ("train", "heldout") for row in rows(tmp_path / "samples" / side).elements())
+    assert kept + sum(count for reason, count in drops.items() if reason.startswith("tokens")) == counters["tokens"]
+    assert sum(counters["length_histogram"]) == counters["train_samples"]
+
+
+def test_overlap_is_64_letters_in_a_row_or_a_whole_shorter_sentence_wherever_it_stands():
+    letters = "".join(np.random.default_rng(0).choice(list("abcdefgh"), 200))
+    long, short, too_short = letters[:100], letters[100:140], letters[140:179]
+    index = OverlapIndex((long, short, too_short))
+    for shift in range(20):
+        quotes = [long[shift:][:64], short, long[shift:][:63], short[1:], too_short]
+        assert [index.overlaps("x" * shift + ", ".join(quote)) for quote in quotes] == [True, True, False, False, False]
+
+
+def test_weights_repeat_one_source_and_thin_out_another(tmp_path):
+    corpora = [
+        texts.write_corpus(tmp_path / f"{word}.jsonl", [f"{word} {text}" for text in texts.documents(400, seed)])
+        for seed, word in enumerate(["coal", "wheat"])
+    ]
+    settings = tiny_settings(*LONG_CHUNKS, "corpus.sources=[a, b]", "corpus.weights=[2.5, 0.5]")
+    counters = preprocess(preprocess_job(tmp_path, corpora, settings))
+    train = rows(tmp_path / "samples/train")
+    coal, wheat = ([n for row, n in train.items() if texts.VOCABULARY[row[1]] == word] for word in ("coal", "wheat"))
+    assert (set(coal), set(wheat)) == ({2, 3}, {1})
+    assert (np.mean(coal), len(wheat) / len(coal)) == pytest.approx((2.5, 0.5), abs=0.08)
+    assert len(train) + counters["heldout_samples"] + counters["drops"]["counts"]["documents: a weight below 1"] == 800
+
+
+def test_stored_masks_differ_in_each_duplicate_and_a_second_length_tokenizes_nothing(tmp_path):
+    corpus = texts.write_corpus(tmp_path / "corpus.jsonl", texts.documents(100))
+    preprocess(preprocess_job(tmp_path, [corpus], tiny_settings("samples.objective=mlm"), "short"))
+    tokenized = finished_parts(tmp_path)
+    preprocess(preprocess_job(tmp_path, [corpus], CHUNKS, "plain"))
+    options = ["samples.static_masks=true", "samples.duplicates=3", "samples.bin_size=16"]
+    preprocess(preprocess_job(tmp_path, [corpus], tiny_settings(*LONG_CHUNKS, *options)))
+    assert finished_parts(tmp_path) == tokenized
+
+    restored = Counter()
+    for row in records(tmp_path / "samples/train"):
+        ids = np.array(row["input_ids"])
+        ids[row["masked_positions"]] = row["masked_labels"]
+        restored[tuple(ids)] += 1
+        assert (len(row["masked_labels"]), row["bin"]) == (round(0.15 * len(ids)), (len(ids) - 1) // 16)
+    assert restored == dict.fromkeys(rows(tmp_path / "plain/train"), 3)
+    assert set(rows(tmp_path / "samples/train").values()) == {1}
 
 
 def test_the_demos_task_is_balanced_and_true(tmp_path):
@@ -103,6 +187,27 @@ class TestOnRay:
         ending = tuple(texts.VOCABULARY.index(token) for token in ["[", "mask", "]", "[", "sep", "]", "[SEP]"])
         assert {row[-7:] for row in rows(tmp_path / "ray/samples/train")} == {ending}
 
+    def test_killing_a_worker_and_then_the_driver_loses_only_the_parts_in_flight(self, tmp_path, ray):
+        corpora = [texts.write_corpus(tmp_path / f"{seed}.jsonl", texts.documents(3000, seed)) for seed in range(24)]
+        job = preprocess_job(tmp_path / "ray", corpora, tiny_settings())
+
+        def kill(title, once_there_are):
+            wait_until(lambda: len(finished_parts(tmp_path / "ray")) > once_there_are)
+            children = psutil.Process().children(recursive=True)
+            os.kill([child for child in children if title in " ".join(child.cmdline())][-1].pid, signal.SIGKILL)
+
+        with ThreadPoolExecutor(1) as pool:
+            broken = pool.submit(ray.call, "corpus.preprocess:preprocess", job)
+            kill("ray::_run_part", once_there_are=3)
+            kill("bert_core.ray_entry", once_there_are=28)
+            with pytest.raises(PassingFault):
+                broken.result()
+        finished = finished_parts(tmp_path / "ray")
+        counters = ray.call("corpus.preprocess:preprocess", job)
+        assert finished.items() < finished_parts(tmp_path / "ray").items()
+        assert counters == preprocess(preprocess_job(tmp_path / "here", corpora, tiny_settings()))
+        assert digests(tmp_path / "ray/samples") == digests(tmp_path / "here/samples")
+
     def test_a_run_joins_a_cluster_and_judges_its_gpus(self, tmp_path, ray):
         assert ray.call("bert_core.ray_entry:cluster_gpu_count", Job()) == 0
         (gcs,) = [child for child in psutil.Process().children(recursive=True) if child.name() == "gcs_server"]
@@ -130,5 +235,5 @@ class TestOnRay:
 
     def test_a_mistake_found_in_a_worker_comes_back_as_its_message(self, tmp_path, ray):
         (tmp_path / "bad.jsonl").write_text('{"text": "fine"}\n{"text"')
-        with pytest.raises(UserError, match=r"^bad\.jsonl, line 2: "):
+        with pytest.raises(UserError, match=r"^\S+bad\.jsonl, line 2: "):
             ray.call("corpus.preprocess:preprocess", preprocess_job(tmp_path, [tmp_path / "bad.jsonl"], CHUNKS))

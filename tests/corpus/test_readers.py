@@ -2,118 +2,243 @@ import bz2
 import codecs
 import gzip
 import io
+import json
 import lzma
-from collections import Counter
+import random
+from contextlib import suppress
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from bert_core.errors import UserError
-from corpus.readers import read_documents, text_file
-from corpus.readers.wikitext import WikitextCleaner
+from corpus.drops import BAD_RECORD, CUT_OFF, Drops
+from corpus.readers import compression, pieces, read_documents, text_file
+from corpus.readers.options import ReadOptions
+from corpus.readers.text_file import WHOLE, TextFile
 from tests.support import texts
 
-EXPECTED = ["Café one.\nIts second paragraph.", "Two & 二."]
+EXPECTED = ["Café one.\nIts second paragraph.", 'Two, & "ü"; €5.']
 FILES = {
-    "text": "Café one.\nIts second paragraph.\n\nTwo & 二.\n",
-    "jsonl": '{"text": "Café one.\\n\\nIts second paragraph."}\n\n{"Text": "Two & 二.", "id": 7}\n{"text": null}',
+    "text": 'Café one.\nIts second paragraph.\n\nTwo, & "ü"; €5.\n',
+    "jsonl": '{"text": "Café one.\\n\\nIts second paragraph."}\n\n'
+    '{"Text": "Two, & \\"ü\\"; €5.", "id": 7}\n{"text": null}',
+    "array": json.dumps([{"n": 1, "body": text} for text in EXPECTED], indent=1, ensure_ascii=False),
+    "strings": json.dumps(EXPECTED),
     "doc": '<doc id="1" title="A">\nA\n\nCafé one.\nIts second paragraph.\n</doc>\n'
-    '<doc id="2" title="B">\nB\nTwo &amp; 二.\n</doc>\n',
-    "xml": texts.dump(["'''Café''' one.\n\nIts second\n[[part|paragraph]].", "Two &amp; 二."]).decode(),
+    '<doc id="2" title="B">\nB\nTwo, &amp; "ü"; €5.\n</doc>\n',
+    "doc-json": "".join(
+        json.dumps({"id": "1", "url": "?curid=1", "title": "A", "text": f"A\n\n{text.replace('&', '&amp;')}"}) + "\n"
+        for text in EXPECTED
+    ),
+    "xml": texts.dump(["'''Café''' one.\n\nIts second\n[[part|paragraph]].", 'Two, &amp; "ü"; €5.']).decode(),
+    "csv": 'id,text\n1,"Café one.\nIts second paragraph."\n2,"Two, & ""ü""; €5."\n',
+    "spreadsheet": 'Our export;;\n;;\nNo; TEXT ;\n1;"Café one.\nIts second paragraph.";\n;;\n2;"Two, & ""ü""; €5.";\n',
+    "tsv": 'label\tremark\nx\t"Café one.\nIts second paragraph."\ny\tTwo, & "ü"; €5.\n',
 }
 SAVED_AS = {
     "clean": str.encode,
     "bom-crlf": lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "utf-16": lambda text: text.encode("utf-16"),
+    "utf-16-unmarked": lambda text: text.encode("utf-16-be"),
+    "windows-1252": lambda text: text.encode("cp1252"),
     "blank-edges": lambda text: f"\n \n{text}\n\n".encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
     "xz": lambda text: lzma.compress(text.encode()),
+    "zstd": lambda text: pa.compress(text.encode(), "zstd", asbytes=True),
     "two-bzip2-streams": lambda text: bz2.compress(text[:30].encode()) + bz2.compress(text[30:].encode()),
 }
 
 
-def read(data, name="file", drops=None):
-    return list(read_documents(io.BytesIO(data), name, "text", Counter() if drops is None else drops))
+def documents(data, drops=None, piece=WHOLE, **options):
+    return list(read_documents(TextFile(io.BytesIO(data), "file", ReadOptions(**options), drops, piece)))
+
+
+def read(data, drops=None, **options):
+    return [document.text for document in documents(data, drops, **options)]
+
+
+def parquet(**columns):
+    pq.write_table(pa.table(columns), buffer := io.BytesIO())
+    return buffer.getvalue()
 
 
 @pytest.mark.parametrize("saved_as", SAVED_AS)
 @pytest.mark.parametrize("kind", FILES)
 def test_every_format_gives_the_same_documents_however_it_was_saved(kind, saved_as):
-    assert [document.text for document in read(SAVED_AS[saved_as](FILES[kind]))] == EXPECTED
+    assert read(SAVED_AS[saved_as](FILES[kind])) == EXPECTED
 
 
-def test_without_blank_lines_each_line_is_a_document():
-    assert [tuple(document[:2]) for document in read(b"BZh one\nTwo\n", "a/b.txt")] == [
-        ("b.txt:1", "BZh one"),
-        ("b.txt:2", "Two"),
-    ]
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+def test_parquet(compress):
+    assert read(compress(parquet(url=["https://example.org/" + "a" * 99] * 3, Prose=[*EXPECTED, None]))) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "expected"),
+    [
+        (b"BZh one\nTwo\n", {}, ["BZh one", "Two"]),
+        (b"Well, one.\nAnd, two.\nSo, three.\n", {}, ["Well, one.", "And, two.", "So, three."]),
+        (b"[1] A note.\n{Another}\n", {}, ["[1] A note.", "{Another}"]),
+        (b"One\0\nTwo\n", {}, ["One\0", "Two"]),
+        (b"wiki-12 One text.\nwiki-25 Another.\n", {}, ["One text.", "Another."]),
+        (b"A letter\n\nDear all\n", {"among_many": True}, ["A letter\nDear all"]),
+        (b"One.\nTwo.\n\nThree.\nFour.\n", {"among_many": True}, ["One.\nTwo.", "Three.\nFour."]),
+        (b"One.\nTwo.\n\nThree.\n", {"text_documents": "lines"}, ["One.", "Two.", "Three."]),
+        (b"---\ntitle: x\n---\n# A *b*\n\nSee\n[this](u). ![c](p.png)\n", {"suffix": "md"}, ["A b\nSee this."]),
+        (b"Text\nWell, one.\nTwo.\n", {"suffix": "csv"}, ["Well, one.", "Two."]),
+        (
+            b'1\t"Stop," he said.\n0\tIt is 5" long.\n1\tA third one.\n',
+            {},
+            ['"Stop," he said.', 'It is 5" long.', "A third one."],
+        ),
+        (b"en,de\nA cat.,Die Katze.\nA dog.,Ein Hund.\n", {"text_field": "DE"}, ["Die Katze.", "Ein Hund."]),
+        ("Это дом.\n".encode("cp1251"), {"encoding": "cp1251"}, ["Это дом."]),
+        (rb'{"text": "cut \ud83d"}', {}, ["cut \ufffd"]),
+        (b'{"text": ["One.", "Two."]}', {}, ["One.\nTwo."]),
+    ],
+)
+def test_what_a_document_is(data, options, expected):
+    assert read(data, **options) == expected
 
 
 def test_lines_and_letters_survive_the_edges_of_chunks(monkeypatch):
-    monkeypatch.setattr(text_file, "CHUNK_BYTES", 7)
-    assert [document.text for document in read(SAVED_AS["bom-crlf"](FILES["jsonl"]))] == EXPECTED
+    for size in range(100, 140):
+        monkeypatch.setattr(compression, "CHUNK_BYTES", size)
+        for kind in ("jsonl", "array", "csv", "xml", "doc"):
+            assert read(SAVED_AS["bom-crlf"](FILES[kind])) == EXPECTED
 
 
 def test_a_dump_counts_what_it_drops_and_knows_its_own_namespaces():
     pages = [
-        texts.page(1, "Text. [[Datei:a.png|mini|Ein [[Bild]]]] [[Kategorie:B]]"),
+        texts.page(1, "Text. [[Datei:a|mini|Ein [[Bild]]]] [[Kategorie:B]]"),
         texts.page(2, "#WEITERLEITUNG [[A]]", extra='<redirect title="A"/>'),
         texts.page(3, "Talk.", namespace=1),
         texts.page(4, "{{stub}}"),
     ]
     names = '<namespace key="6">Datei</namespace><namespace key="14">Kategorie</namespace>'
-    drops = Counter()
-    documents = read(f"<mediawiki><siteinfo>{names}</siteinfo>{''.join(pages)}</mediawiki>".encode(), drops=drops)
-    assert [(document.id, document.text) for document in documents] == [("1", "Text.")]
-    assert drops == {"redirect": 1, "not an article": 1, "no text": 1}
+    found = documents(f"<mediawiki><siteinfo>{names}</siteinfo>{''.join(pages)}</mediawiki>".encode(), drops := Drops())
+    assert [(document.id, document.text) for document in found] == [("1", "Text.")]
+    assert drops.examples == {
+        "documents: redirect": ["Page 2"],
+        "documents: not an article": ["Page 3"],
+        "documents: no text": ["Page 4"],
+    }
 
 
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (bz2.compress(FILES["xml"].encode())[:-20], "cut off"),
+        (bz2.compress(FILES["xml"].encode())[:-20], "cut off.*corpus.keep_truncated"),
+        (SAVED_AS["zstd"](FILES["jsonl"])[:-9], "cut off"),
         (FILES["xml"].encode()[:-30], "cut off before </mediawiki>"),
-        (FILES["doc"].encode()[:-8], "line 7: this <doc> is never closed"),
-        (FILES["doc"].encode()[:-10], "line 9: the file is cut off"),
+        (FILES["doc"].encode()[:-10], "line 7: the file is cut off"),
+        (FILES["array"].encode()[:-10], "line 6: the JSON array is cut off"),
         (b'<!DOCTYPE mediawiki [<!ENTITY a "b">]><mediawiki>&a;</mediawiki>', "declares XML entities"),
+        (b"<mediawiki>" + b"<a>" * 99, "nested over 50 deep"),
         (b'{"text": "a"}\n{"text": ', "line 2: this is not one JSON object"),
-        (b'{"body": "a"}', "only 'body'.*corpus.text_field"),
-        (b'{"text": ["a"]}', "holds no string"),
-        (b'[{"text": "a"}]', "a JSON array"),
-        ("one\ncafé\n".encode("cp1252"), "line 2: this is not UTF-8"),
+        (b'{"text": "a"}\n{"text": ' + b"[" * 10**5, "line 2: the JSON is nested too deeply"),
+        (b'{"question": "Why so?", "answer": "It just is."}', "It has 'question', 'answer'.*corpus.text_field"),
+        (b'{"text": 5}', "line 1: the field 'text' holds no text"),
+        (b'id,text\n1,"Open\n2,Next\n', "line 2: the quotation marks do not pair up"),
+        (b"id,text\n1,Fine\n2,Well, no\n", "line 3: this row has 3 fields"),
+        ("Это дом у реки.\n".encode("cp1251"), "neither UTF-8 nor Windows-1252.*corpus.encoding"),
+        ("Crème brûlée\n".encode() + b"caf\xe9\n", "line 2: it has bytes that are no characters"),
         (b"<!DOCTYPE html><html>Not found</html>", "an HTML page"),
-        (b"PAR1\0\0", "Parquet"),
+        (parquet(text=EXPECTED)[:-9], "Parquet is damaged or cut off"),
+        (b'// exported\n[{"text": "a"}]', "stands before the JSON array"),
+        (b"PK\x03\x04", "ZIP archive"),
         (b"\x01\0\0\0", "binary"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_file_is_named_with_its_cause(data, message):
     with pytest.raises(UserError, match=f"^file.*{message}"):
         read(data)
 
 
-def test_an_endless_line_is_refused(monkeypatch):
-    monkeypatch.setattr(text_file, "MAX_RECORD_CHARACTERS", 1000)
-    with pytest.raises(UserError, match="longer than 1,000"):
-        read(b"a" * 2000)
+def test_bad_records_are_skipped_up_to_a_share():
+    lines = [b'{"text": "Fine."}'] * 200
+    lines[0] = lines[50] = b"broken"
+    assert len(read(b"\n".join(lines), drops := Drops())) == 198
+    assert drops.counts == {BAD_RECORD: 2}
+    assert "file, line 51: this is not one JSON object" in drops.warnings()[0]
+    with pytest.raises(UserError, match=r"line 1: .* 3 of 201 records are bad.*corpus.max_bad_share"):
+        read(b"\n".join([*lines, b"broken"]))
 
 
-def test_half_a_surrogate_pair_becomes_text_that_can_be_stored():
-    assert read(rb'{"text": "cut \ud83d"}')[0].text == "cut \ufffd"
+def test_the_whole_pages_of_a_cut_dump_are_kept_on_request():
+    written = texts.documents(3000)
+    kept = read(gzip.compress(texts.dump(written))[:-5000], drops := Drops(), keep_truncated=True)
+    assert 2000 < len(kept) < 3000
+    assert (kept, drops.counts) == (written[: len(kept)], {CUT_OFF: 1})
+
+
+@pytest.mark.parametrize("start", [b"", b'["', b'id,text\n1,"', b"<mediawiki><page><revision><text>", b"<doc>\n"])
+def test_an_endless_record_is_refused(monkeypatch, start):
+    monkeypatch.setattr(text_file, "MAX_RECORD_CHARACTERS", 300_000)
+    with pytest.raises(UserError, match="longer than 300,000"):
+        read(start + b"a" * 10**6)
+
+
+def test_an_archive_that_expands_without_measure_is_refused(monkeypatch):
+    monkeypatch.setattr(compression, "EXPANSION_FREE_BYTES", 1 << 20)
+    with pytest.raises(UserError, match="expands over 200 times"):
+        read(gzip.compress(b"a\n" * 10**6))
+
+
+def multistream(written):
+    pages = [texts.page(number, f"{text} [[Bild:x|y]]") for number, text in enumerate(written)]
+    streams = ["".join(pages[start : start + 10]) for start in range(0, len(pages), 10)]
+    head = '<mediawiki><siteinfo><namespace key="6">Bild</namespace></siteinfo>'
+    return b"".join(bz2.compress(stream.encode()) for stream in [head, *streams, "</mediawiki>"])
 
 
 @pytest.mark.parametrize(
-    ("wikitext", "prose"),
+    "write",
     [
-        ("{{Infobox|a={{b|c}}\n|d=e}}\nA [[big cat|lion]] and [[tiger]]s.", "A lion and tigers."),
-        ('One.<ref name="a">{{cite|x}}</ref> Two.<ref name=a/><!-- {{ --> Three.', "One. Two. Three."),
-        ("Before.\n{| class=x\n| cell\n{|\n| inner\n|}\nstray\n|}\nAfter.", "Before.\nAfter."),
-        ("== Heading ==\n* item\nText [https://example.org with a link].", "Text with a link."),
-        ("It is {{convert|5|km|mi|abbr=on}} from {{lang|fr|la mer}}.", "It is 5 km from la mer."),
-        ("Paris ({{IPA|x}}) is a city. [[fr:Paris]]", "Paris is a city."),
+        multistream,
+        texts.dump,
+        lambda written: "\r\n".join(written).encode(),
+        lambda written: "\r\n\r\n".join(written).encode(),
+        lambda written: "".join(f"<doc id='1'>\n{text}\n</doc>\n" for text in written).encode(),
+        lambda written: "\n".join(json.dumps({"n": 1, "prose": text}) for text in written).encode(),
     ],
 )
-def test_wikitext_becomes_prose(wikitext, prose):
-    assert WikitextCleaner().clean(wikitext) == prose
+def test_the_pieces_of_a_large_file_add_up_to_it(monkeypatch, write):
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 9000)
+    monkeypatch.setattr(pieces, "BZIP2_PIECE_BYTES", 3000)
+    data = write(written := texts.documents(300))
+    found = pieces.pieces_of(io.BytesIO(data), "file", ReadOptions())
+    assert len(found) > 3
+    assert [text for piece in found for text in read(data, piece=piece)] == written
+
+
+def test_a_bad_record_in_a_later_piece_has_its_line_in_the_whole_file(monkeypatch):
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 500)
+    data = b'{"text": "Fine."}\n' * 100 + b"broken\n"
+    with pytest.raises(UserError, match="file, line 101: "):
+        read(data, piece=pieces.pieces_of(io.BytesIO(data), "file", ReadOptions())[-1])
+
+
+def damaged(seed):
+    draw = random.Random(seed)
+    data = bytearray(draw.choice([*SAVED_AS.values()])(draw.choice([*FILES.values()])))
+    data = bytearray(parquet(text=EXPECTED)) if seed % 10 == 0 else data
+    for _ in range(draw.randint(1, 4)):
+        start = draw.randrange(len(data) + 1)
+        junk = draw.choice([b"", draw.randbytes(1), draw.choice(b'" , ; \t \n \r \0 { } [ ] < > \\ &'.split(b" "))])
+        data[start : start + draw.choice([0, 1, 9, 999])] = junk
+    options = {"suffix": draw.choice([None, None, "csv", "md"]), "keep_truncated": draw.random() < 0.5}
+    return bytes(data), options | {"max_bad_share": draw.choice([0.01, 0.99])}
+
+
+def test_a_damaged_file_gives_text_that_can_be_stored_or_a_message_and_never_a_crash():
+    for seed in range(3000):
+        data, options = damaged(seed)
+        with suppress(UserError):
+            assert all(document.text.strip().encode() for document in documents(data, **options))
 
 
 @pytest.mark.parametrize(
@@ -125,7 +250,6 @@ def test_wikitext_becomes_prose(wikitext, prose):
     ],
 )
 def test_every_article_of_a_real_dump_is_accounted_for(real_data, name, articles):
-    drops = Counter()
-    documents = read((real_data / "wikipedia" / name).read_bytes(), drops=drops)
-    assert documents
-    assert len(documents) + drops["no text"] == articles
+    found = read((real_data / "wikipedia" / name).read_bytes(), drops := Drops())
+    assert found
+    assert len(found) + drops.counts.get("documents: no text", 0) == articles

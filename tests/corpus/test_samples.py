@@ -5,9 +5,9 @@ import pytest
 
 from bert_core.settings import SampleSettings
 from corpus.samples import make_samples
-from corpus.tokenizer import Vocabulary
+from tests.support.prepared import plain_vocabulary
 
-VOCABULARY = Vocabulary(size=10**8, pad=0, unknown=1, cls=2, sep=3, mask=4)
+VOCABULARY = plain_vocabulary(5)
 
 
 def numbered_documents(seed, count, sentences=(1, 30), tokens=(1, 25)):
@@ -33,7 +33,8 @@ def test_chunks_keep_every_token_in_order_within_its_document(seed):
     documents = numbered_documents(seed, 30)
     rows = make_samples(documents, SampleSettings(length=16), VOCABULARY, "").table["input_ids"].to_pylist()
     assert all((row[0], row[-1]) == (2, 3) and 3 <= len(row) <= 16 and row[-2] - row[1] == len(row) - 3 for row in rows)
-    assert [token for row in rows for token in row[1:-1]] == [
+    assert rows != sorted(rows)
+    assert [token for row in sorted(rows) for token in row[1:-1]] == [
         token for ids in documents["ids"].to_pylist() for token in ids
     ]
 
@@ -42,7 +43,7 @@ def test_chunks_keep_every_token_in_order_within_its_document(seed):
 @pytest.mark.parametrize("length", [8, 33, 128])
 def test_pairs_fit_are_labelled_truly_and_account_for_every_token(seed, length):
     documents = numbered_documents(seed, 30)
-    pairs, dropped = pairs_of(documents, length=length, duplicates=2)
+    pairs, dropped = pairs_of(documents, length=length)
     for first, second, is_random in pairs:
         assert first
         assert second
@@ -51,7 +52,7 @@ def test_pairs_fit_are_labelled_truly_and_account_for_every_token(seed, length):
         assert is_random == (first[0] // 10_000 != second[0] // 10_000)
         assert is_random or second[0] > first[-1]
     used = sum(len(first) + (0 if is_random else len(second)) for first, second, is_random in pairs)
-    assert used + dropped == 2 * sum(map(len, documents["ids"].to_pylist()))
+    assert used + dropped == sum(map(len, documents["ids"].to_pylist()))
 
 
 def test_about_half_of_the_pairs_are_random_and_the_seed_decides_which():
@@ -69,3 +70,12 @@ def test_a_single_document_gives_no_pair_a_false_label():
 def test_documents_of_one_sentence_give_random_pairs():
     pairs, _ = pairs_of(numbered_documents(0, 10, sentences=(1, 1)))
     assert [is_random for *_, is_random in pairs] == [1] * 10
+
+
+def test_a_share_of_the_documents_aims_at_short_pairs():
+    documents = numbered_documents(0, 400, sentences=(200, 200), tokens=(2, 2))
+    pairs, _ = pairs_of(documents, short_probability=0.25)
+    longest = {}
+    for first, second, _ in pairs:
+        longest[first[0] // 10_000] = max(longest.get(first[0] // 10_000, 0), len(first) + len(second))
+    assert 0.19 < sum(length < 125 for length in longest.values()) / 400 < 0.31

@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 
 from bert_core.errors import UserError
-from corpus.encode import split_sentences
+from corpus.encoders import Encoder
+from corpus.sentences import split_document
 from corpus.tokenizer import load_tokenizer, load_vocabulary
 from corpus.tokenizer_import import import_tokenizer
 from tests.support import texts
@@ -46,9 +48,51 @@ def test_hub_tokenizers_give_the_ids_of_transformers_sentence_by_sentence(store,
 
     folder, reference = import_tokenizer(store, name).folder, AutoTokenizer.from_pretrained(name)
     tokenizer, vocabulary = load_tokenizer(folder), load_vocabulary(folder)
-    sentences = split_sentences(TEXT, "en")
+    sentences = split_document(TEXT, "en")
     ids = [token for sentence in sentences for token in tokenizer.encode(sentence, add_special_tokens=False).ids]
     assert len(sentences) == 3
     assert [vocabulary.cls, *ids, vocabulary.sep] == reference(TEXT)["input_ids"]
     assert vocabulary.mask == reference.mask_token_id
     assert not {vocabulary.mask, vocabulary.sep} & set(tokenizer.encode("a [MASK] [SEP]", add_special_tokens=False).ids)
+
+
+@pytest.mark.parametrize("name", ["google/bert_uncased_L-2_H-128_A-2", "answerdotai/ModernBERT-base"])
+def test_the_encoder_gives_the_references_ids_and_words_end_where_its_words_do(store, name):
+    folder = import_tokenizer(store, name).folder
+    given = [TEXT, "", "a [MASK] b[SEP]c", "ΟΔΟΣ İstanbul Straße ﬁ 😀\u200b\0", "x" * 300, *texts.SCRIPTS.values()]
+    encodings = load_tokenizer(folder).encode_batch(given, add_special_tokens=False)
+    encoder = Encoder(folder)
+    ids, lengths = encoder.encode(given)
+    assert ids.tolist() == [token for encoding in encodings for token in encoding.ids]
+    assert lengths.tolist() == [len(encoding.ids) for encoding in encodings]
+    assert (encoder.fallback_reason is None) == ("uncased" in name)
+
+    words = load_tokenizer(folder).encode("The unsplittable (quokkas) hibernated, twice.", add_special_tokens=False)
+    starts = load_vocabulary(folder).starts_word(np.array(words.ids))
+    assert not starts[1:].all()
+    assert starts[1:].tolist() == (np.diff(words.word_ids) > 0).tolist()
+
+
+def test_a_fast_encoder_that_disagrees_is_set_aside(store, tmp_path, monkeypatch):
+    encoder = Encoder(import_tokenizer(store, str(texts.write_vocabulary(tmp_path))).folder)
+    fast = encoder._encode_fast
+    monkeypatch.setattr(encoder, "_encode_fast", lambda given: fast([text.replace("old", "tall") for text in given]))
+    assert encoder.encode(["the baker"])[0].tolist() == [texts.VOCABULARY.index(word) for word in ("the", "baker")]
+    assert encoder.fallback_reason is None
+    assert encoder.encode(["old"])[0].tolist() == [texts.VOCABULARY.index("old")]
+    assert "gave other ids" in encoder.fallback_reason
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "count"),
+    [
+        ("ja", "今日は晴れです。1990年に来ました。本当ですか？", 3),
+        ("hi", "यह घर है। वह नदी है।", 2),
+        ("ru", "Это дом. Он стоит у реки!", 2),
+        ("xx", "One is here. " * 4000 + "Last", 4001),
+    ],
+    ids=["ja", "hi", "ru", "long"],
+)
+def test_sentences_are_found_in_any_script_and_join_to_the_text(language, text, count):
+    sentences = split_document(text, language)
+    assert (len(sentences), "".join(sentences)) == (count, text)

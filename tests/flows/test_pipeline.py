@@ -111,7 +111,7 @@ def test_a_deleted_and_a_truncated_shard_are_rebuilt(start, home):
 
 
 def test_damage_that_shows_only_on_reading_is_repaired_in_the_same_run(start, home):
-    flip_byte(next(home.glob("store/preprocess/*/train/*.parquet")))
+    flip_byte(next(home.glob("store/preprocess/*/train/*.arrow")))
     for record in home.glob("prefect/results/*"):
         record.write_text("{")
     rerun = start(home, "--until", "balance", "--set", "balance.shards=2").wait()
@@ -135,6 +135,17 @@ def test_a_restored_run_rebuilds_its_shards_and_trains_nothing(first, start, tmp
     weights = [Path(result["model"], "model.safetensors").read_bytes() for result in (restored, first.json)]
     assert (restored["run"], weights[0]) == (first.json["run"], weights[1])
     assert worked(start(tmp_path, "--until", "evaluate").wait()) == ["download", "preprocess", "balance"]
+
+
+def test_with_the_store_on_s3_another_workspace_redoes_nothing(start, tmp_path):
+    options = ["--steps", 10, "--workers", 1, "--set=store=s3://pipeline/store", "--set=samples.static_masks=true"]
+    options += ["--set=samples.bin_size=8", "--set=train.whole_word_masking=true"]
+    assert worked(start(tmp_path / "a", *options, "--until", "preprocess").wait()) == STAGES[:2]
+    assert worked(start(tmp_path / "b", *options).wait()) == STAGES[2:]
+    third = start(tmp_path / "c", *options, "--backup", tmp_path / "backups").wait()
+    assert worked(third) == ["backup"]
+    assert Path(third.json["model"], "model.safetensors").exists()
+    assert not list(tmp_path.glob("c/store/*/*/*.parquet"))
 
 
 def test_an_unwritable_bucket_is_reported_before_any_work(start, tmp_path, server):

@@ -2,13 +2,16 @@
 
 import os
 
-from bert_core.files import file_digest, json_digest
+import numpy as np
+
+from bert_core.files import file_digest, files_under
 from bert_core.hardware import Workers
 from bert_core.options import resolve_settings
 from bert_core.store import Store
-from corpus.balance import balance
+from corpus.balance import BalanceJob, balance
 from corpus.preprocess import PreprocessJob, preprocess
 from corpus.sources.files import CorpusFile
+from corpus.tokenizer import Vocabulary
 from corpus.tokenizer_import import import_tokenizer
 from tests.support import texts
 from training.jobs import TrainJob
@@ -25,24 +28,23 @@ TINY = [
 ]
 
 
+def plain_vocabulary(size, continuing=()):
+    """Ids 0 to 4 are special, and those in `continuing` are later pieces of words."""
+    continues = np.isin(np.arange(size), continuing)
+    specials = {"pad": 0, "unknown": 1, "cls": 2, "sep": 3, "mask": 4}
+    return Vocabulary(size=size, **specials, continues_word=continues, ends_word=np.zeros(size, bool))
+
+
 def tiny_settings(*overrides):
     return resolve_settings("bert-tiny", [*TINY, *overrides])
 
 
-def preprocess_job(root, paths, settings, name="samples", train_tokenizer=False):
-    store = Store(root / "store")
-    files = [
-        CorpusFile(name=path.name, path=path, sha256=file_digest(path), size=path.stat().st_size) for path in paths
-    ]
-    (root / name).mkdir(parents=True)
-    return PreprocessJob(
-        store=store.root,
-        folder=root / name,
-        settings=settings,
-        files=files,
-        corpus_digest=json_digest([file.sha256 for file in files]),
-        tokenizer=None if train_tokenizer else import_tokenizer(store, str(texts.write_vocabulary(root))).folder,
-    )
+def preprocess_job(root, paths, settings, name="samples", train_tokenizer=False, store_url=None, **fields):
+    store = Store(root / "store", store_url)
+    weights = settings.corpus.weights or [1] * len(paths)
+    files = [CorpusFile.local(path, file_digest(path), weight=w) for path, w in zip(paths, weights, strict=True)]
+    key = None if train_tokenizer else import_tokenizer(store, str(texts.write_vocabulary(root))).manifest.key
+    return PreprocessJob(store=store, folder=root / name, settings=settings, files=files, tokenizer_key=key, **fields)
 
 
 def train_job(root, *overrides, documents=120):
@@ -52,7 +54,8 @@ def train_job(root, *overrides, documents=120):
     samples, shards, output = root / "samples", root / "shards", root / "output"
     shards.mkdir()
     output.mkdir()
-    balance(sorted((samples / "train").iterdir()), counters["train_tokens"], settings.balance, shards)
+    parts = sorted((samples / "train").iterdir())
+    balance(BalanceJob(parts=parts, tokens=counters["train_tokens"], settings=settings.balance, folder=shards))
     return TrainJob(
         settings=settings,
         workers=Workers(1, use_gpu=False),
@@ -71,3 +74,7 @@ def flip_byte(path):
     data[len(data) // 2] ^= 0xFF
     path.write_bytes(data)
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+
+
+def digests(folder):
+    return {file.relative_to(folder): file_digest(file) for file in files_under(folder)}

@@ -16,6 +16,13 @@ ADJECTIVES = ["old", "young", "quiet", "busy", "tall", "tired"]
 PLACES = ["harbour", "village", "valley", "market", "city", "forest"]
 WORDS = ["the", "near", ".", *SUBJECTS, *(word for pair in SUBJECTS.values() for word in pair), *ADJECTIVES, *PLACES]
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[", "]", "mask", "sep", "##s", *WORDS]
+SCRIPTS = {
+    "ko": "빵집 주인은 매일 아침 빵을 굽는다",
+    "hi": "किसान गाँव में गेहूँ उगाता है",
+    "th": "ชาวนาปลูกข้าวที่หมู่บ้าน ริมน้ำ",
+    "vi": "người thợ sơn những bức tường cũ",
+    "ru": "её новый чайник стоит на столе",
+}
 
 
 def sentence(draw, subject=None):

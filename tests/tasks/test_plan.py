@@ -4,7 +4,7 @@ import pytest
 
 from bert_core.errors import UserError
 from bert_core.options import resolve_settings
-from bert_core.record import UNFINISHED
+from bert_core.record import UNFINISHED, release_pins
 from bert_core.workspace import Workspace
 from tasks.plan import make_plan
 from tests.support import texts
@@ -29,6 +29,26 @@ def test_latest_stays_pinned_until_the_run_is_finished(tmp_path, mirror):
     fresh = make_plan(settings, workspace).record
     assert fresh.pins["dumps"]["wikipedia:en"]["date"] == "20260201"
     assert fresh.name != first.record.name
+
+
+def test_a_dump_stays_pinned_across_until_and_a_changed_rate_but_not_once_released(tmp_path, mirror):
+    workspace = Workspace(tmp_path)
+
+    def plan(*settings):
+        given = resolve_settings("demo", [f"corpus.mirror={mirror.url}", *settings], corpus="wikipedia:en")
+        return make_plan(given, workspace).record
+
+    def date(*settings):
+        return plan(*settings).pins["dumps"]["wikipedia:en"]["date"]
+
+    mirror.add_dump("20260101", [bz2.compress(b"old")])
+    first = plan("until=balance")
+    first.write(workspace.runs / first.name)
+    (workspace.runs / first.name / UNFINISHED).write_text("balance")
+    mirror.add_dump("20260201", [bz2.compress(b"new")])
+    assert [date(), date("train.learning_rate=0.1"), date("until=balance")] == ["20260101", "20260101", "20260201"]
+    release_pins(workspace.runs, first.request)
+    assert date() == "20260201"
 
 
 def test_only_the_demo_substitutes_a_task(tmp_path, notices):

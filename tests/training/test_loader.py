@@ -1,16 +1,15 @@
-import numpy as np
 import pyarrow as pa
 import pytest
 import torch
 
 from corpus import shards
-from corpus.tokenizer import Vocabulary
+from corpus.masking import Masker
+from tests.support.prepared import plain_vocabulary
 from training import loader
 from training.loader import MaskedSteps, SampleStream
-from training.masking import Masker
 from training.ranks import Ranks
 
-VOCABULARY = Vocabulary(size=100_000, pad=0, unknown=1, cls=2, sep=3, mask=4)
+VOCABULARY = plain_vocabulary(100_000, continuing=range(11, 300, 2))
 ROWS = 300
 
 
@@ -19,7 +18,7 @@ def files(tmp_path, monkeypatch):
     """Three shards, one of them empty, in many row groups and windows. A row's tokens all name the row."""
     monkeypatch.setattr(shards, "ROW_GROUP_ROWS", 16)
     monkeypatch.setattr(loader, "WINDOW_ROW_GROUPS", 4)
-    table = pa.table([[[2, *[10 + row] * (1 + row * 7 % 120), 3] for row in range(ROWS)]], shards.CHUNK_SCHEMA)
+    table = pa.table([[[2, *[10 + row] * (1 + row * 7 % 120), 3] for row in range(ROWS)]], ["input_ids"])
     paths = [tmp_path / f"{number}.parquet" for number in range(3)]
     for path, part in zip(paths, [table[:170], table[:0], table[170:]], strict=True):
         shards.write_samples(part, path)
@@ -50,8 +49,9 @@ def test_a_jump_gives_what_reading_from_the_start_gives(files, start):
 
 
 @pytest.mark.parametrize(("workers", "micro_batch_tokens"), [(1, 50), (2, 300), (3, 10**6), (25, 200)])
-def test_any_split_of_a_batch_holds_the_same_masked_sequences(files, workers, micro_batch_tokens):
-    rows, masker, cpu = SampleStream(files, 0).take(0, 20), Masker(VOCABULARY, 0.15), torch.device("cpu")
+@pytest.mark.parametrize("whole_words", [False, True])
+def test_any_split_of_a_batch_holds_the_same_masked_sequences(files, workers, micro_batch_tokens, whole_words):
+    rows, masker, cpu = SampleStream(files, 0).take(0, 20), Masker(VOCABULARY, 0.15, whole_words), torch.device("cpu")
     whole = MaskedSteps(masker, Ranks(cpu), 10**6)(rows)
     steps = [MaskedSteps(masker, Ranks(cpu, rank, workers), micro_batch_tokens)(rows) for rank in range(workers)]
     batches = [batch for step in steps if not step.idle for batch in step.micro_batches]
@@ -60,18 +60,15 @@ def test_any_split_of_a_batch_holds_the_same_masked_sequences(files, workers, mi
     assert all(sum(batch.lengths) <= micro_batch_tokens or len(batch.lengths) == 1 for batch in batches)
 
 
-def test_masks_follow_berts_rules(files):
-    rows = SampleStream(files, 0).take(0, 10 * ROWS)
-    batch = Masker(VOCABULARY, 0.15).mask(rows)
-    original = torch.tensor([token for ids in rows["input_ids"].to_pylist() for token in ids])
-    shown = batch.input_ids[batch.masked_positions]
-
-    assert torch.equal(original[batch.masked_positions], batch.masked_labels)
-    assert torch.equal(batch.input_ids.index_put((batch.masked_positions,), batch.masked_labels), original)
-    assert batch.masked_labels.min() >= 10
-    per_row = np.diff(np.searchsorted(batch.masked_positions.numpy(), batch.boundaries.numpy()))
-    assert per_row.tolist() == [max(1, round(length * 0.15)) for length in batch.lengths]
-    assert (shown == VOCABULARY.mask).float().mean() == pytest.approx(0.8, abs=0.01)
-    assert (shown == batch.masked_labels).float().mean() == pytest.approx(0.1, abs=0.01)
-    relative = batch.position_ids / torch.tensor(batch.lengths).sub(1).repeat_interleave(torch.tensor(batch.lengths))
-    assert relative[batch.masked_positions].mean() == pytest.approx(0.5, abs=0.01)
+def test_stored_masks_are_used_as_they_are(tmp_path):
+    columns = {"input_ids": [[2, 4, 11, 3], [2, 12, 4, 4, 3]], "masked_positions": [[1], [2, 3]]}
+    table = pa.table(columns | {"masked_labels": [[20], [21, 22]]})
+    shards.write_samples(table, tmp_path / "shard.parquet")
+    step = MaskedSteps(Masker(VOCABULARY, 0.9), Ranks(torch.device("cpu")), 100)(
+        SampleStream([tmp_path / "shard.parquet"], 0).take(0, 2)
+    )
+    (batch,) = step.micro_batches
+    assert step.masked == 3
+    assert batch.input_ids[batch.masked_positions].tolist() == [4, 4, 4]
+    restored = batch.input_ids.index_put((batch.masked_positions,), batch.masked_labels).split(batch.lengths)
+    assert sorted(ids.tolist() for ids in restored) == [[2, 12, 21, 22, 3], [2, 20, 11, 3]]

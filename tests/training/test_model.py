@@ -12,6 +12,7 @@ import transformers
 from safetensors.torch import load_file
 from torch.nn.utils.rnn import pad_sequence
 
+from corpus.masking import Masker
 from corpus.shards import NEXT_SENTENCE_LABEL
 from corpus.tokenizer import load_vocabulary
 from corpus.tokenizer_import import import_tokenizer
@@ -19,10 +20,11 @@ from tests.support import texts
 from tests.support.prepared import tiny_settings
 from training.batch import Batch
 from training.export import export
-from training.masking import MASK_SEED, Masker
+from training.loader import MASK_SEED, MaskedSteps
 from training.model import attention
 from training.model.build import pretraining_model
 from training.model.heads import Classifier, Pretrainer
+from training.ranks import Ranks
 
 KINDS = {
     "BertForPreTraining": [],
@@ -82,7 +84,8 @@ def model_and_batch(kind, tokenizer, *overrides):
     vocabulary = load_vocabulary(tokenizer)
     model = with_telling_weights(pretraining_model(tiny_settings(*KINDS[kind], *overrides), vocabulary))
     assert type(model).__name__ == kind
-    return model, Masker(vocabulary, 0.2).mask(random_rows(vocabulary, pairs=kind == "BertForPreTraining"))
+    steps = MaskedSteps(Masker(vocabulary, 0.2), Ranks(torch.device("cpu")), sum(LENGTHS))
+    return model, steps.batch(random_rows(vocabulary, pairs=kind == "BertForPreTraining"))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -149,12 +152,13 @@ def test_a_batch_without_targets_stays_finite(tokenizer):
 
 
 @pytest.mark.parametrize("reach", [None, 64])
-def test_the_gpu_kernel_accepts_our_call(reach, tokenizer):
+def test_the_gpu_kernel_accepts_our_call(reach, tokenizer, monkeypatch):
     batch = Batch.of(random_rows(load_vocabulary(tokenizer), pairs=False), "").to(torch.device("meta"))
     inputs = [
         torch.empty(sum(LENGTHS), 2, 16, dtype=torch.bfloat16, device="meta", requires_grad=True) for _ in range(3)
     ]
-    output = attention.variable_length_attention(*inputs, batch, reach)
+    monkeypatch.delattr(attention, "grouped_attention")
+    output = attention.attend(*inputs, batch, 0, reach).unflatten(1, (2, 16))
     output.sum().backward()
     assert batch.boundaries.dtype == torch.int32
     assert [output.shape, *(tensor.grad.shape for tensor in inputs)] == [inputs[0].shape] * 4

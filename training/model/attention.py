@@ -15,7 +15,7 @@ def attend(query: Tensor, key: Tensor, value: Tensor, batch: Batch, dropout: flo
     if reach is not None and reach >= max(batch.lengths) - 1:
         reach = None
     # The variable-length kernel has no dropout. Queries are bf16 only on the GPUs that it runs on.
-    if query.is_cuda and query.dtype == torch.bfloat16 and not dropout and query.shape[-1] % 8 == 0:
+    if not query.is_cpu and query.dtype == torch.bfloat16 and not dropout and query.shape[-1] % 8 == 0:
         return variable_length_attention(query, key, value, batch, reach).flatten(1)
     return grouped_attention(query, key, value, batch, dropout, reach).flatten(1)
 

@@ -1,0 +1,73 @@
+"""What the benchmarks share: their options, their input, the stopwatch and the report."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from corpus.readers import read_documents
+from corpus.readers.text_file import TextFile
+
+HERE = Path(__file__).parent
+VOCABULARY = "formats/google-bert/vocab.txt"
+
+
+class Timed(NamedTuple):
+    seconds: float
+    output: str
+
+
+def arguments(description: str | None, *peer_interpreters: str) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--json", action="store_true")
+    names = [parser.add_argument(option, type=Path, metavar="PYTHON").dest for option in peer_interpreters]
+    options = parser.parse_args()
+    if names and not any(getattr(options, name) for name in names):
+        parser.error(f"there is no peer to compare with: give {' or '.join(peer_interpreters)}")
+    return options
+
+
+def wikipedia_documents(data: Path) -> Iterator[str]:
+    for path in sorted((data / "text/enwiki-doc/AA").iterdir()):
+        with path.open("rb") as stream:
+            yield from (document.text for document in read_documents(TextFile(stream, path.name)))
+
+
+def run_on_one_core(command: Sequence[object], timeout: float | None = None) -> Timed:
+    """Wall time, with the command and all that it starts held to one core."""
+    core = {max(os.sched_getaffinity(0))}
+    started = time.perf_counter()
+    finished = subprocess.run(
+        list(map(str, command)),
+        preexec_fn=lambda: os.sched_setaffinity(0, core),
+        env=os.environ | {"HF_HUB_OFFLINE": "1"},
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        check=False,
+    )
+    if finished.returncode:
+        sys.exit(f"{command[0]} failed:\n{finished.stderr[-3000:]}")
+    return Timed(time.perf_counter() - started, finished.stdout)
+
+
+def result(case: str, peer: str, ours: float, theirs: float, unit: str) -> dict[str, Any]:
+    figures = {"ours": round(ours, 3), "theirs": round(theirs, 3), "unit": unit, "ratio": round(ours / theirs, 2)}
+    return {"case": case, "peer": peer, **figures}
+
+
+def compared(case: str, peer: str, megabytes: float, our_seconds: float, their_seconds: float) -> dict[str, Any]:
+    return result(case, peer, megabytes / our_seconds, megabytes / their_seconds, "MB/s")
+
+
+def report(results: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(results, indent=2))
+    for each in [] if as_json else results:
+        print("{case}: {ours:,} against {theirs:,} {unit} for {peer}, {ratio} times as fast".format(**each))

@@ -1,0 +1,46 @@
+"""Preprocess and balance as the flow runs them, without Prefect: data_stages.py TEXT VOCABULARY HOME SETTING..."""
+
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from bert_core.manifest import Counters
+from bert_core.options import resolve_settings
+from bert_core.settings import Settings
+from bert_core.store import Output, Spec, Store
+from corpus.balance import BalanceJob, balance
+from corpus.preprocess import PreprocessJob, preprocess
+from corpus.sample_parts import TRAIN
+from corpus.sources.files import CorpusFile
+from corpus.tokenizer_import import import_tokenizer
+
+Runner = Callable[[Callable[[Any], Counters], Any], Counters]
+
+
+def run_stages(
+    text: Path, vocabulary: Path, store: Store, settings: Settings, run: Runner = lambda stage, job: stage(job)
+) -> tuple[Output, Output]:
+    files = [CorpusFile.local(text, store.digests_of([text])[text])]
+    key = import_tokenizer(store, str(vocabulary)).manifest.key
+
+    def make_samples(folder: Path) -> Counters:
+        return run(
+            preprocess, PreprocessJob(store=store, folder=folder, settings=settings, files=files, tokenizer_key=key)
+        )
+
+    samples = store.build(Spec("preprocess", 1), make_samples)
+
+    def make_shards(folder: Path) -> Counters:
+        parts, tokens = samples.read(f"{TRAIN}/"), samples.counters["train_tokens"]
+        return run(balance, BalanceJob(parts=parts, tokens=tokens, settings=settings.balance, folder=folder))
+
+    return samples, store.build(Spec("balance", 1), make_shards)
+
+
+if __name__ == "__main__":
+    started = time.perf_counter()
+    text, vocabulary, home = map(Path, sys.argv[1:4])
+    run_stages(text, vocabulary, Store(home), resolve_settings("bert-tiny", sys.argv[4:]))
+    print(time.perf_counter() - started)

@@ -1,0 +1,93 @@
+"""Text to balanced shards, ours against LDDL and against `datasets`: one core against one core, timed in turn.
+
+    python benchmarks/preprocess.py --data DIR [--datasets-python PYTHON] [--lddl-python PYTHON] [--json]
+
+DIR holds `text/enwiki-doc` and `formats/google-bert/vocab.txt`. Each peer is installed in an environment of its own,
+and a case runs only if that environment's interpreter is given. All sides read the same documents, one on a line.
+"""
+
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from common import HERE, VOCABULARY, Timed, arguments, compared, report, run_on_one_core, wikipedia_documents
+
+from bert_core.store import Store
+from corpus.tokenizer import TOKENIZER_FILE
+from corpus.tokenizer_import import import_tokenizer
+
+PAIRS = ["objective=mlm-nsp", "length=512", "bin_size=64", "static_masks=true", "duplicates=5"]
+CHUNKS = ["objective=mlm", "length=512"]
+SHARDS, ROUNDS = 4, 3
+LDDL_BALANCE_SECONDS = 120
+
+
+def ours(source: Path, vocabulary: Path, work: Path, sample_settings: list[str]) -> Timed:
+    """From an empty store, checksums included. It also reports its time without its imports."""
+    shutil.rmtree(work, ignore_errors=True)
+    settings = [f"balance.shards={SHARDS}", *(f"samples.{setting}" for setting in sample_settings)]
+    return run_on_one_core([sys.executable, HERE / "data_stages.py", source, vocabulary, work, *settings])
+
+
+def in_turn(our_side: Callable[[], float], their_side: Callable[[], float]) -> list[float]:
+    """The median seconds of each."""
+    rounds = [(our_side(), their_side()) for _ in range(ROUNDS)]
+    return [statistics.median(side) for side in zip(*rounds, strict=True)]
+
+
+def lddl(python: Path, source: Path, vocabulary: Path, work: Path) -> float:
+    """Whole processes, since its scheduler's start cannot be told from its work."""
+    shutil.rmtree(work, ignore_errors=True)
+    command = [python.with_name("preprocess_bert_pretrain"), "--wikipedia", source.parents[1], "--sink", work]
+    command += ["--vocab-file", vocabulary, "--target-seq-length", "512", "--bin-size", "64", "--masking"]
+    command += ["--duplicate-factor", "5", "--sample-ratio", "1.0", "--num-blocks", str(2 * SHARDS)]
+    seconds = run_on_one_core([*command, "--schedule", "local", "--local-n-workers", "1"]).seconds
+    try:
+        balance = [python.with_name("balance_dask_output"), "--indir", work, "--num-shards", str(SHARDS)]
+        return seconds + run_on_one_core(balance, timeout=LDDL_BALANCE_SECONDS).seconds
+    except subprocess.TimeoutExpired:
+        print("LDDL's balancer did not end, as happens with some row counts. Its time is left out.", file=sys.stderr)
+        return seconds
+
+
+def datasets(python: Path, source: Path, tokenizer: Path, work: Path) -> float:
+    """It reports its own time, without its imports."""
+    shutil.rmtree(work, ignore_errors=True)
+    return float(run_on_one_core([python, HERE / "peers/datasets_chunks.py", source, tokenizer, work]).output)
+
+
+def main() -> None:
+    options = arguments(__doc__, "--datasets-python", "--lddl-python")
+    vocabulary = options.data / VOCABULARY
+    results: list[dict[str, Any]] = []
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        source = folder / "source/en/0.txt"
+        source.parent.mkdir(parents=True)
+        documents = enumerate(wikipedia_documents(options.data))
+        source.write_text("\n".join(f"wiki-{number} {' '.join(text.split())}" for number, text in documents), "utf-8")
+        megabytes = source.stat().st_size / 1e6
+        our_work, their_work = folder / "ours", folder / "theirs"
+        if options.datasets_python:
+            tokenizer = import_tokenizer(Store(folder / "store"), str(vocabulary)).read_file(TOKENIZER_FILE)
+            seconds = in_turn(
+                lambda: float(ours(source, vocabulary, our_work, CHUNKS).output),
+                lambda: datasets(options.datasets_python, source, tokenizer, their_work),
+            )
+            results.append(compared("chunks-512", "datasets", megabytes, *seconds))
+        if options.lddl_python:
+            seconds = in_turn(
+                lambda: ours(source, vocabulary, our_work, PAIRS).seconds,
+                lambda: lddl(options.lddl_python, source, vocabulary, their_work),
+            )
+            results.append(compared("pairs-512", "lddl", megabytes, *seconds))
+    report(results, options.json)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""Decompression, told by content, and stopped when a small file expands without measure."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
+
+CHUNK_BYTES = 1 << 18
+MAX_EXPANSION, EXPANSION_FREE_BYTES = 200, 64 << 20
+"""Text shrinks 3 to 10 times. Only an output past both limits is refused."""
+
+
+def _open_zstd(source: BinaryIO) -> Any:
+    import pyarrow  # slow to import
+
+    return pyarrow.CompressedInputStream(source, "zstd")
+
+
+BZIP2_STREAM = re.compile(rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)")
+_DECOMPRESSORS: dict[re.Pattern[bytes], Callable[[Any], Any]] = {
+    BZIP2_STREAM: bz2.open,
+    re.compile(rb"\x1f\x8b"): gzip.open,
+    re.compile(rb"\xfd7zXZ"): lzma.open,
+    re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"): _open_zstd,
+}
+
+
+class CompressionError(ValueError):
+    """The message completes 'FILE: …'."""
+
+
+class CountingReader(io.RawIOBase):
+    """Reads at most `limit` bytes of a stream, and knows how many it has read."""
+
+    def __init__(self, stream: BinaryIO, limit: int | None = None) -> None:
+        self._stream = stream
+        self._limit = limit
+        self.count = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._stream.read(len(buffer) if self._limit is None else min(len(buffer), self._limit - self.count))
+        buffer[: len(data)] = data
+        self.count += len(data)
+        return len(data)
+
+
+def is_compressed(start: bytes) -> bool:
+    return any(magic.match(start) for magic in _DECOMPRESSORS)
+
+
+def decompressed(stream: BinaryIO, limit: int | None = None) -> Iterator[bytes]:
+    """Chunks of CHUNK_BYTES or more. If the data is cut off, all that is there comes first, and then EOFError."""
+    counted = CountingReader(stream, limit)
+    source: Any = io.BufferedReader(counted, 1 << 16)
+    start = source.peek(16)
+    source = next((opened(source) for magic, opened in _DECOMPRESSORS.items() if magic.match(start)), source)
+    chunk, total = b"", 0
+    try:
+        while data := source.read1(min(CHUNK_BYTES, 1 << 16)):
+            chunk += data
+            total += len(data)
+            if total > max(EXPANSION_FREE_BYTES, MAX_EXPANSION * counted.count):
+                raise CompressionError(f"it expands over {MAX_EXPANSION} times, which real text does not. Unpack it.")
+            if len(chunk) >= CHUNK_BYTES:
+                yield chunk
+                chunk = b""
+    except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+        if getattr(error, "errno", None):  # the disk's fault, not the file's
+            raise
+        if not isinstance(error, EOFError) and "Truncated" not in str(error):
+            raise CompressionError(f"the compressed data is damaged ({error}). Fetch the file again.") from None
+        yield chunk
+        raise EOFError from None
+    yield chunk

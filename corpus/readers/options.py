@@ -1,0 +1,28 @@
+"""All that decides how a file is read, apart from its bytes."""
+
+import re
+from typing import Literal, Self
+
+from pydantic import BaseModel
+
+from bert_core.settings import CorpusSettings
+
+_TELLING_SUFFIX = re.compile(r"\.(csv|tsv|md|markdown)(\.(gz|bz2|xz|zstd?))?(\?.*)?$", re.IGNORECASE)
+
+
+class ReadOptions(BaseModel, frozen=True):
+    text_field: str | None = None
+    text_documents: Literal["file", "blocks", "lines"] | None = None
+    encoding: str | None = None
+    max_bad_share: float = 0.01
+    keep_truncated: bool = False
+    suffix: str | None = None
+    """Content comes first, but a table with no header, or Markdown, looks like any text."""
+    among_many: bool = False
+    """A small text file in a folder of them is one document."""
+
+    @classmethod
+    def of(cls, corpus: CorpusSettings, name: str, *, among_many: bool = False) -> Self:
+        suffix = _TELLING_SUFFIX.search(name)
+        given = corpus.model_dump(include=set(cls.model_fields))
+        return cls(**given, suffix=suffix[1].lower() if suffix else None, among_many=among_many)

@@ -1,0 +1,86 @@
+"""Formats whose records have named fields: which field is the text, and how a record becomes a document."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
+from typing import Any
+
+from corpus.readers.decoding import UNDECODED
+from corpus.readers.document import Document, join_paragraphs
+from corpus.readers.text_file import TextFile
+from corpus.readers.wikiextractor import article
+
+Record = Mapping[str, Any]
+
+TEXT_NAMES = {"text", "content", "contents", "body", "article", "document", "full_text", "raw_content", "sentence"}
+SAMPLE_RECORDS = 200
+_DOMINANCE = 3
+"""With no telling name, the text is in the field that is this many times as long as any other."""
+
+
+def normal_name(name: str) -> str:
+    return name.strip().lower().replace(" ", "_")
+
+
+def documents_of_records(
+    file: TextFile, records: Iterable[tuple[int, Record]], sample: Sequence[Record] = ()
+) -> Iterator[Document]:
+    """The text's field is chosen from `sample`, or else from the first records."""
+    records = iter(records)
+    first = [] if sample else list(islice(records, SAMPLE_RECORDS))
+    if not (sample := sample or [record for _, record in first]):
+        return
+    field = choose_text_field(file, sample)
+    for line, record in chain(first, records):
+        fields = record if field in record else {normal_name(name): value for name, value in record.items()}
+        text = fields.get(field, ...)
+        if isinstance(text, list) and all(isinstance(paragraph, str) for paragraph in text):
+            text = "\n".join(text)
+        if not isinstance(text, str | None):
+            file.skip_record(f"the field {field!r} {'is missing' if text is ... else 'holds no text'}", line)
+            continue
+        identifier = next(
+            (str(record[name]) for name in ("id", "ID", "Id") if record.get(name) not in (None, "")), None
+        )
+        lines = (text or "").splitlines()
+        if "curid=" in str(record.get("url")) and isinstance(record.get("title"), str):  # WikiExtractor's --json
+            document = article(lines, line, identifier, record["title"])
+        else:
+            document = Document(join_paragraphs(lines), line, identifier)
+        # JSON can spell half of a surrogate pair, as in a tweet cut short. UTF-8 cannot.
+        if not file.met_bad_bytes and not document.text.isascii():
+            document = document._replace(text=UNDECODED.sub("\ufffd", document.text))
+        yield document
+
+
+def choose_text_field(file: TextFile, sample: Sequence[Record]) -> str:
+    lengths: Counter[str] = Counter()
+    for record in sample:
+        lengths.update({normal_name(name): _text_length(value) for name, value in record.items()})
+    if given := file.options.text_field:
+        if normal_name(given) in lengths:
+            return normal_name(given)
+        problem = f"there is no column or field {given!r}"
+    else:
+        named = [name for name in lengths if name in TEXT_NAMES and (lengths[name] or name == "text")]
+        if "text" in named:
+            return "text"
+        ranked = [*sorted(((lengths[name], name) for name in lengths), reverse=True), (0, ""), (0, "")]
+        if len(named) == 1 and _DOMINANCE * lengths[named[0]] >= ranked[0][0]:
+            return named[0]
+        if ranked[0][0] > _DOMINANCE * ranked[1][0]:
+            return ranked[0][1]
+        problem = "it is not plain which column or field holds the text"
+    names = list(dict.fromkeys(name for record in sample for name in record))[:30]
+    raise file.error(f"{problem}. It has {', '.join(map(repr, names))}. Name one with --set corpus.text_field=NAME.")
+
+
+def _text_length(value: object) -> int:
+    """Numbers, dates and addresses count for nothing, however long."""
+    if isinstance(value, list):
+        return sum(len(item) for item in value if isinstance(item, str))
+    if not isinstance(value, str) or (
+        value.isascii() and " " not in value.strip() and not value.strip(".!?").isalpha()
+    ):
+        return 0
+    return len(value) if any(map(str.isalpha, value)) else 0

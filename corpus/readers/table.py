@@ -1,0 +1,147 @@
+"""CSV and its relatives: any of the usual separators, quoted or not, under title rows or with no header."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+from corpus.readers import text_file
+from corpus.readers.document import Document
+from corpus.readers.records import SAMPLE_RECORDS, TEXT_NAMES, Record, documents_of_records, normal_name
+from corpus.readers.text_file import TextFile
+
+SEPARATORS = "\t,;|"
+MAX_TITLE_ROWS = 20
+_COLUMN_NAME = re.compile(r"[^\W\d][\w ()/#%.:-]{0,39}(?<![.:])|#[\w ]{0,20}|")
+
+
+class Layout(NamedTuple):
+    separator: str
+    quoted: bool
+    names: list[str]
+    rows_to_skip: int
+    """The header and all above it, empty rows not counted."""
+
+
+def find_layout(file: TextFile) -> Layout | None:
+    """None if the file is no table. Prose has commas too, so without a telling name the signs must be strong."""
+    is_named_table = file.options.suffix in ("csv", "tsv")
+    if file.options.text_documents and not is_named_table:
+        return None
+    candidates = [found for separator in SEPARATORS if (found := _judge(file, separator, is_named_table))]
+    if candidates:
+        return max(candidates, key=lambda candidate: candidate[0])[1]
+    if not is_named_table:
+        return None
+    # One column, in which a comma is a comma, whether or not the text is quoted.
+    rows, quoted = _sample(file.head, "\x1f")
+    header = next((index for index, row in enumerate(rows[:MAX_TITLE_ROWS]) if _has_text_name(file, row)), None)
+    header = 0 if header is None and len(rows) > 1 and re.fullmatch(r"\w+", rows[0][0]) else header
+    return Layout("\x1f", quoted, ["1"], 0) if header is None else Layout("\x1f", quoted, rows[header], header + 1)
+
+
+def read(file: TextFile, layout: Layout) -> Iterator[Document]:
+    return documents_of_records(file, _records(file, layout))
+
+
+def _judge(file: TextFile, separator: str, is_named_table: bool) -> tuple[tuple[bool, float, int], Layout] | None:
+    if separator not in file.head[:20_000]:
+        return None
+    rows, quoted = _sample(file.head, separator)
+    for index, row in enumerate(rows[:MAX_TITLE_ROWS]):
+        body = rows[index + 1 :]
+        if len(row) < 2 or not _is_header(file, row):
+            continue
+        fit = sum(len(_trimmed(other, len(row))) == len(row) for other in body) / len(body) if body else 1.0
+        has_text_name = _has_text_name(file, row)
+        is_tight = not any(name.startswith(" ") for name in row)
+        if has_text_name:
+            fits = is_named_table or (fit >= 0.5 and bool(body or is_tight))
+        else:
+            fits = (is_named_table and fit >= 0.7) or (len(body) >= 2 and fit >= 0.9 and is_tight)
+            fits &= not any(_has_text_name(file, later) and _is_header(file, later) for later in body[:5])
+        above_are_titles = all(sum(map(bool, above)) <= 2 and len("".join(above)) < 200 for above in rows[:index])
+        if fits and above_are_titles:
+            names = [name.strip() or str(number) for number, name in enumerate(row, 1)]
+            return (True, fit, len(row)), Layout(separator, quoted, names, index + 1)
+
+    width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
+    # After a comma, prose has a space and a table has none.
+    spaced = sum(any(cell.startswith(" ") for cell in row[1:]) for row in rows) > len(rows) / 2
+    enough = count >= 0.9 * len(rows) if is_named_table else separator == "\t" and count == len(rows) >= 3
+    if width > 1 and enough and not spaced and any(row[0] for row in rows):
+        return (False, count / len(rows), width), Layout(separator, quoted, [str(n + 1) for n in range(width)], 0)
+    return None
+
+
+def _is_header(file: TextFile, row: list[str]) -> bool:
+    names = [cell.strip() for cell in row]
+    if _has_text_name(file, row):
+        return all(len(name) <= 80 for name in names)
+    return sum(map(bool, names)) > 1 and all(_COLUMN_NAME.fullmatch(name) and len(name.split()) <= 4 for name in names)
+
+
+def _has_text_name(file: TextFile, row: list[str]) -> bool:
+    given = file.options.text_field
+    wanted = {normal_name(given)} if given and not given.isdecimal() else TEXT_NAMES
+    return any(len(cell) < 80 and normal_name(cell) in wanted for cell in row)
+
+
+def _sample(head: str, separator: str) -> tuple[list[list[str]], bool]:
+    """The first rows with content, and whether quotation marks enclose fields or are just text."""
+    rows: list[list[str]] = []
+    faults = 0
+    reader = _reader(io.StringIO(head), separator, quoted=True)
+    while len(rows) < SAMPLE_RECORDS:
+        try:
+            row = next(reader)
+        except StopIteration:
+            break
+        except csv.Error as error:
+            faults += "end of data" not in str(error) or len(head) < 60_000  # a long head may end inside a field
+        else:
+            rows += [row] if any(map(str.strip, row)) else []
+    if faults and separator in "\t\x1f":  # tools that write tabs seldom quote
+        unquoted = (row for row in _reader(io.StringIO(head), separator, quoted=False) if any(map(str.strip, row)))
+        return list(islice(unquoted, SAMPLE_RECORDS)), False
+    return rows, True
+
+
+def _reader(lines: Iterable[str], separator: str, *, quoted: bool) -> Any:
+    csv.field_size_limit(text_file.MAX_RECORD_CHARACTERS)
+    quote = '"' if quoted else None
+    return csv.reader(lines, delimiter=separator, quotechar=quote, strict=True)
+
+
+def _trimmed(row: list[str], width: int) -> list[str]:
+    return row if any(map(str.strip, row[width:])) else row[:width]
+
+
+def _records(file: TextFile, layout: Layout) -> Iterator[tuple[int, Record]]:
+    reader = _reader((f"{line}\n" for _, line in file.lines()), layout.separator, quoted=layout.quoted)
+    width, to_skip, header = len(layout.names), layout.rows_to_skip, None
+    names = [
+        name if name not in layout.names[:index] else f"{name} {index + 1}" for index, name in enumerate(layout.names)
+    ]
+    while True:
+        line = reader.line_num + 1
+        try:
+            row = _trimmed(next(reader), width)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            file.check_record_size(text_file.MAX_RECORD_CHARACTERS + ("field limit" in str(error)), line)
+            # An open quotation mark swallows the rows after it, and each of them is lost.
+            file.skip_record(f"the quotation marks do not pair up ({error})", line, count=reader.line_num - line + 1)
+            continue
+        if not any(map(str.strip, row)) or row == header:  # files joined by `cat` repeat their header
+            continue
+        if to_skip:
+            to_skip, header = to_skip - 1, row
+        elif len(row) > width:
+            file.skip_record(f"this row has {len(row)} fields and the header {width}; quote the text", line)
+        else:
+            yield line, dict(zip(names, row, strict=False))

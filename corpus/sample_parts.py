@@ -1,0 +1,146 @@
+"""A group of tokenized parts becomes one file of training samples and one of held-out samples."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bert_core.files import flush_to_disk, write_text
+from bert_core.manifest import Counters
+from bert_core.settings import Settings
+from corpus.arrays import count_values, flatten, list_array, offsets_of, take_rows, to_numpy
+from corpus.drops import Drops
+from corpus.masking import Masker, scramble
+from corpus.parts import write_part
+from corpus.samples import make_samples
+from corpus.selection import Part
+from corpus.shards import INPUT_IDS, MASKED_LABELS, MASKED_POSITIONS, NEXT_SENTENCE_LABEL, write_samples
+from corpus.tokenizer import Vocabulary
+
+TRAIN, HELDOUT, HELDOUT_DOCUMENTS = "train", "heldout", "heldout-documents"
+GROUP_TOKENS = 1_500_000
+"""Small parts are pooled up to this size, so that a pair's random segment has many documents to come from."""
+HISTOGRAM_BARS = 8
+MASKING_TOKENS = 250_000
+"""Masks are drawn for this many tokens at a time, which fit the processor's cache."""
+
+
+class Group(NamedTuple):
+    number: int
+    parts: list[Part]
+    repetition: int
+    """Each pass over the documents is a group of its own, so memory follows neither duplicates nor weights."""
+
+
+def groups_of(parts: list[Part], settings: Settings) -> list[Group]:
+    pools: list[list[Part]] = [[]]
+    tokens = 0
+    for part in parts:
+        if tokens >= GROUP_TOKENS:
+            pools.append([])
+            tokens = 0
+        pools[-1].append(part)
+        tokens += part.tokens.counters["tokens"]
+    if len(pools) > 1 and tokens < GROUP_TOKENS // 4:
+        leftover = pools.pop()
+        pools[-1] += leftover
+    passes = [(pool, np.ceil(max(part.weight for part in pool) * settings.samples.passes)) for pool in pools]
+    repeated = [(pool, repetition) for pool, count in passes for repetition in range(int(count))]
+    return [Group(number, *group) for number, group in enumerate(repeated)]
+
+
+@dataclass(frozen=True)
+class Sampler:
+    folder: Path
+    scratch: Path
+    settings: Settings
+    vocabulary: Vocabulary
+    heldout_limit: int
+
+    def __call__(self, group: Group) -> Path:
+        """Returns the file of the group's counters. It is written last, so a rerun does only the missing groups."""
+        finished = self.scratch / f"group-{group.number}.json"
+        if not finished.exists():
+            write_text(finished, json.dumps(self._make(group)))
+        return finished
+
+    def _make(self, group: Group) -> Counters:
+        drops = Drops()
+        documents, heldout_documents = self._documents(group, drops)
+        seed = f"{self.settings.samples.seed}/{group.number}"
+        train = make_samples(documents, self.settings.samples, self.vocabulary, seed)
+        heldout = make_samples(heldout_documents, self.settings.samples, self.vocabulary, seed)
+        drops.add("tokens: no room in a pair", count=train.dropped_tokens + heldout.dropped_tokens)
+
+        ids, lengths = flatten(train.table[INPUT_IDS])
+        name = f"part-{group.number:05}.parquet"
+        written = [(self.folder / TRAIN / name).with_suffix(".arrow")]
+        write_part(
+            self._with_masks(train.table, group) if self.settings.samples.static_masks else train.table, written[0]
+        )
+        if len(heldout_documents):
+            written += [self.folder / HELDOUT / name, self.folder / HELDOUT_DOCUMENTS / name]
+            write_samples(heldout.table, written[1])
+            pq.write_table(heldout_documents.select(["ids"]), written[2], compression="zstd")
+        for file in written:
+            flush_to_disk(file)
+
+        totals = {
+            "documents": len(documents) + len(heldout_documents) if not group.repetition else 0,
+            "heldout_documents": len(heldout_documents),
+            "train_samples": len(train.table),
+            "heldout_samples": len(heldout.table),
+            "train_tokens": len(ids),
+            "heldout_tokens": len(flatten(heldout.table[INPUT_IDS])[0]),
+        }
+        if NEXT_SENTENCE_LABEL in train.table.column_names:
+            totals["random_pairs"] = int(to_numpy(train.table[NEXT_SENTENCE_LABEL]).sum())
+        bars = (lengths - 1) * HISTOGRAM_BARS // self.settings.samples.length
+        return {
+            "totals": totals,
+            "drops": drops.model_dump(),
+            "lengths": np.bincount(bars, minlength=HISTOGRAM_BARS).tolist(),
+            "token_counts": count_values(ids, self.vocabulary.size).tolist(),
+        }
+
+    def _documents(self, group: Group, drops: Drops) -> tuple[pa.Table, pa.Table]:
+        """For training and held out. A weight of 2.5 gives every document two passes, and half of them a third."""
+        train, heldout = [], []
+        for part in group.parts:
+            documents, is_kept = part.read()
+            hashes = to_numpy(documents["split_hash"])
+            is_heldout = hashes <= np.uint64(self.heldout_limit)
+            is_used = scramble(hashes) / 2**64 < part.weight * self.settings.samples.passes - group.repetition
+            train.append(take_rows(documents, np.flatnonzero(is_kept & is_used & ~is_heldout)))
+            heldout.append(take_rows(documents, np.flatnonzero(is_kept & is_heldout & (group.repetition == 0))))
+            if group.repetition == 0:
+                unused = to_numpy(documents["length"])[is_kept & ~is_used & ~is_heldout]
+                drops.add("documents: a weight below 1", count=len(unused))
+                drops.add("tokens: a weight below 1", count=int(unused.sum()))
+        return pa.concat_tables(train), pa.concat_tables(heldout)
+
+    def _with_masks(self, samples: pa.Table, group: Group) -> pa.Table:
+        ids, lengths = flatten(samples[INPUT_IDS])
+        first_seed = scramble(np.array([self.settings.samples.seed << 32 | group.number], np.uint64))
+        seeds = scramble(first_seed + np.arange(len(lengths), dtype=np.uint64))
+        masked_ids, positions, labels = self._masks(ids, lengths, seeds)
+        offsets = offsets_of(lengths)
+        mask_offsets = np.searchsorted(positions, offsets)
+        positions -= np.repeat(offsets[:-1], np.diff(mask_offsets))
+        samples = samples.set_column(0, INPUT_IDS, list_array(masked_ids, offsets))
+        samples = samples.append_column(MASKED_POSITIONS, list_array(positions.astype(np.uint16), mask_offsets))
+        return samples.append_column(MASKED_LABELS, list_array(labels, mask_offsets))
+
+    def _masks(self, ids: np.ndarray, lengths: np.ndarray, seeds: np.ndarray) -> list[np.ndarray]:
+        masker, offsets = Masker.of(self.vocabulary, self.settings.train), offsets_of(lengths)
+        step = max(1, MASKING_TOKENS // self.settings.samples.length)
+        blocks = []
+        for start in range(0, max(1, len(lengths)), step):
+            rows = slice(start, min(start + step, len(lengths)))
+            masked = masker.mask(ids[offsets[rows.start] : offsets[rows.stop]], lengths[rows], seeds[rows])
+            blocks.append(masked._replace(positions=masked.positions + offsets[start]))
+        return [np.concatenate(column) for column in zip(*blocks, strict=True)]

@@ -1,0 +1,80 @@
+"""Which tokenized documents become samples: none that is empty, a copy, or a quotation of the evaluation set."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from bert_core.errors import UserError
+from bert_core.settings import CorpusSettings
+from bert_core.store import Output
+from corpus.arrays import to_arrow, to_numpy
+from corpus.drops import MAX_EXAMPLES, Drops
+from corpus.duplicates import find_duplicates
+from corpus.encode import TOKENS_FILE, TextPart
+from corpus.parts import read_part
+
+REASONS = {1: "no tokens", 2: "duplicate", 3: "overlaps the evaluation set"}
+KEPT, EMPTY, DUPLICATE, OVERLAPPING = 0, *REASONS
+
+
+@dataclass(frozen=True)
+class Part:
+    text: TextPart
+    tokens: Output
+    weight: float
+    overlapping_rows: list[int]
+    verdicts: Path
+    """A byte for each document. It is on disk so that memory does not follow the corpus."""
+
+    def read(self) -> tuple[pa.Table, np.ndarray]:
+        """The documents, and which of them are kept."""
+        documents = read_part(self.tokens.read_file(TOKENS_FILE))
+        return documents, np.fromfile(self.verdicts, np.uint8) == KEPT
+
+
+def select(parts: list[Part], corpus: CorpusSettings, drops: Drops) -> int:
+    """Writes the verdicts and counts the drops. Returns the greatest hash of a document that is held out."""
+    files = [part.tokens.read_file(TOKENS_FILE) for part in parts]
+    for part in parts:
+        verdicts = np.full(part.tokens.counters["documents"], KEPT, np.uint8)
+        verdicts[part.overlapping_rows] = OVERLAPPING
+        verdicts.tofile(part.verdicts)
+    if corpus.deduplicate:
+        for number, rows in find_duplicates(files, sum(part.tokens.counters["documents"] for part in parts)):
+            verdicts = np.fromfile(parts[number].verdicts, np.uint8)
+            verdicts[rows] = DUPLICATE
+            verdicts.tofile(parts[number].verdicts)
+
+    extremes: list[int] = []
+    for part, file in zip(parts, files, strict=True):
+        documents = read_part(file)
+        lengths, verdicts = to_numpy(documents["length"]), np.fromfile(part.verdicts, np.uint8)
+        verdicts[lengths == 0] = EMPTY
+        verdicts.tofile(part.verdicts)
+        _count_drops(part, verdicts, lengths, drops)
+        if len(hashes := to_numpy(documents["split_hash"])[verdicts == KEPT]):
+            extremes += [int(hashes.min()), int(hashes.max())]
+    return _heldout_limit(extremes, corpus.heldout_fraction, drops)
+
+
+def _count_drops(part: Part, verdicts: np.ndarray, lengths: np.ndarray, drops: Drops) -> None:
+    for verdict, why in REASONS.items():
+        rows = np.flatnonzero(verdicts == verdict)
+        drops.add(f"documents: {why}", count=len(rows))
+        drops.add(f"tokens: {why}", count=int(lengths[rows].sum()))
+        if len(rows) and len(drops.examples.get(f"documents: {why}", [])) < MAX_EXAMPLES:
+            for text in part.text.read()["text"].take(to_arrow(rows[:MAX_EXAMPLES])).to_pylist():
+                drops.add(f"documents: {why}", text, count=0)
+
+
+def _heldout_limit(extremes: list[int], fraction: float, drops: Drops) -> int:
+    """The share asked for, but never none and never all."""
+    if len(set(extremes)) < 2:
+        raise UserError(
+            f"The corpus has {'only one distinct' if extremes else 'no usable'} document"
+            f"{f' (dropped: {drops})' if drops.counts else ''}, and one must be held out. Add more text, "
+            "or cut plain text into documents with --set corpus.text_documents=blocks or lines."
+        )
+    return min(max(int(fraction * 2**64), min(extremes)), max(extremes) - 1)

@@ -1,0 +1,11 @@
+"""HTML's character references."""
+
+import html
+import re
+
+_REFERENCE = re.compile(r"&(?:[a-zA-Z][a-zA-Z0-9]{1,31}|#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6});")
+
+
+def unescape(text: str) -> str:
+    """Only whole references: `html.unescape` would also turn the `&copy` in `R&copy=1` into a sign."""
+    return _REFERENCE.sub(lambda reference: html.unescape(reference[0]), text) if "&" in text else text

@@ -1,0 +1,94 @@
+"""The inline markup: tags, templates' braces and links. Every pass takes linear time, whatever the input."""
+
+import functools
+import re
+from collections.abc import Callable
+
+HOLE, REFERENCE_LIST = "\x01", "\x02"
+"""Marks that XML cannot hold: where text could not be rendered, and where a list of references stood."""
+MAX_NESTING = 40
+
+_REMOVED = (
+    "ref|references|gallery|timeline|imagemap|pre|table|graph|mapframe|templatedata|includeonly|inputbox|"
+    "categorytree|indicator|poem|style|script|ul|ol|dl|h[1-6]"
+)
+_FORMULAS = ("math", "chem", "ce", "score", "hiero", "maplink", "syntaxhighlight", "source")
+_ELEMENT = re.compile(rf"<(?:!--|({_REMOVED}|{'|'.join(_FORMULAS)}|nowiki)(?:[\s/][^<>]*+)?>)", re.IGNORECASE)
+_PLAIN_FORMULA = re.compile(r"[\w +=().,/-]{1,60}")
+_AS_ENTITIES = {ord(character): f"&#{ord(character)};" for character in "[]{}<>|'=*#:;"}
+_SUPERSCRIPT = re.compile(r"<sup>([-−–+]?\d+|[-−+])</sup>", re.IGNORECASE)
+_RAISED = str.maketrans("0123456789+-−–", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁻")
+_SPACING_TAG = re.compile(r"</?(?:br|p|div|blockquote|center|hr)(?:[\s/][^<>]*+)?>", re.IGNORECASE)
+_TAG = re.compile(r"</?[a-zA-Z][a-zA-Z0-9]*+(?:\s++[a-zA-Z:-]++\s*+=[^<>]*+|\s*+/?)>")
+_HATNOTE = re.compile(r"\n:++ *+''[^\n]*+(?<=['.])")
+"""An indented line in italics, such as "For other uses, see …"."""
+_EMPHASIS = re.compile(r"'''*+")
+_SWITCH = re.compile(r"__[^\W\d_]++(?:_[^\W\d_]++)*+__")
+_EXTERNAL_LINK = re.compile(r"\[(?:https?:|ftp:)?//[^\s\[\]]*+ ?([^\[\]\n]*+)\]")
+_SCRIPT_VARIANTS = re.compile(r"-\{(?:[A-Z]\|)?(?:zh[\w-]*+:)?([^{};]*+)[^{}]*+\}-")
+
+TEMPLATE_BRACES, LINK_BRACKETS = ("{{", "}}"), ("[[", "]]")
+
+
+def replace_elements(text: str) -> str:
+    """Deals with comments, and with the elements whose content is not wikitext or not prose."""
+    kept, position = [], 0
+    never_closed: set[str] = set()  # searching for each again would take quadratic time
+    while start := _ELEMENT.search(text, position):
+        kept.append(text[position : start.start()])
+        position, name, content = start.end(), (start[1] or "").lower(), ""
+        if not start[0].endswith("/>") and name not in never_closed:
+            if end := _end_of(name).search(text, position):
+                position, content = end.end(), text[position : end.start()]
+            else:
+                never_closed.add(name)
+        kept.append(_render_element(name, content))
+    return "".join([*kept, text[position:]])
+
+
+@functools.cache
+def _end_of(element: str) -> re.Pattern[str]:
+    return re.compile(rf"</(?i:{element})\s*+>" if element else "-->")
+
+
+def _render_element(name: str, content: str) -> str:
+    if name == "nowiki":
+        return content.translate(_AS_ENTITIES)
+    if name == "references":
+        return REFERENCE_LIST
+    if name in _FORMULAS:
+        return content.strip().translate(_AS_ENTITIES) if _PLAIN_FORMULA.fullmatch(content) else HOLE
+    return ""
+
+
+def replace_nested(text: str, brackets: tuple[str, str], render: Callable[[str], str]) -> str:
+    """Replaces bracketed spans from the inside out. A bracket with no partner leaves a hole."""
+    opening, closing = brackets
+    levels: list[list[str]] = []
+    too_deep = 0
+    for span in text.split(opening):
+        inner, *after_each_closing = span.rsplit(closing)  # of three in a row, the first closes something inside
+        if len(levels) > MAX_NESTING:
+            too_deep += 1
+            levels[-1].append(HOLE)
+        else:
+            levels.append([inner])
+        for following in after_each_closing:
+            if too_deep or len(levels) == 1:
+                too_deep, shown = max(0, too_deep - 1), HOLE
+            else:
+                shown = render("".join(levels.pop()))
+            levels[-1] += shown, following
+    return HOLE.join(map("".join, levels))
+
+
+def strip_formatting(text: str) -> str:
+    text = "".join(_EXTERNAL_LINK.split(_HATNOTE.sub("\n", f"\n{text}")))
+    text = _SUPERSCRIPT.sub(lambda match: raised(match[1]), text)
+    text = _EMPHASIS.sub(lambda match: "'" if len(match[0]) == 4 else "", _TAG.sub("", _SPACING_TAG.sub(" ", text)))
+    return _SCRIPT_VARIANTS.sub(r"\1", _SWITCH.sub("", text))
+
+
+def raised(exponent: str) -> str:
+    """Without this, 10<sup>3</sup> would read 103."""
+    return exponent.translate(_RAISED)
