@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 from corpus.readers import read_documents
 from corpus.readers.text_file import TextFile
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).absolute().parent
 VOCABULARY = "formats/google-bert/vocab.txt"
 
 
@@ -22,11 +23,15 @@ class Timed(NamedTuple):
     output: str
 
 
+def _absolute(path: str) -> Path:
+    return Path(path).absolute()
+
+
 def arguments(description: str | None, *peer_interpreters: str) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--data", type=_absolute, required=True, metavar="DIR")
     parser.add_argument("--json", action="store_true")
-    names = [parser.add_argument(option, type=Path, metavar="PYTHON").dest for option in peer_interpreters]
+    names = [parser.add_argument(option, type=_absolute, metavar="PYTHON").dest for option in peer_interpreters]
     options = parser.parse_args()
     if names and not any(getattr(options, name) for name in names):
         parser.error(f"there is no peer to compare with: give {' or '.join(peer_interpreters)}")
@@ -47,6 +52,7 @@ def run_on_one_core(command: Sequence[object], timeout: float | None = None) -> 
         list(map(str, command)),
         preexec_fn=lambda: os.sched_setaffinity(0, core),
         env=os.environ | {"HF_HUB_OFFLINE": "1"},
+        cwd=tempfile.gettempdir(),  # Dask leaves a folder where it is started
         capture_output=True,
         text=True,
         timeout=timeout,

@@ -6,6 +6,7 @@ bins, every bin has shards of its own.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from bert_core.errors import UserError
 from bert_core.files import replacing
 from bert_core.manifest import Counters
 from bert_core.parallel import map_parts
@@ -21,10 +23,11 @@ from bert_core.ray_handle import Job
 from bert_core.settings import BalanceSettings
 from corpus.arrays import offsets_of, take_rows, to_numpy
 from corpus.parts import read_part
-from corpus.shards import BIN, ROW_GROUP_ROWS, write_shard
+from corpus.shards import BIN, ROW_GROUP_ROWS, open_shard, write_shard
 
-BUCKET_TOKENS = 8_000_000
 SHARD_TOKENS = 32_000_000
+BUCKET_TOKENS = 33_000_000
+"""Every bucket opens every part, so they are as large as memory allows: a default shard is one."""
 
 
 class BalanceJob(Job):
@@ -100,7 +103,7 @@ def _allot(part_rows: np.ndarray, room: np.ndarray, random: np.random.Generator)
 
 
 def _write(parts: list[Path], folder: Path, batch: Batch) -> None:
-    if all((folder / name).exists() for name in batch.shards):
+    if all(_is_whole(folder / name) for name in batch.shards):
         return
     random = np.random.default_rng(batch.seed)
     buckets = (_shuffled_bucket(parts, starts, ends, random) for starts, ends in pairwise(batch.edges.T))
@@ -120,8 +123,14 @@ def _write(parts: list[Path], folder: Path, batch: Batch) -> None:
             write_shard(temporary, pending.column_names, row_groups(size))
 
 
+def _is_whole(shard: Path) -> bool:
+    with suppress(UserError, FileNotFoundError):
+        return bool(open_shard(shard))
+    return False
+
+
 def _shuffled_bucket(parts: list[Path], starts: np.ndarray, ends: np.ndarray, random: np.random.Generator) -> pa.Table:
     # Each run is copied at once, so that no more than one part is mapped at a time.
     runs = (read_part(part)[start:end] for part, start, end in zip(parts, starts, ends, strict=True))
-    rows = pa.concat_tables(take_rows(run, np.arange(len(run))) for run in runs)
+    rows = pa.concat_tables(take_rows(run, np.arange(len(run))) for run in runs).combine_chunks()
     return take_rows(rows, random.permutation(len(rows)))

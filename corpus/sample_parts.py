@@ -1,6 +1,7 @@
 """A group of tokenized parts becomes one file of training samples and one of held-out samples."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -64,9 +65,13 @@ class Sampler:
     def __call__(self, group: Group) -> Path:
         """Returns the file of the group's counters. It is written last, so a rerun does only the missing groups."""
         finished = self.scratch / f"group-{group.number}.json"
-        if not finished.exists():
+        sizes = json.loads(finished.read_bytes())["sizes"] if finished.exists() else {}
+        if not sizes or sizes != self._sizes(map(self.folder.joinpath, sizes)):
             write_text(finished, json.dumps(self._make(group)))
         return finished
+
+    def _sizes(self, files: Iterable[Path]) -> dict[str, int]:
+        return {str(file.relative_to(self.folder)): file.stat().st_size for file in files if file.exists()}
 
     def _make(self, group: Group) -> Counters:
         drops = Drops()
@@ -101,6 +106,7 @@ class Sampler:
             totals["random_pairs"] = int(to_numpy(train.table[NEXT_SENTENCE_LABEL]).sum())
         bars = (lengths - 1) * HISTOGRAM_BARS // self.settings.samples.length
         return {
+            "sizes": self._sizes(written),
             "totals": totals,
             "drops": drops.model_dump(),
             "lengths": np.bincount(bars, minlength=HISTOGRAM_BARS).tolist(),

@@ -1,11 +1,13 @@
 """Sentence splitting, in any language that sentencex knows."""
 
 import re
+from itertools import accumulate, pairwise
 
 import sentencex
 
 STRETCH_CHARACTERS = 1500
 """The library's time grows faster than its input, so it sees this much at a time. No sentence is longer."""
+_WIDE_SPACE = re.compile("[\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]")
 _MISSED_END = re.compile("(?<=。)(?=[0-9a-z])")
 """The library takes what follows for the rest of an abbreviation, which this full stop never marks."""
 
@@ -16,16 +18,30 @@ def split_paragraph(paragraph: str, language: str) -> list[str]:
     start = 0
     while start < len(paragraph):
         stretch = paragraph[start : start + STRETCH_CHARACTERS]
-        pieces = sentencex.segment(language, stretch)
-        if "。" in stretch:
-            pieces = [sentence for piece in pieces for sentence in _MISSED_END.split(piece)]
-        if "".join(pieces) != stretch:
-            pieces = [stretch]
+        pieces = _segment(stretch, language)
         if start + len(stretch) < len(paragraph):  # the last piece may go on
             pieces = list(filter(None, pieces[:-1])) or [stretch[: stretch.rfind(" ") + 1] or stretch]
         sentences += pieces
         start += sum(map(len, pieces))
     return sentences
+
+
+def _segment(text: str, language: str) -> list[str]:
+    """The library panics at some spaces of several bytes, so it sees plain ones in their place."""
+    plain = text if text.isascii() else _WIDE_SPACE.sub(" ", text)
+    try:
+        pieces: list[str] = sentencex.segment(language, plain)
+    except BaseException as error:  # a panic is no Exception, and its class cannot be imported
+        if type(error).__name__ != "PanicException":
+            raise
+        return [text]
+    if "。" in text:
+        pieces = [sentence for piece in pieces for sentence in _MISSED_END.split(piece)]
+    if "".join(pieces) != plain:
+        return [text]
+    if plain is text:
+        return pieces
+    return [text[start:end] for start, end in pairwise(accumulate(map(len, pieces), initial=0))]
 
 
 def split_document(document: str, language: str) -> list[str]:

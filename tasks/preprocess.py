@@ -16,10 +16,11 @@ from tasks.download import corpus_files
 from tasks.run import Run
 
 VERSION = 1
-RAY_FROM_BYTES = 64 << 20
-"""Below this, starting Ray takes longer than it saves."""
+RAY_FROM_BYTES, RAY_FROM_FILES = 64 << 20, 3000
+"""Below both, starting Ray takes longer than it saves."""
 MAX_UNKNOWN_SHARE, MAX_PIECES_PER_WORD = 0.01, 2.2
 """A tokenizer that fits its text has next to no unknown tokens, and 1.1 to 1.6 pieces in a word."""
+MAX_RANDOM_SHARE = 0.8
 
 
 def preprocess(run: Run) -> None:
@@ -45,7 +46,8 @@ def preprocess(run: Run) -> None:
             tokenizer_key=tokenizer.manifest.key if tokenizer else None,
             evaluation_sentences=sentences,
         )
-        return run.work(work.preprocess, job, is_large=sum(file.size for file in files) >= RAY_FROM_BYTES)
+        is_large = sum(file.size for file in files) >= RAY_FROM_BYTES or len(files) >= RAY_FROM_FILES
+        return run.work(work.preprocess, job, is_large=is_large)
 
     counters = run.cached_stage(spec, build, resume=True).counters
     run.remember("tokenizer", counters["tokenizer_key"])
@@ -62,6 +64,11 @@ def warnings_of(counters: Counters) -> list[str]:
         warnings.append(
             f"The tokenizer does not fit the corpus: {counters['unknown_share']:.1%} of the tokens are unknown, "
             f"and a word has {counters['pieces_per_word']:.1f} pieces. Choose another, or train a larger one."
+        )
+    if (share := counters.get("random_pairs", 0) / counters["train_samples"]) > MAX_RANDOM_SHARE:
+        warnings.append(
+            f"{share:.0%} of the pairs have a random second half, since few documents have a next sentence. "
+            "Set samples.objective=mlm, or check corpus.text_documents."
         )
     return warnings
 

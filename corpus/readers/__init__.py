@@ -30,7 +30,8 @@ def format_of(file: TextFile) -> Format:
         return Format("MediaWiki XML", mediawiki.read, rb"</page>\s*(?=<page>)")
     if starts_with(r"<doc[\s>]"):
         return Format("WikiExtractor", wikiextractor.read, rb"\n(?=<doc )")
-    if starts_with(r'\{\s*["}]|[^\n]*\n\{"[^\n]*\}\s*\n\{"'):  # the first line may be the bad one
+    # The first line may be the bad one. Lines of bare strings look like quoted prose, but for their file's name.
+    if starts_with(r'\{\s*["}]|[^\n]*\n\{"[^\n]*\}\s*\n\{"') or (file.options.suffix == "jsonl" and starts_with('"')):
         return Format("JSON Lines", json_records.read_lines, rb"\n")
     if starts_with(r'\[\s*(\{\s*["}]|"(?:[^"\\]|\\.)*+("\s*[,\]]|\\?$)|\]\s*$)'):
         return Format("JSON array", json_records.read_array)

@@ -43,7 +43,10 @@ class Decoder:
 
     def decode(self, data: bytes, *, final: bool) -> str:
         if self._fixed:
-            text = self._fixed.decode(data, final)
+            try:
+                text = self._fixed.decode(data, final)
+            except UnicodeError as error:
+                raise DecodingError(f"this is not in the encoding that corpus.encoding names ({error}).") from None
         else:
             data = self._pending + data
             try:

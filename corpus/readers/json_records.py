@@ -37,7 +37,7 @@ def _line_records(file: TextFile) -> Iterator[tuple[int, Record]]:
             try:
                 yield from _as_record(file, _DECODER.decode(line), number)
             except json.JSONDecodeError as error:
-                file.skip_record(f"this is not one JSON object on one line ({error.msg})", number)
+                file.skip_unfinished_record(f"this is not one JSON object on one line ({error.msg})", number)
             except (ValueError, RecursionError):
                 file.skip_record(_TOO_DEEP, number)
 
@@ -70,7 +70,7 @@ def _array_records(file: TextFile) -> Iterator[tuple[int, Record]]:
         except (ValueError, RecursionError):
             raise file.error(f"{_TOO_DEEP}. Mend it.", line) from None
         else:
-            yield from _as_record(file, {"text": item} if isinstance(item, str) else item, line)
+            yield from _as_record(file, item, line)
             line, position = line + buffer.count("\n", start, end), end
 
 
@@ -86,7 +86,9 @@ def _read_at_least(chunks: Iterator[str], characters: int) -> str:
 
 
 def _as_record(file: TextFile, item: object, line: int) -> Iterator[tuple[int, Record]]:
-    if isinstance(item, dict) and item:
+    if isinstance(item, str):
+        yield line, {"text": item}
+    elif isinstance(item, dict) and item:
         yield line, item
     elif item not in ({}, None):
         file.skip_record("this is JSON, but no object with a text field", line)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 from xml.parsers import expat
 
+from corpus.readers.decoding import UNDECODED
 from corpus.readers.document import Document
 from corpus.readers.text_file import TextFile
 from corpus.unescape import unescape
@@ -66,7 +67,13 @@ class DumpParser:
         try:
             for index, chunk in enumerate(chunks):
                 position = self._expat.CurrentByteIndex
-                self._expat.Parse(chunk if index else chunk.lstrip())
+                bad = UNDECODED.search(chunk) if self.file.met_bad_bytes else None
+                sound = chunk[: bad.start()] if bad else chunk
+                self._expat.Parse(sound if index else sound.lstrip())
+                # A dump that is cut inside a letter ends on up to three such bytes.
+                if bad and (len(chunk) - len(sound) > 3 or any(chunks)):
+                    line = self._expat.CurrentLineNumber
+                    raise self.file.error("the XML has bytes that are no characters. Fetch the dump again.", line)
                 unparsed = unparsed + len(chunk) if position == self._expat.CurrentByteIndex else 0
                 self.file.check_record_size(unparsed + sum(map(len, self._text)), self._page.line)
                 yield from self._finished
@@ -74,9 +81,6 @@ class DumpParser:
         except expat.ExpatError as error:
             problem = expat.ErrorString(error.code)
             raise self.file.error(f"the XML is damaged ({problem}). Fetch the dump again.", error.lineno) from None
-        except UnicodeEncodeError:
-            if not self.file.is_truncated:
-                raise self.file.error("the XML has bytes that are no characters. Fetch the dump again.") from None
         try:
             self._expat.Parse("", True)
         except expat.ExpatError:

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from bert_core.settings import CorpusSettings
 
-_TELLING_SUFFIX = re.compile(r"\.(csv|tsv|md|markdown)(\.(gz|bz2|xz|zstd?))?(\?.*)?$", re.IGNORECASE)
+_TELLING_SUFFIX = re.compile(r"\.(csv|tsv|jsonl|md|markdown)(\.(gz|bz2|xz|zstd?))?(\?.*)?$", re.IGNORECASE)
 
 
 class ReadOptions(BaseModel, frozen=True):

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 from corpus.readers.document import Document, join_paragraphs
 from corpus.readers.text_file import TextFile
+from corpus.unescape import unescape
 
 MAX_DOCUMENT_CHARACTERS = 1 << 20
 """A longer run of lines continues as a new document, so that memory stays bounded."""
 SMALL_FILE_CHARACTERS = 100_000
 _LDDL_ID = re.compile(r"[A-Za-z][\w.]*(-[\w.]+)+(?= \S)")
+_BREAK = re.compile(r"<br\s*/?>", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"[.!?。！？।؟][\"'”’)」]?$")
 
 
@@ -70,13 +72,19 @@ def read_markdown(file: TextFile) -> Iterator[Document]:
     paragraphs = []
     for block in MarkdownIt("commonmark").enable("table").parse(source):
         if block.type == "inline":
-            spans = [span for span in block.children or [] if span.type not in ("html_inline", "image")]
-            paragraphs.append("".join(" " if span.type.endswith("break") else span.content for span in spans))
+            paragraphs.append("".join(map(_shown, block.children or [])))
         elif block.type == "html_block":
-            paragraphs += re.sub(r"<[^<>]*>", "", block.content).split("\n")
+            if not re.match(r"\s*<(!--|script|style)", block.content, re.IGNORECASE):
+                paragraphs += unescape(re.sub(r"<[^<>]*>", "", _BREAK.sub(" ", block.content))).split("\n")
         else:
             paragraphs += block.content.split("\n")
     yield Document(join_paragraphs(paragraphs), 1)
+
+
+def _shown(span: Any) -> str:
+    if span.type.endswith("break") or (span.type == "html_inline" and _BREAK.match(span.content)):
+        return " "
+    return "" if span.type in ("html_inline", "image") else str(span.content)
 
 
 def _is_sentence_per_line(blocks: list[list[str]]) -> bool:

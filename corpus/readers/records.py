@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
@@ -36,6 +37,9 @@ def documents_of_records(
         text = fields.get(field, ...)
         if isinstance(text, list) and all(isinstance(paragraph, str) for paragraph in text):
             text = "\n".join(text)
+        elif isinstance(text, bytes):  # some writers of Parquet do not mark their strings
+            with suppress(UnicodeDecodeError):
+                text = text.decode()
         if not isinstance(text, str | None):
             file.skip_record(f"the field {field!r} {'is missing' if text is ... else 'holds no text'}", line)
             continue
@@ -62,13 +66,14 @@ def choose_text_field(file: TextFile, sample: Sequence[Record]) -> str:
             return normal_name(given)
         problem = f"there is no column or field {given!r}"
     else:
-        named = [name for name in lengths if name in TEXT_NAMES and (lengths[name] or name == "text")]
+        named = [name for name in lengths if name in TEXT_NAMES]
         if "text" in named:
             return "text"
         ranked = [*sorted(((lengths[name], name) for name in lengths), reverse=True), (0, ""), (0, "")]
         if len(named) == 1 and _DOMINANCE * lengths[named[0]] >= ranked[0][0]:
             return named[0]
-        if ranked[0][0] > _DOMINANCE * ranked[1][0]:
+        # A field with a telling name may be empty in the first records alone.
+        if ranked[0][0] > _DOMINANCE * ranked[1][0] and all(lengths[name] for name in named):
             return ranked[0][1]
         problem = "it is not plain which column or field holds the text"
     names = list(dict.fromkeys(name for record in sample for name in record))[:30]
@@ -76,9 +81,11 @@ def choose_text_field(file: TextFile, sample: Sequence[Record]) -> str:
 
 
 def _text_length(value: object) -> int:
-    """Numbers, dates and addresses count for nothing, however long."""
+    """Numbers, dates and addresses count for nothing, however long. Nested text counts, or a label would win."""
     if isinstance(value, list):
-        return sum(len(item) for item in value if isinstance(item, str))
+        return sum(len(str(item)) for item in value if isinstance(item, str | dict))
+    if isinstance(value, dict | bytes):
+        return len(str(value))
     if not isinstance(value, str) or (
         value.isascii() and " " not in value.strip() and not value.strip(".!?").isalpha()
     ):

@@ -15,6 +15,7 @@ from corpus.readers.text_file import TextFile
 
 SEPARATORS = "\t,;|"
 MAX_TITLE_ROWS = 20
+_NO_SEPARATOR = "\x1f"
 _COLUMN_NAME = re.compile(r"[^\W\d][\w ()/#%.:-]{0,39}(?<![.:])|#[\w ]{0,20}|")
 
 
@@ -32,15 +33,17 @@ def find_layout(file: TextFile) -> Layout | None:
     if file.options.text_documents and not is_named_table:
         return None
     candidates = [found for separator in SEPARATORS if (found := _judge(file, separator, is_named_table))]
-    if candidates:
-        return max(candidates, key=lambda candidate: candidate[0])[1]
-    if not is_named_table:
-        return None
+    _, best = max(candidates, key=lambda candidate: candidate[0], default=(None, None))
+    if not is_named_table or (best and _has_text_name(file, best.names)):
+        return best
     # One column, in which a comma is a comma, whether or not the text is quoted.
-    rows, quoted = _sample(file.head, "\x1f")
+    rows, quoted = _sample(file.head, _NO_SEPARATOR)
     header = next((index for index, row in enumerate(rows[:MAX_TITLE_ROWS]) if _has_text_name(file, row)), None)
+    if header is None and best:
+        return best
     header = 0 if header is None and len(rows) > 1 and re.fullmatch(r"\w+", rows[0][0]) else header
-    return Layout("\x1f", quoted, ["1"], 0) if header is None else Layout("\x1f", quoted, rows[header], header + 1)
+    names, rows_to_skip = (["1"], 0) if header is None else (rows[header], header + 1)
+    return Layout(_NO_SEPARATOR, quoted, names, rows_to_skip)
 
 
 def read(file: TextFile, layout: Layout) -> Iterator[Document]:
@@ -51,26 +54,31 @@ def _judge(file: TextFile, separator: str, is_named_table: bool) -> tuple[tuple[
     if separator not in file.head[:20_000]:
         return None
     rows, quoted = _sample(file.head, separator)
+
+    def is_spaced(row: list[str]) -> bool:
+        """After a comma, prose has a space, and a table seldom does."""
+        return f"\n{row[0]}{separator} " in f"\n{file.head}"
+
     for index, row in enumerate(rows[:MAX_TITLE_ROWS]):
         body = rows[index + 1 :]
-        if len(row) < 2 or not _is_header(file, row):
+        if len(row) < 2 or not _is_header(file, row) or _recurs(row, rows):
             continue
         fit = sum(len(_trimmed(other, len(row))) == len(row) for other in body) / len(body) if body else 1.0
         has_text_name = _has_text_name(file, row)
-        is_tight = not any(name.startswith(" ") for name in row)
+        is_tight = not is_spaced(row)
         if has_text_name:
             fits = is_named_table or (fit >= 0.5 and bool(body or is_tight))
         else:
             fits = (is_named_table and fit >= 0.7) or (len(body) >= 2 and fit >= 0.9 and is_tight)
             fits &= not any(_has_text_name(file, later) and _is_header(file, later) for later in body[:5])
-        above_are_titles = all(sum(map(bool, above)) <= 2 and len("".join(above)) < 200 for above in rows[:index])
+        cells = 2 if has_text_name or len(row) > 2 else 1
+        above_are_titles = all(sum(map(bool, above)) <= cells and len("".join(above)) < 200 for above in rows[:index])
         if fits and above_are_titles:
             names = [name.strip() or str(number) for number, name in enumerate(row, 1)]
             return (True, fit, len(row)), Layout(separator, quoted, names, index + 1)
 
     width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
-    # After a comma, prose has a space and a table has none.
-    spaced = sum(any(cell.startswith(" ") for cell in row[1:]) for row in rows) > len(rows) / 2
+    spaced = sum(map(is_spaced, rows)) > len(rows) / 2
     enough = count >= 0.9 * len(rows) if is_named_table else separator == "\t" and count == len(rows) >= 3
     if width > 1 and enough and not spaced and any(row[0] for row in rows):
         return (False, count / len(rows), width), Layout(separator, quoted, [str(n + 1) for n in range(width)], 0)
@@ -82,6 +90,11 @@ def _is_header(file: TextFile, row: list[str]) -> bool:
     if _has_text_name(file, row):
         return all(len(name) <= 80 for name in names)
     return sum(map(bool, names)) > 1 and all(_COLUMN_NAME.fullmatch(name) and len(name.split()) <= 4 for name in names)
+
+
+def _recurs(row: list[str], rows: list[list[str]]) -> bool:
+    """A cell that comes again in its column is a label, and no column's name."""
+    return any(cell and other != row and [cell] == other[at : at + 1] for at, cell in enumerate(row) for other in rows)
 
 
 def _has_text_name(file: TextFile, row: list[str]) -> bool:
@@ -104,7 +117,7 @@ def _sample(head: str, separator: str) -> tuple[list[list[str]], bool]:
             faults += "end of data" not in str(error) or len(head) < 60_000  # a long head may end inside a field
         else:
             rows += [row] if any(map(str.strip, row)) else []
-    if faults and separator in "\t\x1f":  # tools that write tabs seldom quote
+    if faults and separator in ("\t", _NO_SEPARATOR):  # tools that write tabs seldom quote
         unquoted = (row for row in _reader(io.StringIO(head), separator, quoted=False) if any(map(str.strip, row)))
         return list(islice(unquoted, SAMPLE_RECORDS)), False
     return rows, True
@@ -113,34 +126,58 @@ def _sample(head: str, separator: str) -> tuple[list[list[str]], bool]:
 def _reader(lines: Iterable[str], separator: str, *, quoted: bool) -> Any:
     csv.field_size_limit(text_file.MAX_RECORD_CHARACTERS)
     quote = '"' if quoted else None
-    return csv.reader(lines, delimiter=separator, quotechar=quote, strict=True)
+    return csv.reader(lines, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True)
 
 
 def _trimmed(row: list[str], width: int) -> list[str]:
     return row if any(map(str.strip, row[width:])) else row[:width]
 
 
+def _rows(file: TextFile, layout: Layout) -> Iterator[tuple[int, list[str]]]:
+    lines: list[str] = []
+
+    def remembered() -> Iterator[str]:
+        for _, line in file.lines():
+            lines.append(line)
+            yield f"{line}\n"
+
+    reader = _reader(remembered(), layout.separator, quoted=layout.quoted)
+    while True:
+        first, fault, row = reader.line_num + 1, "", []
+        lines.clear()
+        try:
+            row = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            fault = str(error)
+            file.check_record_size(text_file.MAX_RECORD_CHARACTERS + ("field limit" in fault), first)
+        if layout.separator == "\t" and (fault or len(lines) > 1) and _are_rows(lines, len(layout.names)):
+            yield from enumerate((line.split("\t") for line in lines), first)  # the quotation mark was just text
+        elif fault:
+            # An open quotation mark swallows the rows after it, and each of them is lost.
+            file.skip_unfinished_record(f"the quotation marks do not pair up ({fault})", first, count=len(lines))
+        else:
+            yield first, row
+
+
+def _are_rows(lines: list[str], width: int) -> bool:
+    return all(line.count("\t") == width - 1 for line in lines if line.strip())
+
+
 def _records(file: TextFile, layout: Layout) -> Iterator[tuple[int, Record]]:
-    reader = _reader((f"{line}\n" for _, line in file.lines()), layout.separator, quoted=layout.quoted)
     width, to_skip, header = len(layout.names), layout.rows_to_skip, None
     names = [
         name if name not in layout.names[:index] else f"{name} {index + 1}" for index, name in enumerate(layout.names)
     ]
-    while True:
-        line = reader.line_num + 1
-        try:
-            row = _trimmed(next(reader), width)
-        except StopIteration:
-            return
-        except csv.Error as error:
-            file.check_record_size(text_file.MAX_RECORD_CHARACTERS + ("field limit" in str(error)), line)
-            # An open quotation mark swallows the rows after it, and each of them is lost.
-            file.skip_record(f"the quotation marks do not pair up ({error})", line, count=reader.line_num - line + 1)
-            continue
+    for line, row in _rows(file, layout):
+        row = _trimmed(row, width)
         if not any(map(str.strip, row)) or row == header:  # files joined by `cat` repeat their header
             continue
         if to_skip:
             to_skip, header = to_skip - 1, row
+            if to_skip:
+                file.drops.add("rows: above the header", " ".join(row))
         elif len(row) > width:
             file.skip_record(f"this row has {len(row)} fields and the header {width}; quote the text", line)
         else:

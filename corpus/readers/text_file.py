@@ -49,6 +49,7 @@ class TextFile:
         self.piece = piece
         self.records = 0
         self.is_truncated = False
+        self._is_at_unended_line = False
         self._bad_records = 0
         self._first_bad_record: tuple[str, int] = ("", 0)
 
@@ -86,6 +87,7 @@ class TextFile:
             pending.append(rest)
             self.check_record_size(sum(map(len, pending)), number + 1)
         if (last := "".join(pending)) and not self.is_truncated:
+            self._is_at_unended_line = True
             yield number + 1, last
 
     def check_record_size(self, characters: int, line: int) -> None:
@@ -110,8 +112,14 @@ class TextFile:
             self._first_bad_record = problem, line
         self._bad_records += count
         self.drops.add(BAD_RECORD, f"{self._place(line)}: {problem}" if self._bad_records <= 3 * count else "", count)
-        if self._bad_records >= BAD_RECORDS_BEFORE_GIVING_UP:
+        if self._bad_records >= max(BAD_RECORDS_BEFORE_GIVING_UP, 10 * self.records):  # no mere burst of them
             self.check_bad_share()
+
+    def skip_unfinished_record(self, problem: str, line: int, count: int = 1) -> None:
+        if self._is_at_unended_line or self.is_truncated:
+            self.cut_off(f"the file is cut off: {problem}", line)
+        else:
+            self.skip_record(problem, line, count)
 
     def check_bad_share(self) -> None:
         total = self.records + self._bad_records

@@ -7,7 +7,11 @@ from pathlib import Path
 
 from bert_core.errors import UserError
 
-_NOT_TEXT = re.compile(r"\..*|__MACOSX|Thumbs\.db|desktop\.ini|~\$.*|_SUCCESS|.*-multistream-index.*", re.IGNORECASE)
+_NOT_TEXT = re.compile(
+    r"\..*|__MACOSX|Thumbs\.db|desktop\.ini|~\$.*|_SUCCESS|.*-multistream-index.*|dumpstatus\.json|"
+    r".*(md5|sha\d+)sums(\.txt)?",
+    re.IGNORECASE,
+)
 """What systems and tools leave beside the text."""
 
 
@@ -18,7 +22,8 @@ def is_stray(name: str) -> bool:
 def list_files(source: str) -> list[Path]:
     path = Path(source.removeprefix("file://")).expanduser().absolute()
     # A name that exists is no pattern, even with brackets in it.
-    matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    globbed = map(Path, glob.iglob(str(path), recursive=True))  # noqa: PTH207
+    matches = [path] if path.exists() else sorted(match for match in globbed if not is_stray(match.name))
     if not matches:
         raise UserError(f"There is no file or folder at {path}. Check the path given as the corpus.")
     files = list(dict.fromkeys(file for match in matches for file in _files_in(match)))

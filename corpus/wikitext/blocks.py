@@ -20,6 +20,7 @@ _HEADING = re.compile(r"\n[ \t]*+(=[^\n]*+)")
 _BOXES = f"{HOLE}{REFERENCE_LIST} "
 _NOT_PROSE = ("*", "#", ":", ";", "|", "!", "----")
 _INDENTED_PROSE = re.compile(r"[:#]:*+ *+([^*#:;|!].{14,}[.!?。！？][\"”」]?)")
+_UNFINISHED = re.compile(r"[,:、，：]|[^\W\u0e00-\u0eff]")  # Thai and Lao have no full stop
 _SHORT_SECTION_CHARACTERS = 200
 
 
@@ -29,7 +30,7 @@ def paragraphs_of(text: str) -> Iterator[str]:
         if skipped_level and level > skipped_level:
             continue
         skipped_level = level if _REFERENCE_TITLES.fullmatch(title) else 0
-        paragraphs = [] if skipped_level else list(_paragraphs(body))
+        paragraphs = [] if skipped_level else _paragraphs(body)
         is_short = level and sum(map(len, paragraphs)) < _SHORT_SECTION_CHARACTERS
         if not (is_short and REFERENCE_LIST in body):
             yield from (paragraph.replace(REFERENCE_LIST, "") for paragraph in paragraphs)
@@ -42,8 +43,25 @@ def _sections(text: str) -> Iterator[tuple[int, str, str]]:
         yield len(heading) - len(heading.lstrip("=")), heading.strip(f"= \t{HOLE}").lower(), body
 
 
-def _paragraphs(body: str) -> Iterator[str]:
-    """An indented or numbered line counts if it ends as a sentence does.
+def _paragraphs(body: str) -> list[str]:
+    """A sentence that runs into a formula, a list or a box, or out of one, gets a hole there."""
+    paragraphs: list[str] = []
+    is_interrupted = False
+    for block in _blocks(body):
+        if block is None:
+            if paragraphs and _UNFINISHED.fullmatch(paragraphs[-1][-1]):
+                paragraphs[-1] += HOLE
+            is_interrupted = bool(paragraphs)
+            continue
+        last = paragraphs[-1][-2:] if is_interrupted else ""
+        goes_on = block[0].islower() or (last[1:] == HOLE and last[0] not in ":：" and not block[0].isupper())
+        paragraphs.append(HOLE + block if is_interrupted and goes_on else block)
+        is_interrupted = False
+    return paragraphs
+
+
+def _blocks(body: str) -> Iterator[str | None]:
+    """Paragraphs, and None for what is left out. An indented or numbered line counts if it ends as a sentence does.
 
     A table that is never closed, often because a template closes it, ends with its section.
     """
@@ -66,5 +84,5 @@ def _paragraphs(body: str) -> Iterator[str]:
         if paragraph:
             yield " ".join(paragraph)
             paragraph = []
-        if indented:
-            yield indented[1]
+        if line:
+            yield indented[1] if indented else None

@@ -20,6 +20,7 @@ from corpus.wikitext.templates import render_template
 
 _MEDIA_FILE = re.compile(r"\.(jpe?g|png|svg|gif|tiff?|webp|og[gav]|webm|mp3|wav|flac|pdf|djvu|mid)\s*$", re.IGNORECASE)
 _LANGUAGE_PREFIX = re.compile(r"(?!doi|voy|mw)[a-z]{2,3}(-[a-z]+)*|simple")
+_OTHER_WIKI = re.compile(r"^:(?:[a-z-]{1,12}:)?")
 _PLAIN_LINK = re.compile(r"\[\[(?:[^\[\]|:]*+\|)?([^\[\]|:]++)\]\](?!\])")
 _LEFTOVER_MARKUP = re.compile(
     r"\{[{|]|\}\}|\[(?:\[|https?:)|\]\]|</?[a-zA-Z]++[ >/]|\|(?:[|}]|\s?\w{1,30}+\s?=|(?<=thumb\|))"
@@ -65,7 +66,7 @@ class WikitextCleaner:
             )
             if is_hidden or (not bar and _LANGUAGE_PREFIX.fullmatch(prefix)):
                 return ""
-        return label or target.lstrip(":")
+        return label or _OTHER_WIKI.sub("", target, count=1)
 
     def _without_holes(self, paragraph: str) -> str:
         if HOLE not in paragraph and not _LEFTOVER_MARKUP.search(paragraph):

@@ -4,19 +4,26 @@ import functools
 import re
 from collections.abc import Callable
 
+from corpus.unescape import unescape
+
 HOLE, REFERENCE_LIST = "\x01", "\x02"
 """Marks that XML cannot hold: where text could not be rendered, and where a list of references stood."""
+BOX = f"\n{HOLE}\n"
+"""Something that stands apart from the text around it, and was left out."""
 MAX_NESTING = 40
 
 _REMOVED = (
-    "ref|references|gallery|timeline|imagemap|pre|table|graph|mapframe|templatedata|includeonly|inputbox|"
-    "categorytree|indicator|poem|style|script|ul|ol|dl|h[1-6]"
+    "ref|references|gallery|timeline|imagemap|table|graph|mapframe|templatedata|includeonly|inputbox|"
+    "categorytree|indicator|style|script|h[1-6]"
 )
+_DISPLAYS = ("pre", "poem", "ul", "ol", "dl")
 _FORMULAS = ("math", "chem", "ce", "score", "hiero", "maplink", "syntaxhighlight", "source")
-_ELEMENT = re.compile(rf"<(?:!--|({_REMOVED}|{'|'.join(_FORMULAS)}|nowiki)(?:[\s/][^<>]*+)?>)", re.IGNORECASE)
+_ELEMENT_NAMES = "|".join([_REMOVED, *_FORMULAS, *_DISPLAYS, "nowiki"])
+_ELEMENT = re.compile(rf"<(?:!--|({_ELEMENT_NAMES})(?:[\s/][^<>]*+)?>)", re.IGNORECASE)
 _PLAIN_FORMULA = re.compile(r"[\w +=().,/-]{1,60}")
 _AS_ENTITIES = {ord(character): f"&#{ord(character)};" for character in "[]{}<>|'=*#:;"}
-_SUPERSCRIPT = re.compile(r"<sup>([-−–+]?\d+|[-−+])</sup>", re.IGNORECASE)
+_ORDINAL_ENDING = r"(?:st|nd|rd|th|re|[oa]|[eè]\w{0,3})<"
+_SUPERSCRIPT = re.compile(rf"<sup>(?:(?<=\d<sup>)(?!{_ORDINAL_ENDING})([^<>]{{1,40}})|([-−–+]?\d+|[-−+]))</sup>")
 _RAISED = str.maketrans("0123456789+-−–", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁻")
 _SPACING_TAG = re.compile(r"</?(?:br|p|div|blockquote|center|hr)(?:[\s/][^<>]*+)?>", re.IGNORECASE)
 _TAG = re.compile(r"</?[a-zA-Z][a-zA-Z0-9]*+(?:\s++[a-zA-Z:-]++\s*+=[^<>]*+|\s*+/?)>")
@@ -58,7 +65,7 @@ def _render_element(name: str, content: str) -> str:
         return REFERENCE_LIST
     if name in _FORMULAS:
         return content.strip().translate(_AS_ENTITIES) if _PLAIN_FORMULA.fullmatch(content) else HOLE
-    return ""
+    return BOX if name in _DISPLAYS else ""
 
 
 def replace_nested(text: str, brackets: tuple[str, str], render: Callable[[str], str]) -> str:
@@ -83,12 +90,12 @@ def replace_nested(text: str, brackets: tuple[str, str], render: Callable[[str],
 
 
 def strip_formatting(text: str) -> str:
-    text = "".join(_EXTERNAL_LINK.split(_HATNOTE.sub("\n", f"\n{text}")))
-    text = _SUPERSCRIPT.sub(lambda match: raised(match[1]), text)
+    text = _EXTERNAL_LINK.sub(lambda link: link[1] or HOLE, _HATNOTE.sub("\n", f"\n{text}"))
+    text = _SUPERSCRIPT.sub(lambda match: raised(unescape(match[1] or match[2])), text)
     text = _EMPHASIS.sub(lambda match: "'" if len(match[0]) == 4 else "", _TAG.sub("", _SPACING_TAG.sub(" ", text)))
     return _SCRIPT_VARIANTS.sub(r"\1", _SWITCH.sub("", text))
 
 
 def raised(exponent: str) -> str:
-    """Without this, 10<sup>3</sup> would read 103."""
-    return exponent.translate(_RAISED)
+    """Without this, 10<sup>3</sup> would read 103. Only whole numbers have raised letters."""
+    return f"^{exponent}" if exponent.strip("0123456789+-−–") else exponent.translate(_RAISED)

@@ -44,7 +44,8 @@ def convert(arguments: list[str], named: Named) -> str:
         if not _NUMBER.fullmatch(number) or not word or "=" in word:
             break
         shown += number.replace("+", " ") if "/" in number else number
-        shown += _RANGE_WORDS.get(word) or f" {unit(word)} "
+        name = unit(word).removesuffix("s") if shown == "1" and word in _UNITS else unit(word)
+        shown += _RANGE_WORDS.get(word) or f" {name} "
     return shown.strip() or HOLE
 
 
@@ -69,7 +70,8 @@ def value(arguments: list[str], named: Named) -> str:
 
 
 def fraction(arguments: list[str], named: Named) -> str:
-    forms = {1: "1/{}", 2: "{}/{}", 3: " {} {}/{}"}
+    """After a space, since a whole number may stand before the template."""
+    forms = {1: " 1/{}", 2: " {}/{}", 3: " {} {}/{}"}
     return forms.get(len(arguments), "/").format(*arguments)
 
 

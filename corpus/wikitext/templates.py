@@ -8,15 +8,15 @@ import re
 from collections.abc import Callable
 
 from corpus.wikitext import measures
-from corpus.wikitext.markup import HOLE, REFERENCE_LIST, raised
+from corpus.wikitext.markup import BOX, HOLE, REFERENCE_LIST, raised
 from corpus.wikitext.measures import Named
 
 Renderer = Callable[[list[str], Named], str]
 
 _SILENT = re.compile(
     # Citations and notes
-    r"sfn\w*|efn[\w-]*|refn|refnest|harvnb|r|rp|ref|(ref|note) label|note|cref2?|#tag:ref|inflation[-/]fn|cite .*|"
-    r"citation|webarchive|chú thích.*|số trang|"
+    r"sfn\w*|efn[\w-]*|refn|refnest|r|rp|ref|(ref|note) label|note|cref2?|#tag:ref|inflation[-/]fn|"
+    r"webarchive|chú thích.*|số trang|"
     # Requests for clean-up
     r"fact|cn|who|whom|when|where|which|why|how|what|by whom|according to whom|who says|clarify|dubious|vague|"
     r"verify .*|.* needed|.*[ -]inline|failed verification|better source|unreliable source\??|dead link|cbignore|"
@@ -86,7 +86,7 @@ _RENDERERS_BY_NAMES: dict[str, Renderer] = {
     "birth date|death date|start date|end date|birth date and age|death date and age|dts": measures.date,
     "coord": measures.coordinates,
     "e|x10^": lambda arguments, named: f"×10{raised(_joined(arguments, named))}",
-    "sup": lambda arguments, named: raised(_joined(arguments, named)),
+    "sup": lambda arguments, named: f"<sup>{_joined(arguments, named)}</sup>",
     "höhe": _form("{0} m"),
     "circa|c.|ca": _form("c. {0} – c. {1}", "c. {0}", "c."),
     "floruit|fl.": _form("fl. {0}", "fl."),
@@ -144,7 +144,7 @@ def render_template(template: str, render_links: Callable[[str], str]) -> str:
     if shown:
         return shown(*_arguments(render_links(rest).split("|") if bar else []))
     # A box laid out over several lines stands apart from the text, even where the text follows it at once.
-    return "\n" if "\n|" in template or "\n |" in template else HOLE
+    return BOX if "\n|" in template or "\n |" in template else HOLE
 
 
 @functools.lru_cache(maxsize=10_000)

@@ -192,6 +192,8 @@ def test_local_files_folders_and_globs_are_read_in_place(store, tmp_path):
     folder = tmp_path / "my [text]"
     files = [texts.write_corpus(folder / name, [name]) for name in ("a.jsonl", "deep/b.jsonl")]
     (folder / ".DS_Store").write_bytes(b"\0")
+    (folder / "SHA256SUMS").write_text("0  a.jsonl")
     (folder / "deep/loop").symlink_to(folder)
     assert [file.path for file in download(store, str(folder), str(files[0]))] == files
     assert [file.path for file in download(store, f"{tmp_path}/my*/*.jsonl")] == files[:1]
+    assert [file.path for file in download(store, f"{tmp_path}/my*/*")] == files

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from bert_core.errors import PassingFault, UserError
+from bert_core.events import listening
 from bert_core.files import files_under
 from bert_core.ray_handle import Job, RayHandle
 from bert_core.workspace import Workspace
@@ -92,6 +93,24 @@ def test_a_tokenizer_that_does_not_fit_is_called_out(tmp_path):
     )
     (warning,) = warnings_of(preprocess(preprocess_job(tmp_path, [corpus], CHUNKS)))
     assert "does not fit the corpus: 10.0% of the tokens are unknown, and a word has 1.1 pieces" in warning
+
+
+def test_pairs_from_documents_of_one_sentence_are_called_out(tmp_path):
+    corpus = texts.write_corpus(tmp_path / "corpus.jsonl", " ".join(texts.documents(20)).split(". "))
+    (warning,) = warnings_of(preprocess(preprocess_job(tmp_path, [corpus], tiny_settings())))
+    assert warning.startswith("100% of the pairs have a random second half")
+
+
+def test_a_broken_attempts_part_that_has_been_damaged_since_is_made_again(tmp_path):
+    def break_off(event):
+        if (event.label, event.done) == ("Making samples", 1):
+            raise KeyboardInterrupt
+
+    job = preprocess_job(tmp_path, [texts.write_corpus(tmp_path / "corpus.jsonl", texts.documents(50))], CHUNKS)
+    with pytest.raises(KeyboardInterrupt), listening(break_off):
+        preprocess(job)
+    (job.folder / "train/part-00000.arrow").write_bytes(b"")
+    assert preprocess(job)["train_samples"] == len(records(job.folder / "train"))
 
 
 def test_copies_and_quotations_of_the_dev_set_go_and_every_token_is_accounted_for(tmp_path, monkeypatch):

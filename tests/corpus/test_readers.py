@@ -82,6 +82,18 @@ def test_parquet(compress):
         (b"Well, one.\nAnd, two.\nSo, three.\n", {}, ["Well, one.", "And, two.", "So, three."]),
         (b"[1] A note.\n{Another}\n", {}, ["[1] A note.", "{Another}"]),
         (b"One\0\nTwo\n", {}, ["One\0", "Two"]),
+        (b"text\nIt costs 1,000.\nOr 2,000.\n", {"suffix": "csv"}, ["It costs 1,000.", "Or 2,000."]),
+        (b'id, review\n0, "Well, fine."\n1, Not so good.\n', {"suffix": "csv"}, ["Well, fine.", "Not so good."]),
+        (
+            b"ham,Ok then see you\nham,The second message\nad,Buy it all now\n",
+            {"suffix": "csv"},
+            ["Ok then see you", "The second message", "Buy it all now"],
+        ),
+        (b'id\ttext\n1\t"Open one\n2\tTwo\n3\tThree is 5"\n', {}, ['"Open one', "Two", 'Three is 5"']),
+        (b'"Caf\\u00e9."\n"Two."\n', {"suffix": "jsonl"}, ["Café.", "Two."]),
+        (b'{"text": "Whole."}\n{"text": "Cu', {"keep_truncated": True}, ["Whole."]),
+        (b"<script>a()</script>\n\n<p>b &amp; c</p>\n\nd<br>e", {"suffix": "md"}, ["b & c\nd e"]),
+        (parquet(lang=["english"], content=["Café is open.".encode()]), {}, ["Café is open."]),
         (b"wiki-12 One text.\nwiki-25 Another.\n", {}, ["One text.", "Another."]),
         (b"A letter\n\nDear all\n", {"among_many": True}, ["A letter\nDear all"]),
         (b"One.\nTwo.\n\nThree.\nFour.\n", {"among_many": True}, ["One.\nTwo.", "Three.\nFour."]),
@@ -98,6 +110,7 @@ def test_parquet(compress):
         (rb'{"text": "cut \ud83d"}', {}, ["cut \ufffd"]),
         (b'{"text": ["One.", "Two."]}', {}, ["One.\nTwo."]),
     ],
+    ids=lambda value: value[0] if isinstance(value, list) else "",
 )
 def test_what_a_document_is(data, options, expected):
     assert read(data, **options) == expected
@@ -137,7 +150,15 @@ def test_a_dump_counts_what_it_drops_and_knows_its_own_namespaces():
         (FILES["array"].encode()[:-10], "line 6: the JSON array is cut off"),
         (b'<!DOCTYPE mediawiki [<!ENTITY a "b">]><mediawiki>&a;</mediawiki>', "declares XML entities"),
         (b"<mediawiki>" + b"<a>" * 99, "nested over 50 deep"),
-        (b'{"text": "a"}\n{"text": ', "line 2: this is not one JSON object"),
+        (b'{"text": "a"}\n{"text": \n', "line 2: this is not one JSON object"),
+        (b'{"text": "a"}\n' * 300 + b'{"text": "b', "line 301: the file is cut off"),
+        (
+            b'{"source": "common crawl", "doc": {"text": "The text, which is nested and a good deal longer."}}',
+            "'doc' holds no text",
+        ),
+        (b'{"kind": "a chat", "turns": [{"say": "Hello there, how are you?"}]}', "'turns' holds no text"),
+        (b'{"title": "A title", "body": null}', "It has 'title', 'body'"),
+        (texts.dump(["Это дом", "Это река"]).replace("р".encode(), b"\xff"), "line 3: the XML has bytes"),
         (b'{"text": "a"}\n{"text": ' + b"[" * 10**5, "line 2: the JSON is nested too deeply"),
         (b'{"question": "Why so?", "answer": "It just is."}', "It has 'question', 'answer'.*corpus.text_field"),
         (b'{"text": 5}', "line 1: the field 'text' holds no text"),
@@ -165,7 +186,7 @@ def test_bad_records_are_skipped_up_to_a_share():
     assert drops.counts == {BAD_RECORD: 2}
     assert "file, line 51: this is not one JSON object" in drops.warnings()[0]
     with pytest.raises(UserError, match=r"line 1: .* 3 of 201 records are bad.*corpus.max_bad_share"):
-        read(b"\n".join([*lines, b"broken"]))
+        read(b"\n".join([*lines, b"broken\n"]))
 
 
 def test_the_whole_pages_of_a_cut_dump_are_kept_on_request():
@@ -173,6 +194,22 @@ def test_the_whole_pages_of_a_cut_dump_are_kept_on_request():
     kept = read(gzip.compress(texts.dump(written))[:-5000], drops := Drops(), keep_truncated=True)
     assert 2000 < len(kept) < 3000
     assert (kept, drops.counts) == (written[: len(kept)], {CUT_OFF: 1})
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+def test_a_dump_may_be_cut_inside_a_letter(compress):
+    dump = texts.dump(["Это дом."] * 5)
+    assert read(compress(dump[: dump.rindex("м".encode()) + 1]), keep_truncated=True) == ["Это дом."] * 4
+
+
+def test_a_burst_of_bad_records_is_judged_against_the_whole_file():
+    fine = b'{"text": "Fine."}\n'
+    assert len(read(fine * 500 + b"broken\n" * 1000 + fine * 9000, max_bad_share=0.1)) == 9500
+
+
+def test_a_wrong_encoding_is_named():
+    with pytest.raises(UserError, match=r"not in the encoding that corpus\.encoding names"):
+        read(b"Plain text.\n", encoding="utf-16")
 
 
 @pytest.mark.parametrize("start", [b"", b'["', b'id,text\n1,"', b"<mediawiki><page><revision><text>", b"<doc>\n"])

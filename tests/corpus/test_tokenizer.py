@@ -89,9 +89,10 @@ def test_a_fast_encoder_that_disagrees_is_set_aside(store, tmp_path, monkeypatch
         ("ja", "今日は晴れです。1990年に来ました。本当ですか？", 3),
         ("hi", "यह घर है। वह नदी है।", 2),
         ("ru", "Это дом. Он стоит у реки!", 2),
+        ("fr", "Il dort mal. Il manque de vitamine C\xa0.", 2),
         ("xx", "One is here. " * 4000 + "Last", 4001),
     ],
-    ids=["ja", "hi", "ru", "long"],
+    ids=["ja", "hi", "ru", "no-break space", "long"],
 )
 def test_sentences_are_found_in_any_script_and_join_to_the_text(language, text, count):
     sentences = split_document(text, language)

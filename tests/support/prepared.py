@@ -39,8 +39,8 @@ def tiny_settings(*overrides):
     return resolve_settings("bert-tiny", [*TINY, *overrides])
 
 
-def preprocess_job(root, paths, settings, name="samples", train_tokenizer=False, store_url=None, **fields):
-    store = Store(root / "store", store_url)
+def preprocess_job(root, paths, settings, name="samples", train_tokenizer=False, **fields):
+    store = Store(root / "store")
     weights = settings.corpus.weights or [1] * len(paths)
     files = [CorpusFile.local(path, file_digest(path), weight=w) for path, w in zip(paths, weights, strict=True)]
     key = None if train_tokenizer else import_tokenizer(store, str(texts.write_vocabulary(root))).manifest.key
