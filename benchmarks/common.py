@@ -51,7 +51,7 @@ def run_on_one_core(command: Sequence[object], timeout: float | None = None) -> 
     finished = subprocess.run(
         list(map(str, command)),
         preexec_fn=lambda: os.sched_setaffinity(0, core),
-        env=os.environ | {"HF_HUB_OFFLINE": "1"},
+        env=os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONDONTWRITEBYTECODE": ""},  # the peers' code is compiled too
         cwd=tempfile.gettempdir(),  # Dask leaves a folder where it is started
         capture_output=True,
         text=True,

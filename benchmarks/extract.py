@@ -79,7 +79,7 @@ def main() -> None:
         pages = "".join(xml[xml.index("<page>") :].removesuffix("</mediawiki>\n") for xml in others)
         xml = first.replace("</mediawiki>", f"{pages}</mediawiki>").encode()
         (joined := folder / "dump.xml.bz2").write_bytes(bz2.compress(xml))
-        rounds = [(ours(joined, folder)[0], theirs(options.wikiextractor_python, joined)[0]) for _ in range(5)]
+        rounds = [(ours(joined, folder)[0], theirs(options.wikiextractor_python, joined)[0]) for _ in range(9)]
     medians = (statistics.median(side) for side in zip(*rounds, strict=True))
     report([compared("dump", "wikiextractor", len(xml) / 1e6, *medians) | {"quality": qualities}], options.json)
     for each in [] if options.json else qualities:

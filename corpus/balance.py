@@ -26,8 +26,8 @@ from corpus.parts import read_part
 from corpus.shards import BIN, ROW_GROUP_ROWS, open_shard, write_shard
 
 SHARD_TOKENS = 32_000_000
-BUCKET_TOKENS = 33_000_000
-"""Every bucket opens every part, so they are as large as memory allows: a default shard is one."""
+BUCKET_BYTES, LARGEST_BUCKET_BYTES, PARTS_PER_STEP = 16_000_000, 68_000_000, 250
+"""Small buckets are quickest. But each opens every part, so they grow by a step for every so many parts."""
 
 
 class BalanceJob(Job):
@@ -52,7 +52,8 @@ def balance(job: BalanceJob) -> Counters:
     is_binned = BIN in read_part(job.parts[0]).column_names
     rows = _rows_by_part_and_bin(job.parts, binned=is_binned)
     shard_count = job.settings.shards or max(1, -(-job.tokens // (SHARD_TOKENS * rows.shape[1])))
-    bucket_rows = max(1, BUCKET_TOKENS * int(rows.sum()) // max(1, job.tokens))
+    bucket_bytes = min(BUCKET_BYTES * max(1, len(job.parts) // PARTS_PER_STEP), LARGEST_BUCKET_BYTES)
+    bucket_rows = max(1, bucket_bytes * int(rows.sum()) // sum(part.stat().st_size for part in job.parts))
 
     batches: list[Batch] = []
     for number, total in enumerate(rows.sum(axis=0).tolist()):

@@ -31,8 +31,10 @@ _NOTE_AFTER_A_SENTENCE = re.compile(
 _BRACKET = re.compile(r" ?[(（](?:[^()（）]|[(（][^()（）]{0,200}+[)）]){0,600}+[)）]")
 _EMPTY_BRACKET = re.compile(r"\([ ,;:.、，；]*+[)）]|（[ ,;:.、，；]*+[)）]|\[ ?\]|「」|『』")
 _DEBRIS = re.compile(r"\([ ,;]++|[ ,;]{1,9}+\)|[ ,]{1,9}(?:,|\.)(?= |$)")
-_SIGN_OF_DEBRIS = re.compile(r"[(),.](?:(?<=[ ,;]\))|(?<=[ ,][,.])|(?<=\()[ ,;])")
-"""Much quicker to look for, since it does not start at every space."""
+_SIGNS_OF_DEBRIS = [
+    re.compile(sign) for sign in (r",(?:(?<=[ ,],)|[.)])", r"\.(?<= \.)", r"\)(?<=[ ;]\))", r"\([ ,;]")
+]
+"""Much quicker to look for, since each starts at one rare character, and not at every space."""
 
 
 class WikitextCleaner:
@@ -90,7 +92,7 @@ def _tidy(paragraph: str) -> str:
         if not emptied:
             break
         paragraph = _single_spaced(paragraph)
-    if _SIGN_OF_DEBRIS.search(paragraph):
+    if any(sign.search(paragraph) for sign in _SIGNS_OF_DEBRIS):
         paragraph = _DEBRIS.sub(lambda debris: "(" if debris[0][0] == "(" else debris[0][-1], paragraph)
     return paragraph
 

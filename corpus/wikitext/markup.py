@@ -20,6 +20,7 @@ _DISPLAYS = ("pre", "poem", "ul", "ol", "dl")
 _FORMULAS = ("math", "chem", "ce", "score", "hiero", "maplink", "syntaxhighlight", "source")
 _ELEMENT_NAMES = "|".join([_REMOVED, *_FORMULAS, *_DISPLAYS, "nowiki"])
 _ELEMENT = re.compile(rf"<(?:!--|({_ELEMENT_NAMES})(?:[\s/][^<>]*+)?>)", re.IGNORECASE)
+_PLAIN_REFERENCE = re.compile(r"<ref(?: [^<>]*+)?>(?:(?<=/>)|[^<>]*+</ref>)")
 _PLAIN_FORMULA = re.compile(r"[\w +=().,/-]{1,60}")
 _AS_ENTITIES = {ord(character): f"&#{ord(character)};" for character in "[]{}<>|'=*#:;"}
 _ORDINAL_ENDING = r"(?:st|nd|rd|th|re|[oa]|[eè]\w{0,3})<"
@@ -39,6 +40,7 @@ TEMPLATE_BRACES, LINK_BRACKETS = ("{{", "}}"), ("[[", "]]")
 
 def replace_elements(text: str) -> str:
     """Deals with comments, and with the elements whose content is not wikitext or not prose."""
+    text = _PLAIN_REFERENCE.sub("", text)  # most elements are these, and need no turn of the loop
     kept, position = [], 0
     never_closed: set[str] = set()  # searching for each again would take quadratic time
     while start := _ELEMENT.search(text, position):

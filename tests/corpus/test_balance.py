@@ -56,15 +56,15 @@ def random_case(seed):
     )
 
 
-@pytest.mark.parametrize("bucket_tokens", [50, 10**6])
+@pytest.mark.parametrize("bucket_bytes", [200, 10**6])
 @pytest.mark.parametrize(
     ("part_sizes", "count"),
     [([740], 4), ([3], 5), ([1], 1), ([1500, 1500], 2), ([64, 64], 128), *map(random_case, range(12))],
 )
 def test_shards_hold_exactly_the_same_rows_and_differ_by_at_most_one(
-    tmp_path, monkeypatch, bucket_tokens, part_sizes, count
+    tmp_path, monkeypatch, bucket_bytes, part_sizes, count
 ):
-    monkeypatch.setattr(stage, "BUCKET_TOKENS", bucket_tokens)
+    monkeypatch.setattr(stage, "BUCKET_BYTES", bucket_bytes)
     _, shards = balanced(tmp_path, part_sizes, shards=count)
     assert len(shards) == count
     assert max(map(len, shards)) - min(map(len, shards)) <= 1
@@ -72,7 +72,7 @@ def test_shards_hold_exactly_the_same_rows_and_differ_by_at_most_one(
 
 @pytest.mark.parametrize(("part_sizes", "count"), [random_case(seed) for seed in range(6)])
 def test_each_length_bin_has_equal_shards_of_its_own(tmp_path, monkeypatch, part_sizes, count):
-    monkeypatch.setattr(stage, "BUCKET_TOKENS", 200)
+    monkeypatch.setattr(stage, "BUCKET_BYTES", 800)
     balanced(tmp_path, part_sizes, bins=[0, 0, 0, 2], shards=count)
     for number in range(3):
         shards = [open_shard(file).read() for file in (tmp_path / "shards").glob(f"*-bin-{number:02}.parquet")]
@@ -82,7 +82,7 @@ def test_each_length_bin_has_equal_shards_of_its_own(tmp_path, monkeypatch, part
 
 
 def test_a_broken_attempt_keeps_its_finished_shards_and_ends_on_the_same_bytes(tmp_path, monkeypatch):
-    monkeypatch.setattr(stage, "BUCKET_TOKENS", 500)
+    monkeypatch.setattr(stage, "BUCKET_BYTES", 2000)
     whole, broken = (job_of(tmp_path / name, [300, 300], shards=4)[0] for name in ("whole", "broken"))
     stage.balance(whole)
 
@@ -100,7 +100,7 @@ def test_a_broken_attempt_keeps_its_finished_shards_and_ends_on_the_same_bytes(t
 
 
 def test_the_shuffle_is_global_and_seeded_and_the_count_is_derived(tmp_path, monkeypatch):
-    monkeypatch.setattr(stage, "BUCKET_TOKENS", 2000)
+    monkeypatch.setattr(stage, "BUCKET_BYTES", 8000)
     monkeypatch.setattr(stage, "SHARD_TOKENS", 6000)
     _, shards = balanced(tmp_path / "a", [1000] * 4)
     order = [row["input_ids"][0] for shard in shards for row in shard]
