@@ -6,6 +6,9 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+CHANCE = 0.02
+"""A dev set of a few hundred pairs cannot tell a smaller lead from luck."""
+
 
 def print_json(result: dict[str, Any]) -> None:
     print(json.dumps(result, indent=2))
@@ -60,6 +63,8 @@ def _score_rows(tasks: dict[str, Any]) -> list[tuple[str, str]]:
     for name, scores in tasks.items():
         floor = f"always the majority class: {scores['floor']['accuracy']:.3f} / {scores['floor']['f1']:.3f}"
         rows.append((name, f"accuracy {scores['accuracy']:.3f}, F1 {scores['f1']:.3f} ({floor})"))
+        if scores["accuracy"] < scores["floor"]["accuracy"] + CHANCE:
+            rows.append(("", "That is no better than chance, as is usual for a tiny or briefly trained model."))
         if len(scores["seeds"]) > 1:
             rows.append(
                 ("  by seed", ", ".join(f"{seed['accuracy']:.3f} / {seed['f1']:.3f}" for seed in scores["seeds"]))

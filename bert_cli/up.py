@@ -5,6 +5,7 @@ import shlex
 import sys
 import time
 from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
 from importlib.resources import files
 from pathlib import Path
 
@@ -42,6 +43,7 @@ def serve(port: int, recipe: str | None, nightly: bool) -> None:
         worker = _start(workspace, "worker", "start", "--pool", POOL, "--type", "process")
         stack.callback(worker.stop)
 
+        told_until = datetime.now(UTC)
         prefect = shlex.quote(str(Path(sys.executable).with_name("prefect")))
         print(
             f"\n  Recipe   {recipe} ({reason})"
@@ -55,7 +57,8 @@ def serve(port: int, recipe: str | None, nightly: bool) -> None:
         )
         try:
             while server.running and worker.running:
-                time.sleep(0.5)
+                time.sleep(2)
+                told_until = _tell_of_ended_runs(told_until, f"http://{HOST}:{port}")
         except KeyboardInterrupt:
             print("Stopping", flush=True)
             return
@@ -89,6 +92,21 @@ def _mark_ended_runs() -> None:
         found = api.post("flow_runs/filter", json={"flow_runs": active, "work_pools": {"name": {"any_": [POOL]}}})
         for run in found.raise_for_status().json():
             api.post(f"flow_runs/{run['id']}/set_state", json={"state": crashed, "force": True})
+
+
+def _tell_of_ended_runs(since: datetime, ui: str) -> datetime:
+    """`prefect deployment run --watch` says that a run failed, and not why. Returns when the last one ended."""
+    ended = {
+        "state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED", "CANCELLED"]}},
+        "end_time": {"is_null_": False},
+    }
+    with suppress(httpx.HTTPError):
+        query = {"flow_runs": ended, "sort": "END_TIME_DESC", "limit": 10}
+        for run in reversed(httpx.post(f"{ui}/api/flow_runs/filter", json=query).raise_for_status().json()):
+            if (end := datetime.fromisoformat(run["end_time"])) > since:
+                since, reason = end, run["state"]["message"] if run["state_type"] != "COMPLETED" else ""
+                print(f"{run['state_name']}: {ui}/v2/runs/flow-run/{run['id']} {reason or ''}".strip(), flush=True)
+    return since
 
 
 def _start(workspace: Workspace, *arguments: str) -> Child:

@@ -110,6 +110,7 @@ def _nearest(name: str, known: list[str]) -> str:
     def likeness(candidate: str) -> float:
         whole = difflib.SequenceMatcher(None, name.lower(), candidate).ratio()
         key = difflib.SequenceMatcher(None, name.lower().rpartition(".")[2], candidate.rpartition(".")[2]).ratio()
-        return whole + key
+        initials = "".join(word[0] for word in candidate.rpartition(".")[2].split("_"))
+        return whole + max(key, name.lower().rpartition(".")[2] == initials)
 
     return max(known, key=likeness)

@@ -4,10 +4,10 @@ import inspect
 import json
 import os
 import pkgutil
+import shutil
 import signal
 import socket
 import sys
-import tempfile
 import traceback
 from pathlib import Path
 from typing import Any
@@ -62,26 +62,25 @@ def run_job(folder: Path) -> Any:
         raise PassingFault(f"Ray lost a worker or a node ({type(error).__name__}).") from error
 
 
-def serve(address: str) -> None:
-    # Ray's sockets live in this folder, and a socket's path may have about 100 bytes: so not in the workspace.
-    with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp", ignore_cleanup_errors=True) as temporary_folder:
-        try:
-            for line in sys.stdin.buffer:
-                folder = Path(os.fsdecode(line.removesuffix(b"\n")))
-                try:
-                    if not ray.is_initialized():
-                        connect(address, temporary_folder)
-                        # Ray's own handler would print a stack dump at every ordinary stop.
-                        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit())
-                    result = {"value": run_job(folder)}
-                except Exception as error:
-                    traceback.print_exc()
-                    failure = explained(error) or error
-                    result = {"error": type(failure).__name__, "message": str(failure)}
-                write_json(folder / RESULT, result)
-        finally:
-            ray.shutdown()
+def serve(address: str, temporary_folder: str) -> None:
+    try:
+        for line in sys.stdin.buffer:
+            folder = Path(os.fsdecode(line.removesuffix(b"\n")))
+            try:
+                if not ray.is_initialized():
+                    connect(address, temporary_folder)
+                    # Ray's own handler would print a stack dump at every ordinary stop.
+                    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit())
+                result = {"value": run_job(folder)}
+            except Exception as error:
+                traceback.print_exc()
+                failure = explained(error) or error
+                result = {"error": type(failure).__name__, "message": str(failure)}
+            write_json(folder / RESULT, result)
+    finally:
+        ray.shutdown()
+        shutil.rmtree(temporary_folder, ignore_errors=True)  # the handle does too, unless it was killed
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1])
+    serve(*sys.argv[1:])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import site
 import tempfile
 import time
@@ -34,6 +35,7 @@ class RayHandle:
         self.workspace = workspace
         self.address = address
         self._driver: Child | None = None
+        self._temporary_folder = ""
 
     @property
     def is_running(self) -> bool:
@@ -63,6 +65,7 @@ class RayHandle:
         if self._driver:
             self._driver.stop()
             self._driver = None
+            shutil.rmtree(self._temporary_folder, ignore_errors=True)
 
     def _result(self, file: Path) -> Any:
         if not file.exists():
@@ -78,7 +81,9 @@ class RayHandle:
         self.close()
         say(f"Joining Ray at {self.address}" if self.address else "Starting Ray")
         self.workspace.ray.mkdir(mode=0o700, exist_ok=True)
-        command = python_module("bert_core.ray_entry", self.address or "local")
+        # Ray's sockets live in this folder, and a socket's path may have about 100 bytes: so not in the workspace.
+        self._temporary_folder = tempfile.mkdtemp(prefix="ray-", dir="/tmp")
+        command = python_module("bert_core.ray_entry", self.address or "local", self._temporary_folder)
         self._driver = Child(command, self._environment(), self.workspace.log_file, cwd=self.workspace.ray)
         return self._driver
 

@@ -29,10 +29,11 @@ def _known_encoding(name: str) -> str:
 
 
 def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str) else value
+    return [value] if isinstance(value, str | int | float) else value
 
 
 Location = Annotated[str, Field(min_length=1), AfterValidator(_without_credentials)]
+ColumnName = Annotated[str, Field(coerce_numbers_to_str=True)]
 Probability = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
@@ -55,7 +56,7 @@ class CorpusSettings(Section):
     weights: Annotated[list[Annotated[float, Field(gt=0, le=100)]] | None, BeforeValidator(_as_list)] = None
     mirror: Location = "https://dumps.wikimedia.org"
     max_documents: PositiveInt | None = None
-    text_field: str | None = None
+    text_field: Annotated[tuple[ColumnName, ...] | None, BeforeValidator(_as_list)] = None
     text_documents: Literal["file", "blocks", "lines"] | None = None
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
     max_bad_share: Probability = 0.01

@@ -1,5 +1,6 @@
 """What is checked and pinned before the first expensive step."""
 
+import glob
 import json
 from contextlib import suppress
 from dataclasses import dataclass
@@ -48,6 +49,15 @@ def check_locally(settings: Settings) -> None:
     files = resolve.local_files(settings.corpus)
     if all(map(resolve.is_local, settings.corpus.sources)) and not any(_has_text(file, settings) for file in files):
         raise UserError(f"The corpus is empty: no text in {', '.join(settings.corpus.sources)}. Check --corpus.")
+
+
+def require_absolute_paths(settings: Settings) -> None:
+    """A deployment runs in a temporary folder, unless its job names another. A backup there would go with it."""
+    inputs = [*filter(resolve.is_local, settings.corpus.sources), settings.evaluate.mrpc]
+    missing = [path for path in inputs if path and not glob.glob(path) and not Path(path).exists()]  # noqa: PTH207
+    for path in [*missing, settings.backup.url]:
+        if path and "://" not in path and not Path(path).expanduser().is_absolute():
+            raise UserError(f"{path} is relative, and a deployment runs in a temporary folder. Give an absolute path.")
 
 
 def make_plan(settings: Settings, workspace: Workspace) -> Plan:

@@ -63,8 +63,9 @@ def balance(counters: Counters) -> str:
     return f"## Balance\n\n{totals}\n\n{_table(['Length bin', 'Shards', 'Rows in each'], rows)}"
 
 
-def train(counters: Counters) -> str:
+def train(counters: Counters, model: str) -> str:
     rows = [
+        ("Model", model),
         ("Held-out loss", f"{counters['heldout_loss']:.3f}"),
         ("Loss of guessing by word frequency", f"{counters['unigram_loss']:.3f}"),
         ("Steps", counters["steps"]),

@@ -11,7 +11,7 @@ from prefect import State, Task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import deployment
 
-from bert_core.errors import PassingFault, UserError
+from bert_core.errors import PassingFault
 from bert_core.events import say, warn
 from bert_core.files import write_text
 from bert_core.hardware import Workers, choose_workers, usable_gpu_count
@@ -22,7 +22,7 @@ from bert_core.settings import STAGES, Settings
 from bert_core.store import Builder, Output, Spec
 from bert_core.workspace import Workspace
 from tasks.artifacts import publish_markdown
-from tasks.plan import Plan, make_plan
+from tasks.plan import Plan, make_plan, require_absolute_paths
 from training.jobs import MODEL
 
 RETRY_DELAYS = [1.0, 5.0, 25.0]
@@ -58,9 +58,15 @@ class Run:
         self.plan: Plan = self.as_task("check", self._check, CHECK_RETRY_DELAYS)
         self.record = self.plan.record
         self.folder = workspace.runs / self.record.name
-        self.record.outputs = _earlier_outputs(self.folder)
+        earlier = _earlier_record(self.folder)
+        self.record.outputs = earlier.outputs if earlier else {}
+        # Going over the first stages again must not cut back what a longer run has recorded.
+        self._is_revisit = bool(earlier and not settings.reaches(earlier.settings["until"]))
+        if earlier and self._is_revisit:
+            self.record.settings = earlier.settings
         self.record.write(self.folder)
-        (self.folder / UNFINISHED).write_text("")
+        if not self._is_revisit:
+            (self.folder / UNFINISHED).write_text("")
 
     def as_task(
         self, name: str, work: Callable[[], Result], delays: list[float] = RETRY_DELAYS, **options: Any
@@ -128,7 +134,9 @@ class Run:
         """The same text goes to the Prefect UI and into the run's report."""
         publish_markdown(stage, markdown)
         self._report[stage] = markdown
-        write_text(self.folder / REPORT, "\n\n".join([f"# Run {self.record.name}", *self._report.values()]) + "\n")
+        if not self._is_revisit:
+            sections = [f"# Run {self.record.name}", *self._report.values()]
+            write_text(self.folder / REPORT, "\n\n".join(sections) + "\n")
 
     def keep_log(self) -> None:
         """Copies the log into the run's folder, once, unless all was cached and it has nothing to tell."""
@@ -147,6 +155,8 @@ class Run:
         release_pins(self.workspace.runs, self.record.request)
 
     def finish(self) -> None:
+        if self._is_revisit:
+            return
         self.release_pins()
         if not self.settings.reaches("backup"):  # a later run goes on from here, with the same dump
             (self.folder / UNFINISHED).write_text(self.settings.until)
@@ -166,21 +176,18 @@ class Run:
         }
 
     def _check(self) -> Plan:
-        url = self.settings.backup.url
-        if url and deployment.id and "://" not in url and not Path(url).expanduser().is_absolute():
-            raise UserError(
-                f"A deployment runs in a temporary folder, and a backup in {url} would go with it. "
-                "Give s3://… or an absolute path."
-            )
+        if deployment.id:
+            require_absolute_paths(self.settings)
         plan = make_plan(self.settings, self.workspace)
-        is_trained = "train" in _earlier_outputs(self.workspace.runs / plan.record.name)
+        earlier = _earlier_record(self.workspace.runs / plan.record.name)
+        is_trained = earlier and "train" in earlier.outputs
         if self.settings.reaches("train") and not is_trained:
             self.workers()
         return plan
 
 
-def _earlier_outputs(folder: Path) -> dict[str, str]:
+def _earlier_record(folder: Path) -> RunRecord | None:
     try:
-        return RunRecord.read(folder).outputs
+        return RunRecord.read(folder)
     except (FileNotFoundError, ValueError):
-        return {}
+        return None

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from bert_core.events import Curve, listening, say
+from bert_core.events import Curve, listening, say, warn
 from bert_core.manifest import Counters
 from bert_core.store import Spec
 from corpus.preprocess import TOKEN_COUNTS, TOKENIZER
@@ -11,7 +11,7 @@ from corpus.sample_parts import HELDOUT
 from tasks import report
 from tasks.artifacts import TrainingArtifacts
 from tasks.run import Run
-from training.jobs import METRICS, TrainJob
+from training.jobs import METRICS, MODEL, TrainJob
 
 VERSION = 1
 
@@ -48,4 +48,6 @@ def train(run: Run) -> None:
     counters = run.cached_stage(spec, build).counters
     artifacts.show_progress(counters["steps"], counters["steps"])
     artifacts.show_curve(Curve(rows=counters["curve"]))
-    run.describe("train", report.train(counters))
+    run.describe("train", report.train(counters, str(run.outputs["train"].folder / MODEL)))
+    if counters["heldout_loss"] >= counters["unigram_loss"]:
+        warn("The model does no better than guessing by word frequency. Train for more steps, or on more text.")

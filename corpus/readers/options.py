@@ -11,7 +11,7 @@ _TELLING_SUFFIX = re.compile(r"\.(csv|tsv|jsonl|md|markdown)(\.(gz|bz2|xz|zstd?)
 
 
 class ReadOptions(BaseModel, frozen=True):
-    text_field: str | None = None
+    text_field: tuple[str, ...] | None = None
     text_documents: Literal["file", "blocks", "lines"] | None = None
     encoding: str | None = None
     max_bad_share: float = 0.01

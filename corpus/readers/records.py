@@ -62,9 +62,9 @@ def choose_text_field(file: TextFile, sample: Sequence[Record]) -> str:
     for record in sample:
         lengths.update({normal_name(name): _text_length(value) for name, value in record.items()})
     if given := file.options.text_field:
-        if normal_name(given) in lengths:
-            return normal_name(given)
-        problem = f"there is no column or field {given!r}"
+        if present := [name for name in map(normal_name, given) if name in lengths]:
+            return present[0]
+        problem = f"there is no column or field {' or '.join(map(repr, given))}"
     else:
         named = [name for name in lengths if name in TEXT_NAMES]
         if "text" in named:
@@ -77,7 +77,10 @@ def choose_text_field(file: TextFile, sample: Sequence[Record]) -> str:
             return ranked[0][1]
         problem = "it is not plain which column or field holds the text"
     names = list(dict.fromkeys(name for record in sample for name in record))[:30]
-    raise file.error(f"{problem}. It has {', '.join(map(repr, names))}. Name one with --set corpus.text_field=NAME.")
+    raise file.error(
+        f"{problem}. It has {', '.join(map(repr, names))}. "
+        "Name one with --set corpus.text_field=NAME, or for files that differ, with 'corpus.text_field=[NAME, OTHER]'."
+    )
 
 
 def _text_length(value: object) -> int:

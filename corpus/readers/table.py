@@ -98,8 +98,7 @@ def _recurs(row: list[str], rows: list[list[str]]) -> bool:
 
 
 def _has_text_name(file: TextFile, row: list[str]) -> bool:
-    given = file.options.text_field
-    wanted = {normal_name(given)} if given and not given.isdecimal() else TEXT_NAMES
+    wanted = {normal_name(name) for name in file.options.text_field or () if not name.isdecimal()} or TEXT_NAMES
     return any(len(cell) < 80 and normal_name(cell) in wanted for cell in row)
 
 

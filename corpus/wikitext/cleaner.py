@@ -31,9 +31,7 @@ _NOTE_AFTER_A_SENTENCE = re.compile(
 _BRACKET = re.compile(r" ?[(（](?:[^()（）]|[(（][^()（）]{0,200}+[)）]){0,600}+[)）]")
 _EMPTY_BRACKET = re.compile(r"\([ ,;:.、，；]*+[)）]|（[ ,;:.、，；]*+[)）]|\[ ?\]|「」|『』")
 _DEBRIS = re.compile(r"\([ ,;]++|[ ,;]{1,9}+\)|[ ,]{1,9}(?:,|\.)(?= |$)")
-_SIGNS_OF_DEBRIS = [
-    re.compile(sign) for sign in (r",(?:(?<=[ ,],)|[.)])", r"\.(?<= \.)", r"\)(?<=[ ;]\))", r"\([ ,;]")
-]
+_SIGNS_OF_DEBRIS = [re.compile(sign) for sign in (r",(?:(?<=[ ,],)|[.)])", r"\.(?<= \.)", r"\)(?<=[ ;]\))", r"\([ ,;]")]
 """Much quicker to look for, since each starts at one rare character, and not at every space."""
 
 

@@ -67,6 +67,9 @@ def test_a_taken_port_or_workspace_is_named(server, home, tmp_path):
 def test_a_mistake_in_a_deployment_run_is_in_its_state(server):
     assert deployment_run(server, corpus="/absent.txt").wait().status == 1
     assert "There is no file or folder at /absent.txt" in server.last_run()["state"]["message"]
+    assert deployment_run(server, corpus="my-text/").wait().status == 1
+    wait_until(lambda: "my-text/ is relative, and a deployment runs in a temporary" in server.command.stdout, 60)
+    assert server.command.stdout.count("Failed: ") == 2
 
 
 def test_a_real_dump_becomes_a_model_on_s3(real_data, server, mirror, s3, bucket, tmp_path):

@@ -105,7 +105,11 @@ def test_parquet(compress):
             {},
             ['"Stop," he said.', 'It is 5" long.', "A third one."],
         ),
-        (b"en,de\nA cat.,Die Katze.\nA dog.,Ein Hund.\n", {"text_field": "DE"}, ["Die Katze.", "Ein Hund."]),
+        (
+            b"en,de\nA cat.,Die Katze.\nA dog.,Ein Hund.\n",
+            {"text_field": ("body", "DE", "en")},
+            ["Die Katze.", "Ein Hund."],
+        ),
         ("Это дом.\n".encode("cp1251"), {"encoding": "cp1251"}, ["Это дом."]),
         (rb'{"text": "cut \ud83d"}', {}, ["cut \ufffd"]),
         (b'{"text": ["One.", "Two."]}', {}, ["One.\nTwo."]),

@@ -101,13 +101,16 @@ def test_a_changed_learning_rate_reruns_train_and_what_follows(start, home):
 
 def test_a_deleted_and_a_truncated_shard_are_rebuilt(start, home):
     (shard,) = home.glob("store/balance/*/shard-00001.parquet")
-    content = shard.read_bytes()
+    content, run_folder = shard.read_bytes(), next(home.glob("runs/*"))
+    recorded = [(run_folder / name).read_text() for name in ("report.md", "run.json")]
     for damage in (shard.unlink, lambda: shard.write_bytes(content[:100])):
         damage()
         rerun = start(home, "--until", "evaluate").wait()
         assert (worked(rerun), shard.read_bytes()) == (["balance"], content)
         assert "is damaged: shard-00001.parquet" in rerun.stderr
         assert rerun.json["stages"]["backup"]["skipped"]
+    assert [(run_folder / name).read_text() for name in ("report.md", "run.json")] == recorded
+    assert not (run_folder / "unfinished").exists()
 
 
 def test_damage_that_shows_only_on_reading_is_repaired_in_the_same_run(start, home):
