@@ -140,13 +140,23 @@ class ModelSettings(Section):
 
 class OptimizerSettings(Section):
     steps: PositiveInt = 1000
+    optimizer: Literal["adamw", "lamb"] = "adamw"
     learning_rate: float = Field(1e-4, gt=0)
     warmup: float = Field(0.1, ge=0, le=1)
+    constant: float = Field(0.0, ge=0, le=1)
+    schedule: Literal["linear", "cosine", "polynomial"] = "linear"
+    power: float = Field(0.5, gt=0)
     weight_decay: float = Field(0.01, ge=0)
     betas: tuple[Probability, Probability] = (0.9, 0.999)
     epsilon: float = Field(1e-6, gt=0)
     clip_norm: float = Field(1.0, gt=0)
     seed: Seed = 0
+
+    @model_validator(mode="after")
+    def _shares_fit(self) -> Self:
+        if round(self.warmup + self.constant, 9) > 1:
+            raise ValueError("warmup and constant are shares of the steps, and add up to more than 1")
+        return self
 
 
 class TrainSettings(OptimizerSettings):

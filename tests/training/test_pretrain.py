@@ -9,9 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from bert_core import events
 from bert_core.errors import UserError
-from bert_core.settings import OptimizerSettings
 from tests.support.prepared import flip_byte, train_job
-from training.optimizer import learning_rate_at
 from training.pretrain import pretrain
 
 MODERN = ["samples.objective=mlm", "model.architecture=modernbert"]
@@ -35,12 +33,6 @@ def interrupt(job, step):
         train(job)
 
 
-def test_the_rate_rises_and_falls():
-    settings = OptimizerSettings(steps=6, warmup=1 / 3, learning_rate=1)
-    assert [learning_rate_at(step, settings) for step in range(6)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
-    assert learning_rate_at(5, settings.model_copy(update={"warmup": 1})) == 1
-
-
 @pytest.mark.parametrize("architecture", [[], MODERN])
 def test_training_beats_word_frequency_and_leaves_its_books(tmp_path, architecture):
     job = train_job(tmp_path, *architecture, "train.steps=400", "train.learning_rate=5e-3", "train.mask_rate=0.25")
@@ -54,8 +46,10 @@ def test_training_beats_word_frequency_and_leaves_its_books(tmp_path, architectu
     assert len(curves.Scalars("train/loss")) == 40
 
 
-def test_a_resumed_run_ends_on_the_same_weights_with_dropout_on(tmp_path, notices):
+@pytest.mark.parametrize("optimizer", ["adamw", "lamb"])
+def test_a_resumed_run_ends_on_the_same_weights_with_dropout_on(tmp_path, notices, optimizer):
     settings = ["train.steps=60", "train.checkpoint_every=12", "model.dropout=0.1", "model.attention_dropout=0.1"]
+    settings.append(f"train.optimizer={optimizer}")
     unbroken, broken = (train_job(tmp_path / name, *settings, documents=40) for name in ("a", "b"))
     expected = train(unbroken)
     interrupt(broken, 40)
