@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from bert_core.events import Event, Notice, Progress, emit, listening
+from bert_core.ray_handle import return_to_user_home
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
@@ -49,6 +50,7 @@ def _as_ray_tasks(function: Callable[[Part], Result], parts: Sequence[Part], gpu
 def _run_part(function: Callable[[Any], Any], part: Any) -> tuple[Any, list[Event]]:
     global _is_ray_task
     _is_ray_task = True
+    return_to_user_home()
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     events: list[Event] = []
     with listening(events.append):

@@ -18,7 +18,7 @@ from ray.exceptions import RayError, RayTaskError
 from bert_core.errors import PassingFault, UserError, explained
 from bert_core.events import EventFile, listening
 from bert_core.files import write_json
-from bert_core.ray_handle import EVENTS, REQUEST, RESULT, Job
+from bert_core.ray_handle import EVENTS, REQUEST, RESULT, Job, return_to_user_home
 
 OBJECT_STORE_BYTES = 200 << 20  # tasks exchange paths, not data
 
@@ -69,6 +69,7 @@ def serve(address: str, temporary_folder: str) -> None:
             try:
                 if not ray.is_initialized():
                     connect(address, temporary_folder)
+                    return_to_user_home()
                     # Ray's own handler would print a stack dump at every ordinary stop.
                     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit())
                 result = {"value": run_job(folder)}

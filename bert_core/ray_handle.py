@@ -19,6 +19,13 @@ from bert_core.processes import Child, python_module
 from bert_core.workspace import Workspace
 
 REQUEST, EVENTS, RESULT = "request.json", "events.jsonl", "result.json"
+USER_HOME_VARIABLE = "BERT_PIPELINE_USER_HOME"
+
+
+def return_to_user_home() -> None:
+    """Our own Ray starts with another HOME. Once it is up, `~/.aws` must be the user's again."""
+    if home := os.environ.get(USER_HOME_VARIABLE):
+        os.environ["HOME"] = home
 
 
 class Job(BaseModel):
@@ -104,6 +111,7 @@ class RayHandle:
         loopback = "lo" if os.uname().sysname == "Linux" else "lo0"
         private = {
             "HOME": str(self.workspace.ray),
+            USER_HOME_VARIABLE: str(Path.home()),
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # the node's address becomes 127.0.0.1
             "RAY_worker_niceness": "0",  # by default, any other busy process would starve training

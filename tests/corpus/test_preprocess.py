@@ -3,6 +3,7 @@ import signal
 import unicodedata
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import psutil
@@ -11,8 +12,9 @@ import pytest
 
 from bert_core.errors import PassingFault, UserError
 from bert_core.events import listening
-from bert_core.files import files_under
+from bert_core.files import files_under, write_text
 from bert_core.ray_handle import Job, RayHandle
+from bert_core.store import Store
 from bert_core.workspace import Workspace
 from corpus import duplicates, extract
 from corpus.overlap import OverlapIndex
@@ -226,6 +228,20 @@ class TestOnRay:
         assert finished.items() < finished_parts(tmp_path / "ray").items()
         assert counters == preprocess(preprocess_job(tmp_path / "here", corpora, tiny_settings()))
         assert digests(tmp_path / "ray/samples") == digests(tmp_path / "here/samples")
+
+    def test_workers_reach_a_store_on_s3_with_the_users_own_credentials_file(self, tmp_path, s3, bucket, monkeypatch):
+        corpus = texts.write_corpus(tmp_path / "corpus.jsonl", texts.documents(40))
+        job = preprocess_job(tmp_path, [corpus], CHUNKS, train_tokenizer=True)
+        job.store = Store(job.store.root, f"s3://{bucket}")
+        lines = [f"{name.lower()} = {os.environ[name]}" for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")]
+        write_text(tmp_path / "user/.aws/credentials", "\n".join(["[default]", *lines]))
+        monkeypatch.setenv("HOME", str(tmp_path / "user"))
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SHARED_CREDENTIALS_FILE"):
+            monkeypatch.delenv(name)
+        with closing(RayHandle(Workspace(tmp_path), None)) as ray:
+            assert ray.call("corpus.preprocess:preprocess", job)["documents"] == 40
+        kinds = {found["Key"].partition("/")[0] for found in s3.list_objects_v2(Bucket=bucket)["Contents"]}
+        assert kinds == {"text", "tokenizer", "tokens"}
 
     def test_a_run_joins_a_cluster_and_judges_its_gpus(self, tmp_path, ray):
         assert ray.call("bert_core.ray_entry:cluster_gpu_count", Job()) == 0
