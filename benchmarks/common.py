@@ -3,11 +3,12 @@
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,6 +62,12 @@ def run_on_one_core(command: Sequence[object], timeout: float | None = None) -> 
     if finished.returncode:
         sys.exit(f"{command[0]} failed:\n{finished.stderr[-3000:]}")
     return Timed(time.perf_counter() - started, finished.stdout)
+
+
+def in_turn(rounds: int, *sides: Callable[[], float]) -> list[float]:
+    """The median of each side's figures. They alternate, so that a busy spell falls on both."""
+    figures = [[side() for side in sides] for _ in range(rounds)]
+    return [statistics.median(side) for side in zip(*figures, strict=True)]
 
 
 def result(case: str, peer: str, ours: float, theirs: float, unit: str) -> dict[str, Any]:

@@ -11,13 +11,12 @@ import bz2
 import html
 import json
 import re
-import statistics
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from common import arguments, compared, report, run_on_one_core
+from common import arguments, compared, in_turn, report, run_on_one_core
 
 from corpus.readers.options import ReadOptions
 from corpus.readers.text_file import TextFile
@@ -79,8 +78,7 @@ def main() -> None:
         pages = "".join(xml[xml.index("<page>") :].removesuffix("</mediawiki>\n") for xml in others)
         xml = first.replace("</mediawiki>", f"{pages}</mediawiki>").encode()
         (joined := folder / "dump.xml.bz2").write_bytes(bz2.compress(xml))
-        rounds = [(ours(joined, folder)[0], theirs(options.wikiextractor_python, joined)[0]) for _ in range(9)]
-    medians = (statistics.median(side) for side in zip(*rounds, strict=True))
+        medians = in_turn(9, lambda: ours(joined, folder)[0], lambda: theirs(options.wikiextractor_python, joined)[0])
     report([compared("dump", "wikiextractor", len(xml) / 1e6, *medians) | {"quality": qualities}], options.json)
     for each in [] if options.json else qualities:
         print(

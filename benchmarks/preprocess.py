@@ -7,15 +7,13 @@ and a case runs only if that environment's interpreter is given. All sides read 
 """
 
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from common import HERE, VOCABULARY, Timed, arguments, compared, report, run_on_one_core, wikipedia_documents
+from common import HERE, VOCABULARY, Timed, arguments, compared, in_turn, report, run_on_one_core, wikipedia_documents
 
 from bert_core.store import Store
 from corpus.tokenizer import TOKENIZER_FILE
@@ -32,12 +30,6 @@ def ours(source: Path, vocabulary: Path, work: Path, sample_settings: list[str])
     shutil.rmtree(work, ignore_errors=True)
     settings = [f"balance.shards={SHARDS}", *(f"samples.{setting}" for setting in sample_settings)]
     return run_on_one_core([sys.executable, HERE / "data_stages.py", source, vocabulary, work, *settings])
-
-
-def in_turn(our_side: Callable[[], float], their_side: Callable[[], float]) -> list[float]:
-    """The median seconds of each."""
-    rounds = [(our_side(), their_side()) for _ in range(ROUNDS)]
-    return [statistics.median(side) for side in zip(*rounds, strict=True)]
 
 
 def lddl(python: Path, source: Path, vocabulary: Path, work: Path) -> float:
@@ -76,12 +68,14 @@ def main() -> None:
         if options.datasets_python:
             tokenizer = import_tokenizer(Store(folder / "store"), str(vocabulary)).read_file(TOKENIZER_FILE)
             seconds = in_turn(
+                ROUNDS,
                 lambda: float(ours(source, vocabulary, our_work, CHUNKS).output),
                 lambda: datasets(options.datasets_python, source, tokenizer, their_work),
             )
             results.append(compared("chunks-512", "datasets", megabytes, *seconds))
         if options.lddl_python:
             seconds = in_turn(
+                ROUNDS,
                 lambda: ours(source, vocabulary, our_work, PAIRS).seconds,
                 lambda: lddl(options.lddl_python, source, vocabulary, their_work),
             )

@@ -7,16 +7,16 @@ A step is masking, forward, backward, clipping and AdamW. Only real tokens count
 """
 
 import copy
-import statistics
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 import transformers
-from common import VOCABULARY, arguments, report, result
+from common import VOCABULARY, arguments, in_turn, report, result
 from data_stages import run_stages
 
 from bert_core.options import resolve_settings
@@ -107,8 +107,7 @@ def measure(case: Case, data: Path) -> dict[str, Any]:
         sides = [steps(copy.deepcopy(model), stream, settings, tokenizer) for steps in (our_steps, their_steps)]
         for side in sides:
             tokens_per_second(side, WARM_UP_STEPS)
-        rounds = [[tokens_per_second(side, STEPS_PER_ROUND) for side in sides] for _ in range(ROUNDS)]
-    ours, theirs = (statistics.median(side) for side in zip(*rounds, strict=True))
+        ours, theirs = in_turn(ROUNDS, *(partial(tokens_per_second, side, STEPS_PER_ROUND) for side in sides))
     return result(case.name, "transformers", ours, theirs, "tokens/s")
 
 

@@ -25,7 +25,6 @@ def print_documents(corpus: CorpusSettings) -> None:
     sys.stdout.flush()
     for warning in drops.warnings():
         print(f"Warning: {warning}", file=sys.stderr)
-    dropped = f" (dropped: {drops})" if drops.counts else ""
     if not count:
-        raise UserError(f"The corpus is empty: no text in {corpus.sources[0]}{dropped}.")
-    print(f"Documents: {count:,}{dropped}", file=sys.stderr)
+        raise UserError(f"The corpus is empty: no text in {corpus.sources[0]}{drops.aside()}.")
+    print(f"Documents: {count:,}{drops.aside()}", file=sys.stderr)

@@ -77,7 +77,8 @@ def _rows_by_part_and_bin(parts: list[Path], *, binned: bool) -> np.ndarray:
     if not binned:
         return np.array([[len(read_part(part))] for part in parts])
     counts = [np.bincount(to_numpy(read_part(part)[BIN])) for part in parts]
-    return np.array([np.pad(count, (0, max(map(len, counts)) - len(count))) for count in counts])
+    bins = max(map(len, counts))
+    return np.array([np.pad(count, (0, bins - len(count))) for count in counts])
 
 
 def _even_split(total: int, count: int) -> list[int]:

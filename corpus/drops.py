@@ -41,5 +41,7 @@ class Drops(BaseModel):
             warnings.append(f"Files that are cut off, and read as far as they are whole: {count:,}.")
         return warnings
 
-    def __str__(self) -> str:
-        return "; ".join(f"{count:,} {reason}" for reason, count in self.counts.items())
+    def aside(self) -> str:
+        """For the end of a message: the counts in brackets, or nothing."""
+        listed = "; ".join(f"{count:,} {reason}" for reason, count in self.counts.items())
+        return f" (dropped: {listed})" if listed else ""

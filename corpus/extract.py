@@ -1,5 +1,6 @@
 """A corpus file, or a piece of a large one, becomes parts of clean text, cached by the file's content."""
 
+import functools
 import hashlib
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -37,18 +38,24 @@ class FilePiece(NamedTuple):
 
 def cut(store: Store, file: CorpusFile) -> list[FilePiece]:
     """Also verifies a fetched file, once, if any of it is still to be read."""
+
+    @functools.cache
+    def verify() -> None:
+        if file.key:
+            store.get("file", file.key).read()
+
     pieces = [FilePiece(file, WHOLE)]
     if is_worth_cutting(file.size) and not file.max_documents:
 
         def find_pieces(folder: Path) -> Counters:
-            _verify(store, file)
+            verify()
             with file.path.open("rb") as stream:
                 return {"pieces": [list(piece) for piece in pieces_of(stream, file.name, file.options)]}
 
         spec = Spec("pieces", VERSION, file.options.model_dump(), {"file": file.digest})
         pieces = [FilePiece(file, Piece(*piece)) for piece in store.build(spec, find_pieces).counters["pieces"]]
     if file.key and not all(store.find(piece.spec) for piece in pieces):
-        _verify(store, file)
+        verify()
     return pieces
 
 
@@ -72,11 +79,6 @@ def extract(store: Store, work: FilePiece) -> Output:
         }
 
     return store.build(work.spec, build)
-
-
-def _verify(store: Store, file: CorpusFile) -> None:
-    if file.key:
-        store.get("file", file.key).read()
 
 
 def _table(documents: list[Document]) -> pa.Table:

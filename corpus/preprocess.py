@@ -50,9 +50,8 @@ def preprocess(job: PreprocessJob) -> Counters:
     texts = map_parts(partial(extract, store), pieces, "Extracting", "parts")
     drops = Drops.total(Drops(**text.counters["drops"]) for text in texts)
     if not any(text.counters["documents"] for text in texts):
-        dropped = f" (dropped: {drops})" if drops.counts else ""
         raise UserError(
-            f"The corpus is empty: no text in {', '.join(settings.corpus.sources)}{dropped}. Check --corpus."
+            f"The corpus is empty: no text in {', '.join(settings.corpus.sources)}{drops.aside()}. Check --corpus."
         )
 
     if job.tokenizer_key:

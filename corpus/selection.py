@@ -74,7 +74,7 @@ def _heldout_limit(extremes: list[int], fraction: float, drops: Drops) -> int:
     if len(set(extremes)) < 2:
         raise UserError(
             f"The corpus has {'only one distinct' if extremes else 'no usable'} document"
-            f"{f' (dropped: {drops})' if drops.counts else ''}, and one must be held out. Add more text, "
+            f"{drops.aside()}, and one must be held out. Add more text, "
             "or cut plain text into documents with --set corpus.text_documents=blocks or lines."
         )
     return min(max(int(fraction * 2**64), min(extremes)), max(extremes) - 1)

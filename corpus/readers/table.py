@@ -54,10 +54,11 @@ def _judge(file: TextFile, separator: str, is_named_table: bool) -> tuple[tuple[
     if separator not in file.head[:20_000]:
         return None
     rows, quoted = _sample(file.head, separator)
+    lines = f"\n{file.head}"
 
     def is_spaced(row: list[str]) -> bool:
         """After a comma, prose has a space, and a table seldom does."""
-        return f"\n{row[0]}{separator} " in f"\n{file.head}"
+        return f"\n{row[0]}{separator} " in lines
 
     for index, row in enumerate(rows[:MAX_TITLE_ROWS]):
         body = rows[index + 1 :]

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import BinaryIO, NamedTuple
 
 from bert_core.errors import UserError
-from corpus.drops import BAD_RECORD, CUT_OFF, Drops
+from corpus.drops import BAD_RECORD, CUT_OFF, MAX_EXAMPLES, Drops
 from corpus.readers.compression import CompressionError, decompressed, is_compressed
 from corpus.readers.decoding import Decoder, DecodingError, wide_encoding
 from corpus.readers.options import ReadOptions
@@ -111,7 +111,8 @@ class TextFile:
         if not self._bad_records:
             self._first_bad_record = problem, line
         self._bad_records += count
-        self.drops.add(BAD_RECORD, f"{self._place(line)}: {problem}" if self._bad_records <= 3 * count else "", count)
+        is_example = self._bad_records <= MAX_EXAMPLES * count  # finding a line in a piece reads all before it
+        self.drops.add(BAD_RECORD, f"{self._place(line)}: {problem}" if is_example else "", count)
         if self._bad_records >= max(BAD_RECORDS_BEFORE_GIVING_UP, 10 * self.records):  # no mere burst of them
             self.check_bad_share()
 
