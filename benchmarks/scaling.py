@@ -50,7 +50,7 @@ def measure(data: Path, corpus: Path, cores: int) -> dict[str, Any]:
     all_cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(all_cores)[:cores])  # Ray's processes inherit this
     with tempfile.TemporaryDirectory() as name, closing(RayHandle(workspace := Workspace(Path(name)), None)) as ray:
-        ray.call("bert_core.ray_entry:cluster_gpu_count", Job())
+        ray.call("bert_core.ray_entry:cluster_devices", Job())
         started = time.perf_counter()
         _, shards = run_stages(
             corpus,

@@ -96,6 +96,18 @@ def evaluate(
 
 
 @app.command()
+def export(
+    checkpoint: Annotated[Path, typer.Argument(help="A step-… folder of a run.", metavar="CHECKPOINT")],
+    target: Annotated[Path, typer.Argument(help="A new or empty folder.", metavar="DIR")],
+    as_json: Json = False,
+) -> None:
+    """Turn any kept checkpoint into a Hugging Face model folder."""
+    from bert_cli.export import export_model
+
+    export_model(checkpoint.expanduser().absolute(), target.expanduser().absolute(), as_json)
+
+
+@app.command()
 def restore(
     url: Annotated[str, typer.Argument(help="A run's backup, or what was given to --backup.", metavar="URL")],
     home: Home = None,

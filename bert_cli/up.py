@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from bert_cli.server import HOST, embedded_server, prefect_command
 from bert_core.errors import PipelineError, UserError
 from bert_core.files import write_text
-from bert_core.hardware import local_gpu_count
+from bert_core.hardware import may_have_gpu
 from bert_core.options import resolve_settings
 from bert_core.processes import Child
 from bert_core.recipes import DEMO, built_in_recipes
@@ -67,7 +67,7 @@ def serve(port: int, recipe: str | None, nightly: bool) -> None:
 
 def _choose_recipe(given: str | None) -> tuple[str, str]:
     if not given:
-        return ("bert-base", "this machine has a GPU") if local_gpu_count() else (DEMO, "this machine has no GPU")
+        return ("bert-base", "this machine has a GPU") if may_have_gpu() else (DEMO, "this machine has no GPU")
     resolve_settings(given)
     return given if given in built_in_recipes() else str(Path(given).expanduser().absolute()), "from --recipe"
 

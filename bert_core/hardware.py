@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shutil
 import subprocess
 import sys
 from typing import NamedTuple
@@ -11,47 +12,82 @@ from bert_core.events import warn
 from bert_core.settings import TrainSettings
 
 
+class Accelerator(NamedTuple):
+    ray_resource: str
+    backend: str
+    """Of `torch.distributed`."""
+    tool: str
+    """The vendor's program. A machine without it has no such device, and torch need not be asked."""
+
+
+ACCELERATORS = {
+    "cuda": Accelerator("GPU", "nccl", "nvidia-smi"),
+    "xpu": Accelerator("GPU", "xccl", "xpu-smi"),
+    "hpu": Accelerator("HPU", "hccl", "hl-smi"),
+}
+"""By torch's name of the device."""
+
+_PROBE = """
+import torch
+device = torch.accelerator.current_accelerator()
+torch.ones(1, device=device or "cuda").sum().item()
+print(device.type, torch.accelerator.device_count())
+"""
+
+
+class Devices(NamedTuple):
+    kind: str = "cpu"
+    number: int = 0
+
+
 class Workers(NamedTuple):
     number: int
-    use_gpu: bool
+    device: str = "cpu"
 
     def __str__(self) -> str:
-        return f"{self.number} {'GPU' if self.use_gpu else 'CPU'} worker{'' if self.number == 1 else 's'}"
+        name = ACCELERATORS[self.device].ray_resource if self.device in ACCELERATORS else "CPU"
+        return f"{self.number} {name} worker{'' if self.number == 1 else 's'}"
 
 
-def local_gpu_count() -> int:
+def may_have_gpu() -> bool:
+    """A quick look. `usable_devices` has the last word."""
+    if any(shutil.which(each.tool) for kind, each in ACCELERATORS.items() if kind != "cuda"):
+        return True
+    if os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1"):
+        return False
     try:
         listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=30, check=True).stdout
     except (OSError, subprocess.SubprocessError):
-        return 0
-    count = sum(line.startswith("GPU ") for line in listing.splitlines())
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        count = min(count, sum(device.strip() not in ("", "-1") for device in visible.split(",")))
-    return count
+        return False
+    return any(line.startswith("GPU ") for line in listing.splitlines())
 
 
 @functools.cache
-def usable_gpu_count() -> int:
+def usable_devices() -> Devices:
     """Asks torch, in a process of its own: a CPU build or an old driver cannot use the GPUs that are there."""
-    if not local_gpu_count():
-        return 0
-    probe = "import torch; torch.ones(1, device='cuda').sum().item(); print(torch.cuda.device_count())"
-    answer = subprocess.run([sys.executable, "-P", "-c", probe], capture_output=True, text=True, check=False)
+    if not may_have_gpu():
+        return Devices()
+    answer = subprocess.run([sys.executable, "-P", "-c", _PROBE], capture_output=True, text=True, check=False)
     if answer.returncode:
         warn(f"This machine has a GPU that torch cannot use: {answer.stderr.strip().rpartition(os.linesep)[2]}")
-        return 0
-    return int(answer.stdout.split()[-1])
+        return Devices()
+    kind, number = answer.stdout.split()[-2:]
+    return Devices(kind, int(number)) if kind in ACCELERATORS else Devices()
 
 
-def choose_workers(train: TrainSettings, gpus: int, where: str) -> Workers:
-    """Refuses what Ray would wait for without end."""
-    if train.device == "gpu" and not gpus:
+def require_gpu_if_needed(train: TrainSettings, has_gpu: bool, where: str) -> None:
+    if train.device == "gpu" and not has_gpu:
         raise UserError(
             f"This recipe needs a GPU, and {where} has none. The recipes bert-tiny and demo run on a CPU; "
             "--until balance prepares the data without training."
         )
-    if train.device == "cpu" or not gpus:
-        return Workers(train.workers or 1, use_gpu=False)
-    if train.workers and train.workers > gpus:
-        raise UserError(f"{train.workers} workers need a GPU each, and {where} has {gpus}. Lower --workers.")
-    return Workers(train.workers or gpus, use_gpu=True)
+
+
+def choose_workers(train: TrainSettings, devices: Devices, where: str) -> Workers:
+    """Refuses what Ray would wait for without end."""
+    require_gpu_if_needed(train, devices.number > 0, where)
+    if train.device == "cpu" or not devices.number:
+        return Workers(train.workers or 1)
+    if train.workers and train.workers > devices.number:
+        raise UserError(f"{train.workers} workers need a GPU each, and {where} has {devices.number}. Lower --workers.")
+    return Workers(train.workers or devices.number, devices.kind)

@@ -8,10 +8,10 @@ from pydantic import ValidationError
 
 from bert_core.errors import UserError
 from bert_core.recipes import DEMO, built_in_recipes, parse_value, read_recipe
-from bert_core.settings import Section, Settings
+from bert_core.settings import LATER_PHASES, RUN_LENGTHS, Section, Settings
 
 HELP = {
-    "recipe": "demo, bert-tiny, bert-base, or the path of a YAML recipe. The other options override it.",
+    "recipe": f"{', '.join(built_in_recipes())}, or the path of a YAML recipe. The other options override it.",
     "corpus": "Text to train on: wikipedia:LANG or wikipedia:LANG@DATE, an https://, s3:// or hf://datasets/ URL, "
     "a file, a folder or a glob. Several can be given.",
     "tokenizer": "A Hub name, a folder or a vocab.txt. If neither this nor the recipe names one, one is trained.",
@@ -37,7 +37,15 @@ _SETTING_OF_OPTION = {
     "ray_address": "ray_address",
 }
 _PATHS_OR_HUB_NAMES = ("tokenizer.source", "model.init_from")
-_PATHS = ("corpus.sources", "evaluate.mrpc", "backup.url", *_PATHS_OR_HUB_NAMES)
+_PATHS = ("corpus.sources", "evaluate.mrpc", "backup.url", "model.config", "tokenizer.new_words", *_PATHS_OR_HUB_NAMES)
+_RUN_LENGTHS = [[f"{section}.{unit}" for unit in RUN_LENGTHS] for section in ("train", *LATER_PHASES)]
+_DISPLACED = {
+    "model.init_from": ["tokenizer.source", "model.config"],
+    "model.config": ["model.init_from"],
+    "model.size": ["model.layers", "model.hidden_size", "model.heads", "model.intermediate_size", "model.config"],
+    **{name: names for names in _RUN_LENGTHS for name in names},
+}
+"""What an override makes void in the recipe."""
 
 
 def resolve_settings(recipe: str = DEMO, set: list[str] | str | None = None, **options: object) -> Settings:
@@ -51,9 +59,14 @@ def resolve_settings(recipe: str = DEMO, set: list[str] | str | None = None, **o
     overrides = dict(_parse_assignment(text) for text in ([set] if isinstance(set, str) else set or []) if text)
     # A form sends an untouched field as an empty one.
     overrides |= {_SETTING_OF_OPTION[name]: value for name, value in options.items() if value not in (None, "", [])}
-    if overrides.get("model.init_from"):
-        values.pop("tokenizer.source", None)  # the model brings its own
-    return _validate(values | overrides, recipe)
+    for name, displaced in _DISPLACED.items():
+        if overrides.get(name):
+            values = {key: value for key, value in values.items() if key not in displaced}
+    values |= overrides
+    for names in _RUN_LENGTHS:
+        if len(given := [name for name in names if values.get(name)]) > 1:
+            raise UserError(f"{' and '.join(given)} each give the run's length. Keep one.")
+    return _validate(values, recipe)
 
 
 def setting_names() -> list[str]:

@@ -14,17 +14,32 @@ from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from bert_core.errors import PassingFault, UserError, explained
 from bert_core.events import EventFile, listening
 from bert_core.files import write_json
+from bert_core.hardware import ACCELERATORS, Devices, usable_devices
 from bert_core.ray_handle import EVENTS, REQUEST, RESULT, Job, return_to_user_home
 
 OBJECT_STORE_BYTES = 200 << 20  # tasks exchange paths, not data
 
 
-def cluster_gpu_count(job: Job) -> int:
-    return int(ray.cluster_resources().get("GPU", 0))
+def cluster_devices(job: Job) -> Devices:
+    """Ray calls NVIDIA's and Intel's cards alike GPU, so torch is asked, on a node that has one."""
+    resources = ray.cluster_resources()
+    for resource in dict.fromkeys(accelerator.ray_resource for accelerator in ACCELERATORS.values()):
+        if resources.get(resource):
+            nodes = (node for node in ray.nodes() if node["Alive"] and node["Resources"].get(resource))
+            there = NodeAffinitySchedulingStrategy(next(nodes)["NodeID"], soft=False)
+            found = ray.get(ray.remote(_devices_here).options(num_cpus=0, scheduling_strategy=there).remote())
+            return Devices(found.kind, int(resources[resource])) if found.number else found
+    return Devices()
+
+
+def _devices_here() -> Devices:
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # Ray may hide them from a task that reserves none
+    return usable_devices()
 
 
 def connect(address: str, temporary_folder: str) -> None:

@@ -1,9 +1,19 @@
 """Every setting of a run, with its default and its limits."""
 
+import math
 import re
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 Stage = Literal["download", "preprocess", "balance", "train", "evaluate", "backup"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -32,10 +42,37 @@ def _as_list(value: object) -> object:
     return [value] if isinstance(value, str | int | float) else value
 
 
+def _without_exponent(value: object) -> object:
+    """Tokens are counted in billions, and written as 2e9."""
+    is_scientific = isinstance(value, str) and re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d\d?", value)
+    return float(str(value)) if is_scientific else value
+
+
 Location = Annotated[str, Field(min_length=1), AfterValidator(_without_credentials)]
 ColumnName = Annotated[str, Field(coerce_numbers_to_str=True)]
 Probability = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+Count = Annotated[PositiveInt, BeforeValidator(_without_exponent)]
+Length = Annotated[int, Field(ge=8, le=8192)]
+MaskRate = Annotated[float, Field(gt=0, lt=1)]
+ArchitectureName = Literal["bert", "megatron-bert", "modernbert"]
+Schedule = Literal["linear", "cosine", "polynomial"]
+Precision = Literal["fp32", "tf32", "bf16", "fp16", "fp8"]
+
+RUN_LENGTHS = ("steps", "tokens", "epochs")
+LATER_PHASES = ("phase2", "phase3")
+SIZES = {
+    "tiny": (2, 128),
+    "mini": (4, 256),
+    "small": (4, 512),
+    "medium": (8, 512),
+    "base": (12, 768),
+    "large": (24, 1024),
+    "1.5b": (48, 1600),
+}
+"""Layers and width."""
 
 
 class Section(BaseModel):
@@ -81,9 +118,10 @@ class CorpusSettings(Section):
 
 
 class TokenizerSettings(Section):
-    UNKEYED = frozenset({"source"})
+    UNKEYED = frozenset({"source", "new_words"})
 
     source: Location | None = None
+    new_words: Location | None = None
     vocab_size: int = Field(30522, ge=64, le=1_000_000)
     lowercase: bool = True
     strip_accents: bool = False
@@ -91,7 +129,7 @@ class TokenizerSettings(Section):
 
 class SampleSettings(Section):
     objective: Literal["mlm", "mlm-nsp"] = "mlm"
-    length: int = Field(128, ge=8, le=8192)
+    length: Length = 128
     duplicates: PositiveInt = 1
     short_probability: Probability = 0.1
     static_masks: bool = False
@@ -116,20 +154,34 @@ class BalanceSettings(Section):
 
 
 class ModelSettings(Section):
-    UNKEYED = frozenset({"init_from"})
+    UNKEYED = frozenset({"init_from", "config", "size"})
 
     init_from: Location | None = None
-    architecture: Literal["bert", "modernbert"] = "bert"
+    config: Location | None = None
+    architecture: ArchitectureName = "bert"
+    size: str | None = None
     layers: PositiveInt = 2
     hidden_size: PositiveInt = 128
     heads: PositiveInt | None = None
     intermediate_size: PositiveInt | None = None
+    local_attention: int | None = Field(None, ge=2)
+    init_std: Positive | None = None
+    frequency_bias: bool | None = None
     dropout: Probability = 0.1
     attention_dropout: Probability = 0.0
 
     @property
     def head_count(self) -> int:
         return self.heads or max(1, self.hidden_size // 64)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _size_spelled_out(cls, values: Any) -> Any:
+        if not isinstance(values, dict) or not values.get("size"):
+            return values
+        if not (size := SIZES.get(str(values["size"]).lower())):
+            raise ValueError(f"size must be one of {', '.join(SIZES)}")
+        return {"layers": size[0], "hidden_size": size[1]} | values
 
     @model_validator(mode="after")
     def _heads_fit(self) -> Self:
@@ -139,13 +191,13 @@ class ModelSettings(Section):
 
 
 class OptimizerSettings(Section):
-    steps: PositiveInt = 1000
-    optimizer: Literal["adamw", "lamb"] = "adamw"
-    learning_rate: float = Field(1e-4, gt=0)
-    warmup: float = Field(0.1, ge=0, le=1)
-    constant: float = Field(0.0, ge=0, le=1)
-    schedule: Literal["linear", "cosine", "polynomial"] = "linear"
-    power: float = Field(0.5, gt=0)
+    steps: Count = 1000
+    optimizer: Literal["adamw", "lamb", "muon"] = "adamw"
+    learning_rate: Positive = 1e-4
+    warmup: Share = 0.1
+    constant: Share = 0.0
+    schedule: Schedule = "linear"
+    power: Positive = 0.5
     weight_decay: float = Field(0.01, ge=0)
     betas: tuple[Probability, Probability] = (0.9, 0.999)
     epsilon: float = Field(1e-6, gt=0)
@@ -161,19 +213,56 @@ class OptimizerSettings(Section):
 
 class TrainSettings(OptimizerSettings):
     UNKEYED = frozenset(
-        {"device", "workers", "micro_batch_tokens", "heldout_every", "checkpoint_every", "keep_checkpoints"}
+        {"device", "workers", "micro_batch_tokens", "zero_stage", "activation_checkpointing", "compile"}
+        | {"heldout_every", "checkpoint_every", "keep_checkpoints"}
     )
 
+    tokens: Count | None = None
+    epochs: Positive | None = None
     batch_size: PositiveInt = 32
-    mask_rate: float = Field(0.15, gt=0, lt=1)
+    mask_rate: MaskRate = 0.15
     whole_word_masking: bool = False
     max_predictions: PositiveInt | None = None
+    precision: Precision | None = None
+    export: Literal["last", "best"] | None = None
     device: Literal["auto", "cpu", "gpu"] = "auto"
     workers: PositiveInt | None = None
     micro_batch_tokens: PositiveInt | None = None
+    zero_stage: int = Field(0, ge=0, le=3)
+    activation_checkpointing: bool = False
+    compile: bool | None = None
     heldout_every: PositiveInt | None = None
     checkpoint_every: PositiveInt | None = None
     keep_checkpoints: PositiveInt = 2
+
+    def keyed(self) -> dict[str, Any]:
+        """Which checkpoint is the best depends on which there are."""
+        return super().keyed() | ({"checkpoint_every": self.checkpoint_every} if self.export == "best" else {})
+
+    def in_steps(self, rows: int, tokens: int) -> Self:
+        """With the run's length worked out for shards of that many samples and tokens."""
+        epochs = self.epochs or (self.tokens or 0) / tokens
+        if not epochs:
+            return self
+        return self.model_copy(update={"steps": math.ceil(round(epochs * rows / self.batch_size, 6))})
+
+
+class PhaseSettings(Section):
+    """What a later phase changes in `samples` and `train`. All else stays as in the phase before it."""
+
+    length: Length | None = None
+    duplicates: PositiveInt | None = None
+    bin_size: PositiveInt | None = None
+    steps: Count | None = None
+    tokens: Count | None = None
+    epochs: Positive | None = None
+    batch_size: PositiveInt | None = None
+    learning_rate: Positive | None = None
+    warmup: Share | None = None
+    constant: Share | None = None
+    schedule: Schedule | None = None
+    mask_rate: MaskRate | None = None
+    max_predictions: PositiveInt | None = None
 
 
 class EvaluateSettings(Section):
@@ -191,6 +280,13 @@ class BackupSettings(Section):
     url: Location | None = None
 
 
+AnySection = TypeVar("AnySection", bound=Section)
+
+
+def _changed(section: AnySection, changes: dict[str, Any]) -> AnySection:
+    return section.model_validate({name: changes.get(name, value) for name, value in section})
+
+
 class Settings(Section):
     recipe: str
     note: str | None = None
@@ -203,6 +299,8 @@ class Settings(Section):
     balance: BalanceSettings = BalanceSettings()
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
+    phase2: PhaseSettings = PhaseSettings()
+    phase3: PhaseSettings = PhaseSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
     backup: BackupSettings = BackupSettings()
 
@@ -210,14 +308,43 @@ class Settings(Section):
         return STAGES.index(stage) <= STAGES.index(self.until)
 
     def keyed(self) -> dict[str, Any]:
-        return {name: value.keyed() for name, value in self if isinstance(value, Section) and name != "backup"}
+        sections = {name: value.keyed() for name, value in self if isinstance(value, Section) and name != "backup"}
+        return {name: values for name, values in sections.items() if values}
+
+    @property
+    def phases(self) -> list[Self]:
+        """The settings as they are in each phase."""
+        phases = [self]
+        for name in LATER_PHASES:
+            if changes := getattr(self, name).model_dump(exclude_none=True):
+                if changes.keys() & RUN_LENGTHS:
+                    changes = {"tokens": None, "epochs": None} | changes
+                before = phases[-1]
+                changed = {"samples": _changed(before.samples, changes), "train": _changed(before.train, changes)}
+                phases.append(self.model_copy(update=changed))
+        return phases
+
+    @model_validator(mode="after")
+    def _phases_hold(self) -> Self:
+        if self.phase3.keyed() and not self.phase2.keyed():
+            raise ValueError("there is a phase3 but no phase2")
+        try:
+            _ = self.phases
+        except ValidationError as error:
+            raise ValueError(f"in a later phase, {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
+        return self
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
-        if self.samples.objective == "mlm-nsp" and self.model.architecture == "modernbert" and not self.model.init_from:
+        if self.model.init_from and self.model.config:
+            raise ValueError("the model of --init-from has a config of its own. Leave out model.config")
+        is_new = not (self.model.init_from or self.model.config)
+        if self.samples.objective == "mlm-nsp" and self.model.architecture == "modernbert" and is_new:
             raise ValueError(
                 "ModernBERT has no next-sentence head: set samples.objective=mlm or model.architecture=bert"
             )
+        if self.tokenizer.new_words and not (self.tokenizer.source or self.model.init_from):
+            raise ValueError("tokenizer.new_words extends a given tokenizer. Give --init-from or --tokenizer")
         if self.ray_address and "://" in self.ray_address:
             raise ValueError("ray_address takes the head's HOST:PORT, or 'auto' on a node of the cluster")
         return self

@@ -20,6 +20,13 @@ def scramble(values: np.ndarray) -> np.ndarray:
     return np.asarray(bits ^ (bits >> np.uint64(31)))
 
 
+def log_frequencies(token_counts: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
+    """Of each token as the target of a mask, smoothed by one."""
+    counts = token_counts + 1.0
+    counts[[vocabulary.cls, vocabulary.sep]] = 1
+    return np.asarray(np.log(counts / counts.sum()))
+
+
 class Masked(NamedTuple):
     ids: np.ndarray
     """Corrupted."""
@@ -39,16 +46,15 @@ class Masker:
     def of(cls, vocabulary: Vocabulary, train: TrainSettings) -> Self:
         return cls(vocabulary, train.mask_rate, train.whole_word_masking, train.max_predictions)
 
-    def count(self, ids: np.ndarray, lengths: np.ndarray, seeds: np.ndarray) -> int:
-        """How many positions `mask` would choose. Whole words may not fill the budget, so they must be drawn."""
-        if self.whole_words:
-            return len(self.mask(ids, lengths, seeds).positions)
-        return int(self._budgets(lengths, self._candidates(ids, lengths)[1]).sum())
+    def most(self, lengths: np.ndarray) -> np.ndarray:
+        """For each row, the number of positions that `mask` chooses if it can."""
+        most: np.ndarray = np.clip(np.rint(lengths * self.rate), 1, self.max_predictions).astype(np.int64)
+        return most
 
     def mask(self, ids: np.ndarray, lengths: np.ndarray, seeds: np.ndarray) -> Masked:
         """Of the chosen tokens, 80% become `[MASK]`, 10% a random token, and 10% stay."""
         candidates, counts = self._candidates(ids, lengths)
-        budgets = self._budgets(lengths, counts)
+        budgets = np.minimum(self.most(lengths), counts)
         if self.whole_words:
             is_chosen = self._choose_words(ids, candidates, counts, budgets, seeds)
         else:
@@ -69,11 +75,6 @@ class Masker:
         """The positions that may be masked, and how many of them each row has."""
         candidates = np.flatnonzero((ids != self.vocabulary.cls) & (ids != self.vocabulary.sep))
         return candidates, np.diff(np.searchsorted(candidates, offsets_of(lengths)))
-
-    def _budgets(self, lengths: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        wanted = np.clip(np.rint(lengths * self.rate), 1, self.max_predictions)
-        budgets: np.ndarray = np.minimum(wanted, candidates).astype(np.int64)
-        return budgets
 
     def _choose_words(
         self, ids: np.ndarray, candidates: np.ndarray, counts: np.ndarray, budgets: np.ndarray, seeds: np.ndarray

@@ -1,6 +1,5 @@
 """Brings a user's tokenizer into the store: from the Hub, a folder, a `tokenizer.json` or a `vocab.txt`."""
 
-import json
 import unicodedata
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from bert_core.files import file_digest
 from bert_core.hub import locate
 from bert_core.manifest import Counters
 from bert_core.store import Output, Spec, Store
-from corpus.readers.text_file import TextFile
+from corpus.readers.small_files import read_json_object, read_text
 from corpus.tokenizer import BERT_SPECIALS, CONFIG_FILE, TOKENIZER_FILE, load_vocabulary, save_tokenizer, wordpiece
 
 VOCABULARY_FILE, SPECIALS_FILE = "vocab.txt", "special_tokens_map.json"
@@ -27,7 +26,7 @@ def import_tokenizer(store: Store, source: str) -> Output:
     configs = [file for file in (main.with_name(SPECIALS_FILE), main.with_name(CONFIG_FILE)) if file.is_file()]
 
     def build(folder: Path) -> Counters:
-        config = {key: value for file in configs for key, value in _read_config(file).items()}
+        config = {key: value for file in configs for key, value in read_json_object(file).items()}
         tokenizer = _from_json(main) if main.suffix.lower() == ".json" else _from_vocabulary(main, config)
         save_tokenizer(tokenizer, _specials(tokenizer, config, source), folder)
         return {"size": load_vocabulary(folder).size}
@@ -36,24 +35,8 @@ def import_tokenizer(store: Store, source: str) -> Output:
     return store.build(Spec("tokenizer", 1, inputs=inputs), build)
 
 
-def _read_text(file: Path) -> str:
-    with file.open("rb") as stream:
-        text = TextFile(stream, str(file))
-        content = "".join(text.chunks())
-    if text.met_bad_bytes:
-        raise UserError(f"{file} has bytes that are no characters. Save it as UTF-8.")
-    return content
-
-
-def _read_config(file: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(_read_text(file)))
-    except (ValueError, TypeError):
-        raise UserError(f"{file} is no JSON object. Mend or remove it.") from None
-
-
 def _from_json(file: Path) -> Tokenizer:
-    text = _read_text(file)
+    text = read_text(file)
     try:
         tokenizer: Tokenizer = Tokenizer.from_str(text)
     except Exception as error:  # the library raises nothing narrower
@@ -63,7 +46,7 @@ def _from_json(file: Path) -> Tokenizer:
 
 def _from_vocabulary(file: Path, config: dict[str, Any]) -> Tokenizer:
     """A bare vocabulary does not say how text was normalised, but its entries show it."""
-    tokens = [token.strip(" \t") for token in _read_text(file).rstrip(" \t\n").split("\n")]
+    tokens = [token.strip(" \t") for token in read_text(file).rstrip(" \t\n").split("\n")]
     if "" in tokens:
         raise UserError(f"{file}, line {tokens.index('') + 1} is empty, and a token's id is its line. Remove the line.")
     if BERT_SPECIALS["unk_token"] not in tokens:

@@ -31,9 +31,10 @@ DESCRIPTIONS = {
 }
 
 
-def publish_markdown(stage: str, markdown: str) -> None:
+def publish_markdown(key: str, markdown: str) -> None:
+    """`key` starts with a stage's name."""
     with _never_failing():
-        create_markdown_artifact(markdown, stage, DESCRIPTIONS[stage])
+        create_markdown_artifact(markdown, key, DESCRIPTIONS[key.partition("-")[0]])
 
 
 class TrainingArtifacts:

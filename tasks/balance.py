@@ -7,7 +7,7 @@ from bert_core.store import Spec
 from corpus import balance as work
 from corpus.sample_parts import TRAIN
 from tasks import report
-from tasks.run import Run
+from tasks.run import Run, in_phase
 
 VERSION = 1
 RAY_FROM_TOKENS = 200_000_000
@@ -15,7 +15,12 @@ RAY_FROM_TOKENS = 200_000_000
 
 
 def balance(run: Run) -> None:
-    samples, settings = run.outputs["preprocess"], run.settings.balance
+    for phase in range(len(run.settings.phases)):
+        _make_shards(run, phase)
+
+
+def _make_shards(run: Run, phase: int) -> None:
+    samples, settings = run.outputs[in_phase("preprocess", phase)], run.settings.balance
 
     def build(folder: Path) -> Counters:
         tokens = samples.counters["train_tokens"]
@@ -23,4 +28,4 @@ def balance(run: Run) -> None:
         return run.work(work.balance, job, is_large=tokens >= RAY_FROM_TOKENS)
 
     spec = Spec("balance", VERSION, settings.keyed(), {"samples": samples.digest(f"{TRAIN}/")})
-    run.describe("balance", report.balance(run.cached_stage(spec, build, resume=True).counters))
+    run.describe("balance", report.balance(run.cached_stage(spec, build, resume=True, phase=phase).counters), phase)

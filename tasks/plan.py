@@ -1,9 +1,9 @@
 """What is checked and pinned before the first expensive step."""
 
 import glob
-import json
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from bert_core.backup.destinations import open_destination
 from bert_core.errors import PassingFault, UserError
 from bert_core.events import say
 from bert_core.files import json_digest
-from bert_core.hardware import choose_workers, local_gpu_count
+from bert_core.hardware import may_have_gpu, require_gpu_if_needed
 from bert_core.hub import locate_model
 from bert_core.recipes import DEMO
 from bert_core.record import RunRecord, named_inputs, unfinished_pins
@@ -20,6 +20,7 @@ from bert_core.store import Output, Store
 from bert_core.workspace import Workspace
 from corpus.mrpc import MRPC, read_mrpc
 from corpus.mrpc_download import is_reachable, public_origins
+from corpus.new_words import with_new_words
 from corpus.pair_tasks import SAME_DOCUMENT, PairTask
 from corpus.readers import read_documents
 from corpus.readers.options import ReadOptions
@@ -27,6 +28,8 @@ from corpus.readers.text_file import TextFile
 from corpus.sources import resolve
 from corpus.sources.files import SourceFile
 from corpus.tokenizer_import import import_tokenizer
+from tasks.start import check_start
+from training.jobs import Start
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,7 @@ class Plan:
     sources: list[SourceFile]
     tokenizer: Output | None
     """None if one is to be trained."""
-    start_from: Path | None
-    start_digest: str | None
+    start: Start
     task: str | None
     given_mrpc: PairTask | None
     backup_url: str
@@ -45,7 +47,9 @@ class Plan:
 def check_locally(settings: Settings) -> None:
     """The checks that need no network and take a moment."""
     if settings.reaches("train") and not settings.ray_address:
-        choose_workers(settings.train, local_gpu_count(), "this machine")
+        require_gpu_if_needed(settings.train, may_have_gpu(), "this machine")
+        if settings.train.precision == "fp8" and not find_spec("torchao"):
+            raise UserError("fp8 needs torchao: pip install 'bert-pipeline[fp8]'.")
     files = resolve.local_files(settings.corpus)
     if all(map(resolve.is_local, settings.corpus.sources)) and not any(_has_text(file, settings) for file in files):
         raise UserError(f"The corpus is empty: no text in {', '.join(settings.corpus.sources)}. Check --corpus.")
@@ -54,6 +58,7 @@ def check_locally(settings: Settings) -> None:
 def require_absolute_paths(settings: Settings) -> None:
     """A deployment runs in a temporary folder, unless its job names another. A backup there would go with it."""
     inputs = [*filter(resolve.is_local, settings.corpus.sources), settings.evaluate.mrpc]
+    inputs += [settings.model.config, settings.tokenizer.new_words]
     missing = [path for path in inputs if path and not glob.glob(path) and not Path(path).exists()]  # noqa: PTH207
     for path in [*missing, settings.backup.url]:
         if path and "://" not in path and not Path(path).expanduser().is_absolute():
@@ -78,9 +83,12 @@ def make_plan(settings: Settings, workspace: Workspace) -> Plan:
     sources = resolve.resolve(settings.corpus, pinned, store)
     start_from = _start_from(settings, pins)
     tokenizer = _given_tokenizer(settings, start_from, pins, store)
-    start_digest = _check_start(settings, start_from, tokenizer, store) if start_from and tokenizer else None
+    start = check_start(settings, start_from, tokenizer, store)
+    extended = tokenizer
+    if tokenizer and settings.tokenizer.new_words:
+        extended = with_new_words(store, tokenizer, Path(settings.tokenizer.new_words).expanduser().absolute())
 
-    content = [[source.identity for source in sources], tokenizer and tokenizer.digest(), start_digest]
+    content = [[source.identity for source in sources], extended and extended.digest(), start.digest]
     record = RunRecord(
         name=f"{_slug(settings.recipe)}-{json_digest([settings.keyed(), content])[:8]}",
         request=request,
@@ -93,7 +101,7 @@ def make_plan(settings: Settings, workspace: Workspace) -> Plan:
         },
     )
     task = _choose_task(settings, given_mrpc, store)
-    return Plan(record, sources, tokenizer, start_from, start_digest, task, given_mrpc, destination.url)
+    return Plan(record, sources, extended, start, task, given_mrpc, destination.url)
 
 
 def _has_text(file: Path, settings: Settings) -> bool:
@@ -125,27 +133,6 @@ def _given_tokenizer(settings: Settings, start_from: Path | None, pins: dict[str
         pins.get("tokenizer") and _is_hub_name(source) and Output.find(store.folder("tokenizer", pins["tokenizer"]))
     )
     return pinned or import_tokenizer(store, source)
-
-
-def _check_start(settings: Settings, folder: Path, tokenizer: Output, store: Store) -> str:
-    """Holds the model against the run's settings, and returns a digest of it."""
-    name = settings.model.init_from
-    try:
-        config = dict(json.loads((folder / "config.json").read_bytes()))
-    except (ValueError, TypeError):
-        raise UserError(f"{folder / 'config.json'} is no JSON object. Check --init-from.") from None
-    if config.get("model_type") not in ("bert", "modernbert"):
-        raise UserError(f"{name} is a {config.get('model_type')} model. --init-from takes a BERT or a ModernBERT.")
-    if config["model_type"] == "modernbert" and settings.samples.objective == "mlm-nsp":
-        raise UserError(f"{name} is a ModernBERT, which has no next-sentence head. Set samples.objective=mlm.")
-    if settings.samples.length > config.get("max_position_embeddings", settings.samples.length):
-        raise UserError(f"{name} reads {config['max_position_embeddings']} tokens at most. Lower samples.length.")
-    if tokenizer.counters["size"] > config.get("vocab_size", tokenizer.counters["size"]):
-        raise UserError(f"The tokenizer has more tokens than {name} has. Leave out --tokenizer to use the model's own.")
-    weights = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
-    if not weights:
-        raise UserError(f"{name} holds no weights. Check --init-from.")
-    return json_digest([config, list(store.digests_of(weights).values())])
 
 
 def _choose_task(settings: Settings, given_mrpc: PairTask | None, store: Store) -> str | None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from bert_core.events import warn
 from bert_core.files import json_digest
 from bert_core.manifest import Counters
+from bert_core.settings import Settings
 from bert_core.store import Spec
 from corpus import encode, extract, overlap
 from corpus import preprocess as work
@@ -24,7 +25,14 @@ MAX_RANDOM_SHARE = 0.8
 
 
 def preprocess(run: Run) -> None:
-    settings, tokenizer, files = run.settings, run.plan.tokenizer, corpus_files(run)
+    """Text and token ids are cached by part, so a later phase only cuts its own samples from them."""
+    warnings = [warnings_of(_make_samples(run, settings, phase)) for phase, settings in enumerate(run.settings.phases)]
+    for warning in warnings[0]:
+        warn(warning)
+
+
+def _make_samples(run: Run, settings: Settings, phase: int) -> Counters:
+    tokenizer, files = run.plan.tokenizer, corpus_files(run)
     sentences = _evaluation_sentences(run)
     keyed = {
         "versions": {"text": extract.VERSION, "tokens": encode.VERSION, "overlap": overlap.VERSION},
@@ -49,11 +57,10 @@ def preprocess(run: Run) -> None:
         is_large = sum(file.size for file in files) >= RAY_FROM_BYTES or len(files) >= RAY_FROM_FILES
         return run.work(work.preprocess, job, is_large=is_large)
 
-    counters = run.cached_stage(spec, build, resume=True).counters
+    counters = run.cached_stage(spec, build, resume=True, phase=phase).counters
     run.remember("tokenizer", counters["tokenizer_key"])
-    run.describe("preprocess", report.preprocess(counters, settings.samples.length))
-    for warning in warnings_of(counters):
-        warn(warning)
+    run.describe("preprocess", report.preprocess(counters, settings.samples.length), phase)
+    return counters
 
 
 def warnings_of(counters: Counters) -> list[str]:

@@ -1,7 +1,8 @@
 """Each stage's story in Markdown, for its artifact and for the run's report."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from rich.filesize import decimal
 
@@ -9,6 +10,15 @@ from bert_core.manifest import Counters
 from corpus.drops import Drops
 
 MAX_ROWS = 40
+TRAINING_FIGURES: dict[str, tuple[str, Callable[[Any], object]]] = {
+    "tokens_per_second": ("Real tokens a second", round),
+    "sequences_per_second": ("Sequences a second", "{:,.1f}".format),
+    "data_wait_share": ("Time spent waiting for data", "{:.1%}".format),
+    "peak_memory_bytes": ("Peak memory of a worker", decimal),
+    "flops_utilisation": ("Model FLOPs utilisation", "{:.0%}".format),
+    "exported_step": ("Exported step", int),
+    "best_step": ("Step of the best checkpoint", int),
+}
 
 
 def download(counters: Counters) -> str:
@@ -64,16 +74,20 @@ def balance(counters: Counters) -> str:
 
 
 def train(counters: Counters, model: str) -> str:
+    phases = counters.get("phases", [counters])
     rows = [
         ("Model", model),
         ("Held-out loss", f"{counters['heldout_loss']:.3f}"),
         ("Loss of guessing by word frequency", f"{counters['unigram_loss']:.3f}"),
         ("Steps", counters["steps"]),
         ("Resumed from step", counters["resumed_from_step"]),
-        ("Passes over the samples", f"{counters['epochs']:.2f}"),
+        (
+            "Passes over the samples",
+            ", then ".join(f"{phase['epochs']:.2f}" for phase in phases),
+        ),
         ("Parameters", counters["parameters"]),
         ("Workers", f"{counters['workers']} on {counters['device']} in {counters['precision']}"),
-        ("Real tokens a second", round(counters["tokens_per_second"])),
+        *((label, show(counters[name])) for name, (label, show) in TRAINING_FIGURES.items() if counters.get(name)),
     ]
     examples = [
         (f"{example['before']} ___ {example['after']}", example["word"], ", ".join(example["guesses"]))

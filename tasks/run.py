@@ -14,7 +14,7 @@ from prefect.runtime import deployment
 from bert_core.errors import PassingFault
 from bert_core.events import say, warn
 from bert_core.files import write_text
-from bert_core.hardware import Workers, choose_workers, usable_gpu_count
+from bert_core.hardware import Devices, Workers, choose_workers, usable_devices
 from bert_core.manifest import Counters
 from bert_core.ray_handle import Job, RayHandle
 from bert_core.record import REPORT, UNFINISHED, RunRecord, release_pins
@@ -39,6 +39,11 @@ class StageResult:
     seconds: float = 0.0
     path: str | None = None
     skipped: bool = False
+
+
+def in_phase(stage: str, phase: int) -> str:
+    """The name of a stage's task, output and artifact in a phase. Phases count from 0 here, and from 1 for users."""
+    return f"{stage}-phase{phase + 1}" if phase else stage
 
 
 class Run:
@@ -95,14 +100,15 @@ class Run:
         self._last_task = state
         return result
 
-    def cached_stage(self, spec: Spec, builder: Builder, *, resume: bool = False) -> Output:
+    def cached_stage(self, spec: Spec, builder: Builder, *, resume: bool = False, phase: int = 0) -> Output:
         """Prefect's cache has the store's key, and a hit counts only while the manifest holds."""
         started = time.monotonic()
         cached = self.store.find(spec) is not None
         self._has_worked |= not cached
         results = self.workspace.prefect / "results"
+        name = in_phase(spec.kind, phase)
         self.as_task(
-            spec.kind,
+            name,
             lambda: self.store.build(spec, builder, resume=resume).manifest.key,
             cache_key_fn=lambda context, parameters: f"{spec.kind}-{spec.key}",
             refresh_cache=not cached,
@@ -110,8 +116,8 @@ class Run:
             result_storage=results,
             result_serializer="json",
         )
-        output = self.outputs[spec.kind] = self.store.get(spec.kind, spec.key)
-        self.remember(spec.kind, spec.key)
+        output = self.outputs[name] = self.store.get(spec.kind, spec.key)
+        self.remember(name, spec.key)
         self.finish_stage(spec.kind, cached, started, output.remote.url if output.remote else str(output.folder))
         return output
 
@@ -130,10 +136,12 @@ class Run:
         self.record.outputs[kind] = key
         self.record.write(self.folder)
 
-    def describe(self, stage: str, markdown: str) -> None:
+    def describe(self, stage: str, markdown: str, phase: int = 0) -> None:
         """The same text goes to the Prefect UI and into the run's report."""
-        publish_markdown(stage, markdown)
-        self._report[stage] = markdown
+        if phase:
+            markdown = markdown.replace("\n", f", phase {phase + 1}\n", 1)
+        publish_markdown(in_phase(stage, phase), markdown)
+        self._report[in_phase(stage, phase)] = markdown
         if not self._is_revisit:
             sections = [f"# Run {self.record.name}", *self._report.values()]
             write_text(self.folder / REPORT, "\n\n".join(sections) + "\n")
@@ -147,9 +155,9 @@ class Run:
 
     def workers(self) -> Workers:
         if not self.settings.ray_address:
-            return choose_workers(self.settings.train, usable_gpu_count(), "this machine")
-        gpus = self.ray.call("bert_core.ray_entry:cluster_gpu_count", Job())
-        return choose_workers(self.settings.train, gpus, f"the Ray cluster at {self.settings.ray_address}")
+            return choose_workers(self.settings.train, usable_devices(), "this machine")
+        devices = Devices(*self.ray.call("bert_core.ray_entry:cluster_devices", Job()))
+        return choose_workers(self.settings.train, devices, f"the Ray cluster at {self.settings.ray_address}")
 
     def release_pins(self) -> None:
         release_pins(self.workspace.runs, self.record.request)

@@ -1,46 +1,46 @@
 """Stage 4: pre-training on Ray Train."""
 
 import json
+import shlex
 from pathlib import Path
 
 from bert_core.events import Curve, listening, say, warn
 from bert_core.manifest import Counters
+from bert_core.settings import TrainSettings
 from bert_core.store import Spec
 from corpus.preprocess import TOKEN_COUNTS, TOKENIZER
 from corpus.sample_parts import HELDOUT
 from tasks import report
 from tasks.artifacts import TrainingArtifacts
-from tasks.run import Run
-from training.jobs import METRICS, MODEL, TrainJob
+from tasks.run import Run, in_phase
+from training.jobs import METRICS, MODEL, RISE, PhaseData, TrainJob, checkpoint_name, deciding_settings
 
 VERSION = 1
 
 
 def train(run: Run) -> None:
-    samples, shards, settings = run.outputs["preprocess"], run.outputs["balance"], run.settings
-    keyed = {
-        "model": run.plan.start_digest or settings.model.keyed(),
-        "train": settings.train.keyed(),
-        "length": settings.samples.length,
-    }
-    inputs = {"shards": shards.digest()} | {name: samples.digest(f"{name}/") for name in (HELDOUT, TOKENIZER)}
-    spec = Spec("train", VERSION, keyed, inputs)
-    artifacts = TrainingArtifacts()
+    settings, phases = run.settings, range(len(run.settings.phases))
+    samples, shards = ([run.outputs[in_phase(stage, phase)] for phase in phases] for stage in ("preprocess", "balance"))
+    inputs = {TOKENIZER: samples[0].digest(f"{TOKENIZER}/")}
+    for phase in phases:
+        inputs[in_phase("shards", phase)] = shards[phase].digest()
+        inputs[in_phase(HELDOUT, phase)] = samples[phase].digest(f"{HELDOUT}/")
+    spec = Spec("train", VERSION, deciding_settings(settings, run.plan.start), inputs)
+    artifacts, checkpoints = TrainingArtifacts(), run.store.checkpoints(spec.key)
 
     def build(folder: Path) -> Counters:
         job = TrainJob(
             settings=settings,
             workers=run.workers(),
-            shards=shards.read(),
-            heldout=samples.read(f"{HELDOUT}/"),
-            tokenizer=samples.read_folder(TOKENIZER),
-            token_counts=samples.read_file(TOKEN_COUNTS),
-            start_from=run.plan.start_from,
-            checkpoints=run.store.checkpoints(spec.key),
+            data=list(map(PhaseData.of, samples, shards)),
+            tokenizer=samples[0].read_folder(TOKENIZER),
+            token_counts=samples[-1].read_file(TOKEN_COUNTS),
+            start=run.plan.start,
+            checkpoints=checkpoints,
             folder=folder,
         )
-        say(f"Training for {settings.train.steps:,} steps on {job.workers}")
-        artifacts.show_progress(0, settings.train.steps)
+        say(f"Training for {', then '.join(map(_length, job.schedules, job.data))} on {job.workers}")
+        artifacts.show_progress(0, sum(schedule.steps for schedule in job.schedules))
         with listening(artifacts):
             run.ray.call("training.launch:train_on_ray", job)
         return dict(json.loads((folder / METRICS).read_bytes()))
@@ -51,3 +51,10 @@ def train(run: Run) -> None:
     run.describe("train", report.train(counters, str(run.outputs["train"].folder / MODEL)))
     if counters["heldout_loss"] >= counters["unigram_loss"]:
         warn("The model does no better than guessing by word frequency. Train for more steps, or on more text.")
+    if (best := counters.get("best_heldout_loss")) and counters["heldout_loss"] > RISE * best:
+        folder = shlex.quote(str(checkpoints / checkpoint_name(counters["best_step"])))
+        warn(f"The held-out loss was lower earlier, at {best:.3f}. For that model: bert-pipeline export {folder} DIR")
+
+
+def _length(schedule: TrainSettings, data: PhaseData) -> str:
+    return f"{schedule.steps:,} steps ({schedule.steps * schedule.batch_size / data.rows:.2f} passes over the samples)"

@@ -2,19 +2,24 @@
 
 import shutil
 from collections import defaultdict
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import torch
 from pydantic import BaseModel
-from safetensors.torch import load_file, save_file
+from safetensors import safe_open
+from safetensors.torch import save_file
 from torch import Tensor
 
-from bert_core.errors import DamagedOutput
+from bert_core.errors import DamagedOutput, UserError
 from bert_core.events import warn
 from bert_core.files import write_text
 from bert_core.manifest import Counters, require_known_version
 from bert_core.store import Output, Spec, publish
+from corpus.tokenizer import CONFIG_FILE, TOKENIZER_FILE
+from training.jobs import checkpoint_name
+from training.tensors import placed_like, whole
 
 FORMAT_VERSION = 1
 MODEL, OPTIMIZER, STATE = "model.safetensors", "optimizer.safetensors", "state.json"
@@ -27,40 +32,69 @@ class TrainingState(BaseModel):
     """The position in the stream of samples, counted over all workers."""
     tokens: int = 0
     seconds: float = 0
+    seconds_waited: float = 0
+    flops: float = 0
     curve: list[dict[str, int | float | None]] = []
+    best_step: int | None = None
+    """Of the checkpoint with the lowest held-out loss in this phase."""
+    best_loss: float | None = None
+    scaler: dict[str, int | float] = {}
+    identity: dict[str, Any] = {}
+    """The settings and data that led here."""
+
+
+def open_checkpoint(folder: Path) -> TrainingState:
+    """Raises DamagedOutput unless every byte holds."""
+    checkpoint = Output.open(folder)
+    if checkpoint.manifest.kind != "checkpoint":
+        raise UserError(f"{folder} is a {checkpoint.manifest.kind} output, and no checkpoint.")
+    require_known_version(checkpoint.manifest.version, FORMAT_VERSION, folder)
+    checkpoint.read()
+    return read_state(folder)
+
+
+def read_state(folder: Path) -> TrainingState:
+    return TrainingState.model_validate_json((folder / STATE).read_bytes())
 
 
 class Checkpoints:
-    def __init__(self, folder: Path, model: Any, optimizer: torch.optim.Optimizer) -> None:
+    """Every rank calls `save` and `load`. Only the one that `writes` touches what is on disk."""
+
+    def __init__(self, folder: Path, model: Any, optimizer: torch.optim.Optimizer, *, writes: bool = True) -> None:
         self.folder = folder
-        self.model = model
+        self.config = model.config
         self.optimizer = optimizer
         self.parameters: dict[str, Tensor] = dict(model.named_parameters())
+        self.writes = writes
+        self._writing: Future[None] | None = None
 
-    def save(self, state: TrainingState, keep: int) -> None:
-        def build(folder: Path) -> Counters:
-            moments = {
-                f"{name}/{kind}": value
-                for name, parameter in self.parameters.items()
-                for kind, value in self.optimizer.state[parameter].items()
-            }
-            save_file({name: parameter.detach() for name, parameter in self.parameters.items()}, folder / MODEL)
-            save_file(moments, folder / OPTIMIZER)
-            self.model.config.save_pretrained(folder)
-            write_text(folder / STATE, state.model_dump_json(indent=2))
-            return {"step": state.step}
+    def of_step(self, step: int) -> Path:
+        return self.folder / checkpoint_name(step)
 
-        spec = Spec("checkpoint", FORMAT_VERSION, {"step": state.step}, {"train": self.folder.stem})
-        publish(self.folder / f"step-{state.step:08}", spec, build)
-        for old in self._newest_first()[keep:]:
-            shutil.rmtree(old)
+    def save(self, state: TrainingState, tokenizer: Path, keep: int) -> None:
+        """Returns once the tensors are copied. They are written while training goes on."""
+        self.wait()
+        moments = {
+            f"{name}/{kind}": value
+            for name, parameter in self.parameters.items()
+            for kind, value in self.optimizer.state[parameter].items()
+        }
+        files = {MODEL: self._gathered(self.parameters), OPTIMIZER: self._gathered(moments)}
+        if self.writes:
+            writer = ThreadPoolExecutor(1, "checkpoint")
+            self._writing = writer.submit(self._write, state.model_copy(deep=True), files, tokenizer, keep)
+            writer.shutdown(wait=False)
+
+    def wait(self) -> None:
+        """Until the last checkpoint is on disk. Raises what writing it raised."""
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
 
     def newest_whole(self) -> Path | None:
         for folder in self._newest_first():
             try:
-                checkpoint = Output.open(folder)
-                require_known_version(checkpoint.manifest.version, FORMAT_VERSION, folder)
-                checkpoint.read()
+                open_checkpoint(folder)
             except DamagedOutput as damage:
                 warn(f"{damage}. Falling back to the checkpoint before it, or else to the start.")
                 shutil.rmtree(folder)
@@ -68,18 +102,41 @@ class Checkpoints:
                 return folder
         return None
 
+    @torch.no_grad()
     def load(self, folder: Path) -> TrainingState:
-        weights = load_file(folder / MODEL)
-        with torch.no_grad():
-            for name, parameter in self.parameters.items():
-                parameter.copy_(weights[name])
         moments: dict[str, dict[str, Tensor]] = defaultdict(dict)
-        for key, value in load_file(folder / OPTIMIZER).items():
-            name, kind = key.split("/")
-            moments[name][kind] = value.to(self.parameters[name].device, copy=True)
+        with safe_open(folder / MODEL, "pt") as weights, safe_open(folder / OPTIMIZER, "pt") as optimizer:
+            for name, parameter in self.parameters.items():
+                parameter.copy_(placed_like(weights.get_tensor(name), parameter))
+            for key in optimizer.keys():  # noqa: SIM118
+                name, kind = key.split("/")
+                value, parameter = optimizer.get_tensor(key), self.parameters[name]
+                placed = placed_like(value, parameter) if value.ndim else value.to(parameter.device)
+                moments[name][kind] = placed.clone()  # or it would stay mapped to a file that is soon deleted
         for name, state in moments.items():
             self.optimizer.state[self.parameters[name]] = state
-        return TrainingState.model_validate_json((folder / STATE).read_bytes())
+        return read_state(folder)
+
+    def _gathered(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """One at a time, so that no device ever holds more than one sharded tensor whole."""
+        wholes = ((name, whole(tensor.detach())) for name, tensor in tensors.items())
+        return {name: tensor.to("cpu", copy=True) for name, tensor in wholes if self.writes}
+
+    def _write(self, state: TrainingState, files: dict[str, dict[str, Tensor]], tokenizer: Path, keep: int) -> None:
+        def build(folder: Path) -> Counters:
+            for name, tensors in files.items():
+                save_file(tensors, folder / name, {"format": "pt"})
+            for name in (TOKENIZER_FILE, CONFIG_FILE):
+                shutil.copyfile(tokenizer / name, folder / name)
+            self.config.save_pretrained(folder)
+            write_text(folder / STATE, state.model_dump_json(indent=2))
+            return {"step": state.step}
+
+        spec = Spec("checkpoint", FORMAT_VERSION, {"step": state.step}, {"train": self.folder.stem})
+        publish(self.of_step(state.step), spec, build)
+        for old in self._newest_first()[keep:]:
+            if old != self.of_step(state.best_step or 0):
+                shutil.rmtree(old)
 
     def _newest_first(self) -> list[Path]:
         return sorted(self.folder.glob("step-*[0-9]"), reverse=True)

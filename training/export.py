@@ -5,14 +5,31 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from safetensors import safe_open
+
+from bert_core.errors import UserError
 from bert_core.files import write_json
 from corpus.tokenizer import CONFIG_FILE, TOKENIZER_FILE
+from training.checkpoints import MODEL, open_checkpoint
+from training.model.build import load_model, pretraining_class
+
+
+def export_checkpoint(checkpoint: Path, folder: Path) -> Any:
+    """Returns the model, whole and on the CPU, however it was sharded in training."""
+    open_checkpoint(checkpoint)
+    if not (checkpoint / TOKENIZER_FILE).is_file():
+        raise UserError(f"{checkpoint} holds no tokenizer. Run its training again, which resumes and exports it.")
+    with safe_open(checkpoint / MODEL, "pt") as weights:
+        with_pairs = "cls.seq_relationship.weight" in weights.keys()  # noqa: SIM118
+    model = load_model(pretraining_class(with_pairs), checkpoint)
+    export(model, checkpoint, folder)
+    return model
 
 
 def export(model: Any, tokenizer: Path, folder: Path) -> None:
     model.save_pretrained(folder)
     shutil.copyfile(tokenizer / TOKENIZER_FILE, folder / TOKENIZER_FILE)
-    segments = ["token_type_ids"] if model.config.model_type == "bert" else []
+    segments = ["token_type_ids"] if model.config.model_type != "modernbert" else []
     for_this_model = {
         "model_max_length": model.config.max_position_embeddings,
         "model_input_names": ["input_ids", *segments, "attention_mask"],

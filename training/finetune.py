@@ -18,17 +18,22 @@ from bert_core.settings import OptimizerSettings
 from corpus.arrays import flatten
 from corpus.pair_tasks import Example
 from corpus.shards import INPUT_IDS, SECOND_SEGMENT
-from training.batch import Batch, Step, deal
+from training.batch import Batch, Room, Step
+from training.dealing import deal
+from training.devices import best_device, has_bf16
 from training.jobs import EvaluateJob
-from training.loop import train_steps
+from training.loop import Learner
+from training.model.attention import Attention, BucketedAttention
 from training.model.build import load_model
+from training.model.execution import Execution
 from training.model.heads import Classifier
-from training.optimizer import make_optimizer
+from training.precision import autocast
 from training.ranks import Ranks
 from training.scores import majority_floor, score
 
 MAX_LENGTH = 128
-LABEL, ROW = "label", "row"
+ROOM = Room(tokens=32 * MAX_LENGTH)
+LABEL = "label"
 
 
 def evaluate(job: EvaluateJob) -> Counters:
@@ -47,12 +52,12 @@ def default_learning_rate(hidden_size: int) -> float:
 
 
 def _fine_tune(job: EvaluateJob, seed: int) -> Counters:
-    ranks = Ranks(torch.device("cuda" if job.use_gpu and torch.cuda.is_available() else "cpu"))
+    device = best_device() if job.use_gpu else torch.device("cpu")
     torch.manual_seed(seed)
     loaded = load_model(
         transformers.AutoModelForSequenceClassification, job.model, num_labels=2, id2label={0: "no", 1: "yes"}
     )
-    model = Classifier(loaded).to(ranks.device)
+    model = Classifier(loaded, Execution(Attention if device.type == "cpu" else BucketedAttention))
     tokenizer = _load_tokenizer(job.model, loaded.config)
     if loaded.config.pad_token_id is None:  # decoders find a row's last token by it
         loaded.config.pad_token_id = tokenizer.pad_token_id or tokenizer.eos_token_id
@@ -71,13 +76,13 @@ def _fine_tune(job: EvaluateJob, seed: int) -> Counters:
         epoch, index = divmod(step, steps_per_epoch)
         order = np.random.default_rng([seed, epoch]).permutation(len(train))
         rows = train.take(order[index * batch_size :][:batch_size])
-        batches = [Batch.of(part, LABEL) for part in deal(rows, 0, 1, ranks.default_micro_batch_tokens)]
-        return Step(batches, masked=0, sequences=len(rows), tokens=len(flatten(rows[INPUT_IDS])[0]))
+        return Step.of([Batch.of(rows.take(part), LABEL) for part in _parts(rows)], flatten(rows[INPUT_IDS])[1])
 
-    for result in train_steps(model, make_optimizer(model, settings), load_step, settings, ranks):
+    learner = Learner(model, settings, Ranks(device), "bf16" if has_bf16(device) else "fp32")
+    for result in learner.steps(load_step, settings):
         emit(Progress(label=f"Fine-tuning, seed {seed}", done=result.step, total=settings.steps, unit="steps"))
 
-    predictions = _predict(model, dev, ranks)
+    predictions = _predict(model, dev, learner)
     return {
         "seed": seed,
         **score(predictions, dev[LABEL].to_numpy()),
@@ -86,16 +91,21 @@ def _fine_tune(job: EvaluateJob, seed: int) -> Counters:
     }
 
 
+def _parts(rows: pa.Table) -> list[np.ndarray]:
+    return deal(flatten(rows[INPUT_IDS])[1][None], ROOM)
+
+
 @torch.no_grad()
-def _predict(model: Classifier, rows: pa.Table, ranks: Ranks) -> np.ndarray:
+def _predict(model: Classifier, rows: pa.Table, learner: Learner) -> np.ndarray:
     model.eval()
     predictions = np.zeros(len(rows), np.int64)
-    for part in deal(rows, 0, 1, ranks.default_micro_batch_tokens):
-        with ranks.autocast():
-            logits = model.logits(Batch.of(part, LABEL).to(ranks.device))
+    device = learner.ranks.device
+    for part in _parts(rows):
+        with autocast(learner.precision, device):
+            logits = model.logits(Batch.of(rows.take(part), LABEL).to(device))
         if not logits.isfinite().all():
             raise UserError("Fine-tuning diverged: the model's outputs are no longer numbers. Lower the learning rate.")
-        predictions[part[ROW].to_numpy()] = logits.argmax(1).cpu().numpy()
+        predictions[part] = logits.argmax(1).cpu().numpy()
     return predictions
 
 
@@ -123,6 +133,5 @@ def _encode(examples: list[Example], tokenizer: Any, config: Any) -> pa.Table:
             INPUT_IDS: pa.array(encoded["input_ids"], pa.list_(pa.int32())),
             SECOND_SEGMENT: [types.index(1) if 1 in types else len(types) for types in encoded["token_type_ids"]],
             LABEL: labels,
-            ROW: range(len(examples)),
         }
     )

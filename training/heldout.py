@@ -8,11 +8,12 @@ import pyarrow as pa
 import torch
 from tokenizers import Tokenizer
 
-from corpus.masking import Masker, scramble
+from corpus.masking import Masker, log_frequencies, scramble
 from corpus.shards import open_shard
 from corpus.tokenizer import Vocabulary
-from training.batch import Batch
+from training.batch import Batch, Room
 from training.loader import MASK_SEED, MaskedSteps
+from training.loop import Learner
 from training.model.heads import Pretrainer
 from training.ranks import Ranks
 
@@ -23,30 +24,25 @@ CONTEXT_TOKENS = 8
 
 
 class Heldout:
-    def __init__(self, parts: list[Path], vocabulary: Vocabulary, ranks: Ranks, micro_batch_tokens: int) -> None:
+    def __init__(self, parts: list[Path], vocabulary: Vocabulary, ranks: Ranks, room: Room) -> None:
         stride = -(-sum(open_shard(part).metadata.num_rows for part in parts) // MAX_SAMPLES)
         rows = pa.concat_tables(open_shard(part).read()[::stride] for part in parts).combine_chunks()
         self.rows = rows.append_column(MASK_SEED, [scramble(np.arange(len(rows)))])
         self.vocabulary = vocabulary
         self.ranks = ranks
-        self.masked_steps = MaskedSteps(Masker(vocabulary, MASK_RATE), ranks, micro_batch_tokens)
+        self.masked_steps = MaskedSteps(Masker(vocabulary, MASK_RATE), ranks, room)
         self.step = self.masked_steps(self.rows)
 
-    @torch.no_grad()
-    def loss(self, model: Pretrainer) -> float:
+    def loss(self, learner: Learner) -> float:
         """The mean masked-LM loss. Every rank must call this."""
-        model.eval()
-        total = torch.zeros(1, dtype=torch.float64, device=self.ranks.device)
-        for batch in [] if self.step.idle else self.step.micro_batches:
-            with self.ranks.autocast():
-                total += model(batch.to(self.ranks.device))[0]
-        return self.ranks.sum(total).item() / self.step.masked
+        losses = torch.stack([learner.losses(batch)[0] for batch in self.step.micro_batches])
+        total = self.ranks.sum(torch.stack([losses.sum(), self.step.targets[0].to(losses)]))
+        return (total[0] / total[1].clamp(min=1)).item()
 
     def unigram_loss(self, token_counts: np.ndarray) -> float:
-        """The loss on the same targets of guessing by the training text's word frequencies, smoothed by one."""
-        counts = token_counts + 1.0
-        counts[[self.vocabulary.cls, self.vocabulary.sep]] = 1
-        return float(-np.log(counts / counts.sum())[self.masked_steps.batch(self.rows).masked_labels.numpy()].mean())
+        """The loss on the same targets of guessing by the training text's word frequencies."""
+        targets = self.masked_steps.batch(self.rows).masked_labels.numpy()
+        return float(-log_frequencies(token_counts, self.vocabulary)[targets].mean())
 
     @torch.no_grad()
     def filled_in(self, model: Pretrainer, tokenizer: Tokenizer, count: int = 4) -> list[dict[str, object]]:
@@ -63,10 +59,7 @@ class Heldout:
                 continue
             position = words[len(words) // 2]
             batch.input_ids[position] = self.vocabulary.mask
-            with self.ranks.autocast():
-                logits, _ = model.logits(
-                    replace(batch, masked_positions=torch.tensor([position])).to(self.ranks.device)
-                )
+            logits = model.logits(replace(batch, masked_positions=torch.tensor([position])))
             examples.append(
                 {
                     "before": tokenizer.decode(ids[max(0, position - CONTEXT_TOKENS) : position]),

@@ -1,25 +1,70 @@
 """The requests that the flow sends to training code. Importing them loads no torch."""
 
 from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel
 
 from bert_core.hardware import Workers
 from bert_core.ray_handle import Job
-from bert_core.settings import EvaluateSettings, Settings
+from bert_core.settings import LATER_PHASES, EvaluateSettings, Settings, TrainSettings
+from bert_core.store import Output
 from corpus.pair_tasks import PairTask
+from corpus.sample_parts import HELDOUT
 
 MODEL, METRICS, TENSORBOARD = "model", "metrics.json", "tensorboard"
+RISE = 1.02
+"""A held-out loss above its lowest by this factor is more than noise."""
+
+
+def checkpoint_name(step: int) -> str:
+    return f"step-{step:08}"
+
+
+class PhaseData(BaseModel):
+    shards: list[Path]
+    heldout: list[Path]
+    rows: int
+    tokens: int
+
+    @classmethod
+    def of(cls, samples: Output, shards: Output) -> Self:
+        rows, tokens = shards.counters["rows"], shards.counters["tokens"]
+        return cls(shards=shards.read(), heldout=samples.read(f"{HELDOUT}/"), rows=rows, tokens=tokens)
+
+
+class Start(BaseModel):
+    """The model that training starts from, if the `model` settings do not describe it."""
+
+    folder: Path | None = None
+    config: dict[str, Any] | None = None
+    """Of a new model."""
+    digest: str | None = None
+    """Of either."""
 
 
 class TrainJob(Job):
     settings: Settings
     workers: Workers
-    shards: list[Path]
-    heldout: list[Path]
+    data: list[PhaseData]
     tokenizer: Path
     token_counts: Path
-    start_from: Path | None = None
+    start: Start = Start()
     checkpoints: Path
     folder: Path
+
+    @property
+    def schedules(self) -> list[TrainSettings]:
+        """Each phase's settings, with its length in steps."""
+        phases = zip(self.settings.phases, self.data, strict=True)
+        return [phase.train.in_steps(data.rows, data.tokens) for phase, data in phases]
+
+
+def deciding_settings(settings: Settings, start: Start) -> dict[str, Any]:
+    """Beside the data, all that the trained model depends on."""
+    later = {name: values for name, values in settings.keyed().items() if name in LATER_PHASES}
+    model = start.digest or settings.model.keyed()
+    return {"model": model, "train": settings.train.keyed(), "length": settings.samples.length, **later}
 
 
 class EvaluateJob(Job):

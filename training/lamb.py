@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from training.tensors import is_sharded, local, norms
+
 
 class Lamb(torch.optim.Optimizer):
     """Adam's update, scaled for each tensor by its norm over the update's. A tensor with no decay is not scaled."""
@@ -17,11 +19,11 @@ class Lamb(torch.optim.Optimizer):
     def step(self, closure: Callable[[], float] | None = None) -> Any:
         assert closure is None
         for group in self.param_groups:
-            if weights := [weight for weight in group["params"] if weight.grad is not None]:
-                updates = self._adam_updates(weights, group)
+            if parameters := [weight for weight in group["params"] if weight.grad is not None]:
+                weights, updates = list(map(local, parameters)), self._adam_updates(parameters, group)
                 if group["weight_decay"]:
                     torch._foreach_add_(updates, weights, alpha=group["weight_decay"])
-                    torch._foreach_mul_(updates, _trust_ratios(weights, updates))
+                    torch._foreach_mul_(updates, _trust_ratios(weights, updates, is_sharded(parameters[0])))
                 torch._foreach_add_(weights, updates, alpha=-group["lr"])
 
     def _adam_updates(self, weights: list[Tensor], group: dict[str, Any]) -> list[Tensor]:
@@ -31,9 +33,9 @@ class Lamb(torch.optim.Optimizer):
                 moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
                 self.state[weight] = {"step": torch.zeros((), device=weight.device), **moments}
         steps, means, squares = (
-            [self.state[weight][name] for weight in weights] for name in ("step", "exp_avg", "exp_avg_sq")
+            [local(self.state[weight][name]) for weight in weights] for name in ("step", "exp_avg", "exp_avg_sq")
         )
-        gradients = [weight.grad for weight in weights if weight.grad is not None]
+        gradients = [local(weight.grad) for weight in weights if weight.grad is not None]
         first_beta, second_beta = group["betas"]
         torch._foreach_add_(steps, 1)
         torch._foreach_lerp_(means, gradients, 1 - first_beta)
@@ -50,6 +52,6 @@ class Lamb(torch.optim.Optimizer):
         return updates
 
 
-def _trust_ratios(weights: list[Tensor], updates: list[Tensor]) -> tuple[Tensor, ...]:
-    weight_norms, update_norms = (torch.stack(torch._foreach_norm(tensors)) for tensors in (weights, updates))
+def _trust_ratios(weights: list[Tensor], updates: list[Tensor], sharded: bool) -> tuple[Tensor, ...]:
+    weight_norms, update_norms = norms([*weights, *updates], sharded=sharded).chunk(2)
     return torch.where((weight_norms > 0) & (update_norms > 0), weight_norms / update_norms, 1.0).unbind()

@@ -15,12 +15,14 @@ from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from bert_core.errors import ERRORS_BY_NAME, PipelineError, UserError, explained
 from bert_core.events import EventFile, listening, warn
 from bert_core.files import write_json
+from bert_core.hardware import ACCELERATORS
 from training.jobs import TrainJob
 
 MAX_RESTARTS = 3
 _REFUSAL = "refusal.json"
 _OUT_OF_MEMORY = UserError(
-    "A GPU ran out of memory. Lower train.micro_batch_tokens; the run resumes with the same result."
+    "A GPU ran out of memory. Lower train.micro_batch_tokens, raise train.zero_stage or set "
+    "train.activation_checkpointing=true. The run resumes with the same result."
 )
 
 
@@ -29,14 +31,18 @@ def train_on_ray(job: TrainJob) -> None:
     scratch = job.events_file.parent
     # Workers may share a core: Ray would wait without end for cores that the cluster does not have.
     cores_each = ray.cluster_resources().get("CPU", 0) / job.workers.number
+    accelerator = ACCELERATORS.get(job.workers.device)
+    resources = {"CPU": min(1, math.floor(cores_each * 100) / 100)}
+    if accelerator:
+        resources[accelerator.ray_resource] = 1
     trainer = TorchTrainer(
         _work,
         train_loop_config={"job": job.model_dump_json(), "threads": max(1, int(cores_each))},
-        torch_config=TorchConfig(backend="nccl" if job.workers.use_gpu else "gloo"),
+        torch_config=TorchConfig(backend=accelerator.backend if accelerator else "gloo"),
         scaling_config=ScalingConfig(
             num_workers=job.workers.number,
-            use_gpu=job.workers.use_gpu,
-            resources_per_worker={"CPU": min(1, math.floor(cores_each * 100) / 100)},
+            use_gpu="GPU" in resources,
+            resources_per_worker=resources,
         ),
         run_config=RunConfig(
             name=uuid.uuid4().hex,  # Ray resumes whatever lies under a name; our own checkpoints decide instead
@@ -72,10 +78,16 @@ def _work(config: dict[str, Any]) -> None:
         elif is_first:
             started.touch()
         try:
-            pretrain(job, get_device())
+            pretrain(job, _own_device(job.workers.device))
         except Exception as error:
             # Another try would end the same way. Raising still frees the ranks that wait for this one,
             # and when Ray restarts them, they find the refusal and return.
             if failure := _OUT_OF_MEMORY if isinstance(error, torch.OutOfMemoryError) else explained(error):
                 write_json(refusal, [type(failure).__name__, str(failure)])
             raise
+
+
+def _own_device(kind: str) -> torch.device:
+    """Ray takes every GPU for NVIDIA's. Any other is the only one that Ray lets this worker see."""
+    device: torch.device = get_device()
+    return device if device.type == kind else torch.device(kind, 0)

@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
-from corpus.arrays import flatten, offsets_of
+from bert_core.files import json_digest
+from corpus.arrays import flatten, offsets_of, take_rows
 from corpus.masking import Masked, Masker, scramble
 from corpus.shards import INPUT_IDS, MASKED_LABELS, MASKED_POSITIONS, NEXT_SENTENCE_LABEL, open_shard
-from training.batch import Batch, Step, deal, long_tensor
+from training.batch import Batch, Room, Step, long_tensor
+from training.dealing import deal, snug_room
 from training.ranks import Ranks
 
 WINDOW_ROW_GROUPS = 16
@@ -32,11 +34,15 @@ class SampleStream:
         self.seed = seed
         self.groups: list[RowGroup] = []
         self.rows = 0
+        sizes = []
         for shard in shards:
             metadata = open_shard(shard).metadata
             for number in range(metadata.num_row_groups):
                 self.groups.append(RowGroup(shard, number, self.rows, metadata.row_group(number).num_rows))
                 self.rows += self.groups[-1].rows
+                sizes.append(metadata.row_group(number).column(0).total_compressed_size)
+        self.fingerprint = json_digest([self.rows, sizes])[:12]
+        """Tells these shards from others without reading them."""
         self._window_span = range(0)
         self._window: pa.Table = None
 
@@ -63,7 +69,7 @@ class SampleStream:
         rows = rows.append_column(
             MASK_SEED, [scramble(samples + scramble(np.array([self.seed << 32 | epoch], np.uint64)))]
         )
-        self._window = rows.take(np.random.default_rng([self.seed, epoch, 1 + window]).permutation(len(rows)))
+        self._window = take_rows(rows, np.random.default_rng([self.seed, epoch, 1 + window]).permutation(len(rows)))
         first = epoch * self.rows + int(starts[window])
         self._window_span = range(first, first + len(rows))
 
@@ -74,16 +80,22 @@ class MaskedSteps:
 
     masker: Masker
     ranks: Ranks
-    micro_batch_tokens: int
+    room: Room
+    fills_room: bool = False
+
+    def in_fixed_shapes(self, sample: pa.Table, batch_size: int) -> Self:
+        """With a room that batches of rows like `sample` nearly fill, and filler in the rest of it."""
+        room = snug_room(self._needs(sample), batch_size, self.ranks.size, self.room.tokens)
+        return replace(self, room=room, fills_room=True)
 
     def __call__(self, rows: pa.Table) -> Step:
-        mine = deal(rows, self.ranks.rank, self.ranks.size, self.micro_batch_tokens)
-        ids, lengths = flatten(rows[INPUT_IDS])
-        if MASKED_LABELS in rows.column_names:
-            masked = len(flatten(rows[MASKED_LABELS])[0])
-        else:
-            masked = self.masker.count(ids, lengths, rows[MASK_SEED].to_numpy())
-        return Step([self.batch(part) for part in mine or [rows[:1]]], masked, len(rows), len(ids), idle=not mine)
+        needs = self._needs(rows)
+        # A rank with too few rows still takes part in each pass, with a stand-in.
+        batches = [
+            self.batch(rows.take(mine)) if len(mine) else self.batch(rows[:1]).ignored()
+            for mine in deal(needs, self.room, self.ranks.rank, self.ranks.size)
+        ]
+        return Step.of([batch.filling(self.room) for batch in batches] if self.fills_room else batches, needs[0])
 
     def batch(self, rows: pa.Table) -> Batch:
         """With the rows' stored masks, or else with new ones."""
@@ -99,3 +111,8 @@ class MaskedSteps:
             masked_positions=long_tensor(masked.positions),
             masked_labels=long_tensor(masked.labels),
         )
+
+    def _needs(self, rows: pa.Table) -> np.ndarray:
+        _, lengths = flatten(rows[INPUT_IDS])
+        masked = flatten(rows[MASKED_LABELS])[1] if MASKED_LABELS in rows.column_names else self.masker.most(lengths)
+        return np.stack([lengths, masked, np.ones_like(lengths)])

@@ -1,59 +1,113 @@
-"""The one training loop, for pre-training and fine-tuning. A plain function over `torch.distributed`."""
+"""The one training loop, for pre-training and fine-tuning. Nothing in a step waits for the device."""
 
+import time
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from bert_core.files import json_digest
-from bert_core.settings import OptimizerSettings
-from training.batch import Step
-from training.optimizer import learning_rate_at
+from bert_core.hardware import ACCELERATORS
+from bert_core.settings import OptimizerSettings, Precision
+from training.batch import Batch, Step
+from training.optimizer import learning_rate_at, make_optimizer
+from training.precision import autocast
 from training.ranks import Ranks
+from training.replicas import micro_batch_of, replicate
+from training.tensors import whole
 
 
 class StepResult(NamedTuple):
     step: int
-    """How many steps are done."""
+    """How many steps are done, those of earlier phases included."""
     losses: Tensor
     """This rank's share of the masked-LM and the sequence loss. It stays on the device until someone reads it."""
     gradient_norm: Tensor
     learning_rate: float
-    tokens: int
+    lengths: np.ndarray
+    seconds_waited: float
+    """For the loader."""
 
 
-def train_steps(
-    model: nn.Module,
-    optimizer: torch.optim.Optimizer,
-    load_step: Callable[[int], Step],
-    settings: OptimizerSettings,
-    ranks: Ranks,
-    first_step: int = 0,
-) -> Iterator[StepResult]:
-    """Yields after each update. `model` maps a batch to its summed masked-LM and sequence losses."""
-    parallel = DistributedDataParallel(model, gradient_as_bucket_view=True) if ranks.size > 1 else None
-    for number in range(first_step, settings.steps):
-        step = load_step(number)
-        model.train()
-        # Seeding each step makes dropout resume exactly, with no random state to store.
-        torch.manual_seed(int(json_digest([settings.seed, number, ranks.rank])[:15], 16))
-        weights = torch.tensor([1 / max(step.masked, 1), 1 / step.sequences], device=ranks.device) * (not step.idle)
+class Learner:
+    """A model on its device, with all that updates it. `model` maps a batch to its two summed losses."""
+
+    def __init__(
+        self, model: nn.Module, settings: OptimizerSettings, ranks: Ranks, precision: Precision, zero_stage: int = 0
+    ) -> None:
+        self.model = model
+        self.ranks = ranks
+        self.precision: Precision = precision
+        self.zero_stage = zero_stage
+        self._replica = replicate(model, ranks, zero_stage)
+        self._parameters = list(model.parameters())
+        self.optimizer = make_optimizer(model, settings)
+        self.scaler = torch.GradScaler(ranks.device.type, enabled=precision == "fp16")
+
+    def steps(
+        self, load_step: Callable[[int], Step], settings: OptimizerSettings, done: int = 0, earlier: int = 0
+    ) -> Iterator[StepResult]:
+        """Yields after each update of one schedule, `done` steps into it. Other phases took `earlier` steps."""
+        numbers = range(done, settings.steps)
+        for number, (step, waited) in zip(numbers, _prefetched(load_step, numbers, self.ranks.device), strict=True):
+            # Seeding each step makes dropout resume exactly, with no random state to store.
+            torch.manual_seed(int(json_digest([settings.seed, earlier + number, self.ranks.rank])[:15], 16))
+            losses = self._accumulate(step)
+            learning_rate = learning_rate_at(number, settings)
+            gradient_norm = self._update(learning_rate, settings.clip_norm)
+            yield StepResult(earlier + number + 1, losses, gradient_norm, learning_rate, step.lengths, waited)
+
+    @torch.no_grad()
+    def losses(self, batch: Batch) -> Tensor:
+        """With no dropout, and no learning."""
+        with autocast(self.precision, self.ranks.device):
+            losses: Tensor = self.model.eval()(batch.to(self.ranks.device))
+        return losses
+
+    def _accumulate(self, step: Step) -> Tensor:
+        ranks = self.ranks
+        if not self.model.training:
+            self.model.train()
+        targets = ranks.sum(step.targets.to(ranks.device, non_blocking=True, copy=True)).clamp(min=1)
         losses = torch.zeros(2, device=ranks.device)
-
-        for batch in step.micro_batches:
-            with parallel.no_sync() if parallel and batch is not step.micro_batches[-1] else nullcontext():
-                with ranks.autocast():
-                    shares = (parallel or model)(batch.to(ranks.device)) * weights
-                (shares.sum() * ranks.size).backward()  # the ranks' gradients are averaged, and we want their sum
+        for number, batch in enumerate(step.micro_batches, 1):
+            with micro_batch_of(self._replica, self.zero_stage, is_last=number == len(step.micro_batches)):
+                with autocast(self.precision, ranks.device):
+                    shares = self._replica(batch.to(ranks.device)) / targets
+                # The ranks' gradients are averaged, and we want their sum.
+                self.scaler.scale(shares.sum() * ranks.size).backward()
             losses += shares.detach()
+        return losses
 
-        gradient_norm = nn.utils.clip_grad_norm_(model.parameters(), settings.clip_norm)
-        learning_rate = learning_rate_at(number, settings)
-        for group in optimizer.param_groups:
+    def _update(self, learning_rate: float, clip_norm: float) -> Tensor:
+        self.scaler.unscale_(self.optimizer)
+        gradient_norm = whole(nn.utils.clip_grad_norm_(self._parameters, clip_norm))
+        for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
-        optimizer.step()
-        optimizer.zero_grad()
-        yield StepResult(number + 1, losses, gradient_norm, learning_rate, step.tokens)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        return gradient_norm
+
+
+def _prefetched(load_step: Callable[[int], Step], numbers: range, device: torch.device) -> Iterator[tuple[Step, float]]:
+    """Each step and the seconds spent waiting for it. The next one is loaded while it runs."""
+
+    def load(number: int) -> Step:
+        if device.type not in ACCELERATORS:
+            return load_step(number)
+        with torch.accelerator.device_index(device.index):  # or each rank's thread would open the first device
+            return load_step(number).pinned()
+
+    with ThreadPoolExecutor(1, "loader") as loader:
+        coming = [loader.submit(load, number) for number in numbers[:1]]
+        for number in numbers:
+            started = time.perf_counter()
+            step = coming.pop().result()
+            waited = time.perf_counter() - started
+            if number + 1 in numbers:
+                coming.append(loader.submit(load, number + 1))
+            yield step, waited

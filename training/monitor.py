@@ -3,38 +3,47 @@
 import math
 import time
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.tensorboard import SummaryWriter
 
 from bert_core.errors import UserError
-from bert_core.events import Curve, Progress, emit
-from bert_core.settings import TrainSettings
+from bert_core.events import Curve, Progress, emit, warn
 from training.checkpoints import TrainingState
-from training.loop import StepResult
-from training.ranks import Ranks
+from training.devices import peak_flops, peak_memory
+from training.jobs import RISE
+from training.loop import Learner, StepResult
+from training.model.costs import training_flops
+from training.phase import Phase
+from training.precision import SHORT_TYPES
 
 LOG_EVERY = 10
+BLOW_UP = 1.5
+"""A held-out loss this many times that of blind guessing has diverged, though it is still a number."""
 
 
 class Monitor:
     """Every rank makes the same calls; only the first one writes."""
 
-    def __init__(self, state: TrainingState, settings: TrainSettings, ranks: Ranks, tensorboard: Path) -> None:
+    def __init__(self, state: TrainingState, learner: Learner, config: Any, phases: list[Phase], folder: Path) -> None:
         self.state = state
-        self.settings = settings
-        self.ranks = ranks
+        self.learner = learner
+        self.config = config
+        self.phases = phases
         # Points past the resumed step come from an attempt that was lost.
         purge_step = state.step + 1 if state.step else 0
-        self._writer = SummaryWriter(str(tensorboard), purge_step=purge_step) if ranks.is_first else None
+        self._writer = SummaryWriter(str(folder), purge_step=purge_step) if learner.ranks.is_first else None
         self._unread: list[StepResult] = []
-        self._latest: dict[str, float] = {}
+        self._latest_loss: float | None = None
+        self._has_warned = False
         self._clock = time.perf_counter()
 
     def add(self, result: StepResult) -> None:
         self.state.step = result.step
-        self.state.samples += self.settings.batch_size
-        self.state.tokens += result.tokens
+        self.state.samples += len(result.lengths)
+        self.state.tokens += int(result.lengths.sum())
         self._unread.append(result)
         if result.step % LOG_EVERY == 0:
             self.read_losses()
@@ -44,34 +53,51 @@ class Monitor:
         if not self._unread:
             return
         results, self._unread = self._unread, []
-        word_loss, pair_loss = self.ranks.sum(torch.stack([result.losses for result in results]).mean(0)).tolist()
-        gradient_norm = torch.stack([result.gradient_norm for result in results]).mean().item()
-        self._require_finite(word_loss + pair_loss + gradient_norm)
-        seconds = time.perf_counter() - self._clock
+        losses = self.learner.ranks.sum(torch.stack([result.losses for result in results]).mean(0))
+        word_loss, pair_loss = losses.tolist()
+        gradient_norms = torch.stack([result.gradient_norm for result in results])
+        if self.learner.scaler.is_enabled():  # it skips a step that overflows, and lowers its scale
+            gradient_norms = gradient_norms.nan_to_num(0, 0)
+        gradient_norm = gradient_norms.mean().item()
+        if not math.isfinite(word_loss + pair_loss + gradient_norm):
+            raise self._diverged("the loss is no longer a number")
+
+        seconds, lengths = time.perf_counter() - self._clock, np.concatenate([result.lengths for result in results])
         self.state.seconds += seconds
-        self._latest = {
-            "loss": word_loss,
-            **({"next_sentence_loss": pair_loss} if pair_loss else {}),
-            "learning_rate": results[-1].learning_rate,
-            "gradient_norm": gradient_norm,
-            "tokens_per_second": sum(result.tokens for result in results) / seconds,
-        }
+        self.state.seconds_waited += (waited := sum(result.seconds_waited for result in results))
+        self.state.flops += (flops := training_flops(self.config, lengths, self._phase.train.mask_rate))
+        self._latest_loss = word_loss
         if self._writer:
-            for name, value in self._latest.items():
-                self._writer.add_scalar(f"train/{name}", value, self.state.step)
-            detail = f"loss {word_loss:.2f}, {self._latest['tokens_per_second']:,.0f} tokens/s"
-            emit(
-                Progress(label="Training", done=self.state.step, total=self.settings.steps, unit="steps", detail=detail)
-            )
+            speed = self.speed(int(lengths.sum()), len(lengths), flops, waited, seconds)
+            figures = {"loss": word_loss, "learning_rate": results[-1].learning_rate, "gradient_norm": gradient_norm}
+            for name, value in (figures | speed | {"next_sentence_loss": pair_loss or None}).items():
+                if value is not None:
+                    self._writer.add_scalar(f"train/{name}", value, self.state.step)
+            self._show_progress(word_loss, speed)
         self.restart_clock()
 
+    def speed(self, tokens: int, sequences: int, flops: float, waited: float, seconds: float) -> dict[str, Any]:
+        ranks = self.learner.ranks
+        peak = peak_flops(ranks.device) if self.learner.precision in SHORT_TYPES else None
+        return {
+            "tokens_per_second": tokens / seconds,
+            "sequences_per_second": sequences / seconds,
+            "data_wait_share": waited / seconds,
+            "peak_memory_bytes": peak_memory(ranks.device),
+            "flops_utilisation": peak and flops / seconds / (peak * ranks.size),
+        }
+
     def add_heldout(self, loss: float) -> None:
-        self._require_finite(loss)
-        self.state.curve.append({"step": self.state.step, "train_loss": self._latest.get("loss"), "heldout_loss": loss})
+        # A model that came from elsewhere may start out worse than blind guessing.
+        start = self.state.curve[0]["heldout_loss"] if self.state.curve else loss
+        if not math.isfinite(loss) or loss > BLOW_UP * max(start or 0, math.log(self.config.vocab_size)):
+            raise self._diverged(f"the held-out loss is {loss:.3g}")
+        self.state.curve.append({"step": self.state.step, "train_loss": self._latest_loss, "heldout_loss": loss})
         if self._writer:
             self._writer.add_scalar("heldout/loss", loss, self.state.step)
             self._writer.flush()
             emit(Curve(rows=self.state.curve))
+            self._warn_if_rising(loss)
         self.restart_clock()
 
     def restart_clock(self) -> None:
@@ -82,9 +108,30 @@ class Monitor:
         if self._writer:
             self._writer.close()
 
-    def _require_finite(self, value: float) -> None:
-        if not math.isfinite(value):
-            raise UserError(
-                f"Training diverged by step {self.state.step}: the loss is no longer a number. "
-                "Lower train.learning_rate. Earlier checkpoints are kept."
+    @property
+    def _phase(self) -> Phase:
+        return self.phases[self.state.phase]
+
+    def _show_progress(self, loss: float, speed: dict[str, Any]) -> None:
+        detail = f"loss {loss:.2f}, {speed['tokens_per_second']:,.0f} tokens/s"
+        if speed["flops_utilisation"]:
+            detail += f", {speed['flops_utilisation']:.0%} of the peak"
+        total = self.phases[-1].last_step
+        emit(Progress(label="Training", done=self.state.step, total=total, unit="steps", detail=detail))
+
+    def _warn_if_rising(self, loss: float) -> None:
+        """Once for each rise."""
+        best = self.state.best_loss
+        is_risen = best is not None and loss > RISE * best
+        if is_risen and not self._has_warned:
+            warn(
+                f"The held-out loss has risen from {best:.3f} at step {self.state.best_step:,} to {loss:.3f}. "
+                "The model may be learning its text by heart, or the rate is too high. The best checkpoint is kept."
             )
+        self._has_warned = is_risen
+
+    def _diverged(self, sign: str) -> UserError:
+        return UserError(
+            f"Training diverged by step {self.state.step}: {sign}. "
+            "Lower train.learning_rate. Earlier checkpoints are kept."
+        )

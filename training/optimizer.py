@@ -1,24 +1,35 @@
 """The optimiser, and its rate at each step."""
 
 import math
+import re
+from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import nn
 
 from bert_core.settings import OptimizerSettings
+from training.devices import has_bf16
 from training.lamb import Lamb
+from training.muon import Muon
 
 
 def make_optimizer(model: nn.Module, settings: OptimizerSettings) -> torch.optim.Optimizer:
-    matrices = [parameter for parameter in model.parameters() if parameter.ndim > 1]
+    matrices = {name: parameter for name, parameter in model.named_parameters() if parameter.ndim > 1}
     biases_and_norms = [parameter for parameter in model.parameters() if parameter.ndim <= 1]
-    groups = [
-        {"params": matrices, "weight_decay": settings.weight_decay},
-        {"params": biases_and_norms, "weight_decay": 0},
-    ]
+    options: dict[str, Any] = {"lr": settings.learning_rate, "betas": settings.betas, "eps": settings.epsilon}
+
+    def group(parameters: Iterable[nn.Parameter], decay: float = settings.weight_decay) -> dict[str, Any]:
+        return {"params": list(parameters), "weight_decay": decay}
+
+    if settings.optimizer == "muon":
+        in_layers = [matrices.pop(name) for name in list(matrices) if re.search(r"\.layers?\.\d", name)]
+        groups = [group(in_layers) | {"orthogonal": True}, group(matrices.values()), group(biases_and_norms, 0)]
+        return Muon(groups, torch.bfloat16 if has_bf16(in_layers[0].device) else torch.float32, **options, fused=True)
+    groups = [group(matrices.values()), group(biases_and_norms, 0)]
     if settings.optimizer == "lamb":
-        return Lamb(groups, settings.learning_rate, settings.betas, settings.epsilon)
-    return torch.optim.AdamW(groups, settings.learning_rate, settings.betas, settings.epsilon, fused=True)
+        return Lamb(groups, **options)
+    return torch.optim.AdamW(groups, **options, fused=True)
 
 
 def learning_rate_at(step: int, settings: OptimizerSettings) -> float:

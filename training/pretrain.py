@@ -2,102 +2,135 @@
 
 import shutil
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 import torch
 
-from bert_core.events import say
-from bert_core.files import write_json
-from corpus.masking import Masker
-from corpus.tokenizer import load_tokenizer, load_vocabulary
-from training.batch import Step
-from training.checkpoints import Checkpoints, TrainingState
-from training.export import export
-from training.heldout import Heldout
-from training.jobs import METRICS, MODEL, TENSORBOARD, TrainJob
-from training.loader import MaskedSteps, SampleStream
-from training.loop import train_steps
+from bert_core.errors import DamagedOutput, UserError
+from bert_core.events import say, warn
+from bert_core.files import file_digest, write_json
+from bert_core.hardware import ACCELERATORS
+from corpus.tokenizer import TOKENIZER_FILE, load_tokenizer, load_vocabulary
+from training.checkpoints import Checkpoints, TrainingState, open_checkpoint, read_state
+from training.export import export_checkpoint
+from training.fast_path import set_up
+from training.jobs import METRICS, MODEL, TENSORBOARD, TrainJob, deciding_settings
 from training.model.build import pretraining_model
 from training.model.heads import Pretrainer
 from training.monitor import Monitor
-from training.optimizer import make_optimizer
+from training.phase import Phase, plan_phases
 from training.ranks import Ranks
-
-LONGEST_CHECKPOINT_INTERVAL = 1000
 
 
 def pretrain(job: TrainJob, device: torch.device) -> None:
     """Continues from the newest whole checkpoint. The first rank leaves model, metrics and curves in `job.folder`."""
+    if device.type in ACCELERATORS and device.index is not None:
+        torch.accelerator.set_device_index(device)
     Pretraining(job, Ranks.current(device)).run()
 
 
 class Pretraining:
     def __init__(self, job: TrainJob, ranks: Ranks) -> None:
         self.job = job
-        self.settings = job.settings.train
         self.ranks = ranks
+        model = pretraining_model(job.settings, job.tokenizer, job.start, job.token_counts)
+        self.config = model.config
+        setup = set_up(model, job.settings.train, ranks)
+        self.learner = setup.learner
         vocabulary = load_vocabulary(job.tokenizer)
-        micro_batch_tokens = self.settings.micro_batch_tokens or ranks.default_micro_batch_tokens
-        self.stream = SampleStream(job.shards, self.settings.seed)
-        self.masked_steps = MaskedSteps(Masker.of(vocabulary, self.settings), ranks, micro_batch_tokens)
-        self.heldout = Heldout(job.heldout, vocabulary, ranks, micro_batch_tokens)
-        self.model = Pretrainer(pretraining_model(job.settings, vocabulary, job.start_from)).to(ranks.device)
-        self.optimizer = make_optimizer(self.model, self.settings)
-        self.checkpoints = Checkpoints(job.checkpoints, self.model.model, self.optimizer)
+        self.phases = plan_phases(job, vocabulary, ranks, setup.room, fixed_shapes=setup.fixed_shapes)
+        self.checkpoints = Checkpoints(job.checkpoints, model, self.learner.optimizer, writes=ranks.is_first)
 
     def run(self) -> None:
-        settings, state = self.settings, self._resume()
+        state = self._resume()
         first_step = state.step
-        tenth = max(1, settings.steps // 10)
-        heldout_every = settings.heldout_every or tenth
-        checkpoint_every = settings.checkpoint_every or min(tenth, LONGEST_CHECKPOINT_INTERVAL)
-
-        with closing(Monitor(state, settings, self.ranks, self.job.checkpoints / TENSORBOARD)) as monitor:
-            if not state.curve:
-                monitor.add_heldout(self.heldout.loss(self.model))
-            for result in train_steps(self.model, self.optimizer, self._load_step, settings, self.ranks, first_step):
-                monitor.add(result)
-                is_last = result.step == settings.steps
-                if is_last or result.step % heldout_every == 0:
-                    monitor.read_losses()
-                    monitor.add_heldout(self.heldout.loss(self.model))
-                if is_last or result.step % checkpoint_every == 0:
-                    monitor.read_losses()
-                    if self.ranks.is_first:
-                        self.checkpoints.save(state, keep=settings.keep_checkpoints)
-                    monitor.restart_clock()
+        monitor = Monitor(state, self.learner, self.config, self.phases, self.job.checkpoints / TENSORBOARD)
+        with closing(monitor):
+            try:
+                if not state.curve:
+                    monitor.add_heldout(self.phases[0].heldout.loss(self.learner))
+                for phase in self.phases:
+                    if state.step < phase.last_step:
+                        self._train(phase, state, monitor)
+            finally:
+                self.checkpoints.wait()
         if self.ranks.is_first:
-            self._write_results(state, first_step)
+            speed = monitor.speed(state.tokens, state.samples, state.flops, state.seconds_waited, state.seconds)
+            self._write_results(state, {"resumed_from_step": first_step, **speed})
 
-    def _load_step(self, step: int) -> Step:
-        return self.masked_steps(self.stream.take(step * self.settings.batch_size, self.settings.batch_size))
+    def _train(self, phase: Phase, state: TrainingState, monitor: Monitor) -> None:
+        if state.phase != phase.number:  # losses on other samples cannot be compared
+            state.phase, state.best_step, state.best_loss = phase.number, None, None
+        done = state.step - phase.earlier_steps
+        for result in self.learner.steps(phase.load_step, phase.train, done, phase.earlier_steps):
+            monitor.add(result)
+            if not phase.checks_after(result.step):
+                continue
+            monitor.read_losses()
+            monitor.add_heldout(loss := phase.heldout.loss(self.learner))
+            if phase.saves_after(result.step):
+                if state.best_loss is None or loss < state.best_loss:
+                    state.best_step, state.best_loss = result.step, loss
+                state.scaler = self.learner.scaler.state_dict()
+                self.checkpoints.save(state, self.job.tokenizer, phase.train.keep_checkpoints)
+                monitor.restart_clock()
 
     def _resume(self) -> TrainingState:
-        newest = self.ranks.from_first(self.checkpoints.newest_whole() if self.ranks.is_first else None)
-        if newest is None:
-            return TrainingState()
-        state = self.checkpoints.load(newest)
+        newest = self.checkpoints.newest_whole() if self.ranks.is_first else None
+        identity = self._identity()
+        if not (step := self.ranks.from_first(read_state(newest).step if newest else 0)):
+            return TrainingState(identity=identity)
+        folder = self.checkpoints.of_step(step)
+        theirs = read_state(folder).identity or identity
+        if differing := sorted(name for name in theirs | identity if theirs.get(name) != identity.get(name)):
+            listed = "; ".join(f"{name} was {theirs.get(name)} and is {identity.get(name)}" for name in differing)
+            raise UserError(f"{folder} is from another run: {listed}. Move it away, or give it to --init-from.")
+        state = self.checkpoints.load(folder)
+        if state.scaler:
+            self.learner.scaler.load_state_dict(state.scaler)
         if self.ranks.is_first:
             say(f"Resuming from step {state.step:,}")
         return state
 
-    def _write_results(self, state: TrainingState, first_step: int) -> None:
-        job = self.job
-        export(self.model.model, job.tokenizer, job.folder / MODEL)
+    def _identity(self) -> dict[str, Any]:
+        identity: dict[str, Any] = {"the tokenizer": file_digest(self.job.tokenizer / TOKENIZER_FILE)[:12]}
+        identity |= {f"the data of phase {phase.number + 1}": phase.stream.fingerprint for phase in self.phases}
+        for section, values in deciding_settings(self.job.settings, self.job.start).items():
+            if isinstance(values, dict):
+                identity |= {f"{section}.{key}": value for key, value in values.items()}
+            else:
+                identity[section] = values
+        return identity
+
+    def _step_to_export(self, state: TrainingState) -> int:
+        if self.job.settings.train.export != "best" or not state.best_step:
+            return state.step
+        try:
+            return open_checkpoint(self.checkpoints.of_step(state.best_step)).step
+        except DamagedOutput as damage:
+            warn(f"{damage}. The last checkpoint is exported in place of the best.")
+            return state.step
+
+    def _write_results(self, state: TrainingState, metrics: dict[str, Any]) -> None:
+        job, heldout, step = self.job, self.phases[-1].heldout, self._step_to_export(state)
+        model = export_checkpoint(self.checkpoints.of_step(step), job.folder / MODEL)
         shutil.copytree(job.checkpoints / TENSORBOARD, job.folder / TENSORBOARD, dirs_exist_ok=True)
-        metrics = {
+        results = {
             "steps": state.step,
-            "resumed_from_step": first_step,
-            "heldout_loss": state.curve[-1]["heldout_loss"],
-            "unigram_loss": self.heldout.unigram_loss(np.load(job.token_counts)),
-            "tokens_per_second": state.tokens / state.seconds,
+            "exported_step": step,
+            "heldout_loss": next(row["heldout_loss"] for row in state.curve if row["step"] == step),
+            "best_step": state.best_step,
+            "best_heldout_loss": state.best_loss,
+            "unigram_loss": heldout.unigram_loss(np.load(job.token_counts)),
             "tokens": state.tokens,
-            "epochs": state.samples / self.stream.rows,
-            "parameters": sum(parameter.numel() for parameter in self.model.parameters()),
+            "epochs": sum(phase.passes for phase in self.phases),
+            "phases": [{"steps": phase.train.steps, "epochs": phase.passes} for phase in self.phases],
+            "parameters": sum(parameter.numel() for parameter in model.parameters()),
             "workers": self.ranks.size,
             "device": self.ranks.device.type,
-            "precision": "bf16" if self.ranks.uses_bf16 else "fp32",
+            "precision": self.learner.precision,
             "curve": state.curve,
-            "filled_in": self.heldout.filled_in(self.model, load_tokenizer(job.tokenizer)),
+            "filled_in": heldout.filled_in(Pretrainer(model), load_tokenizer(job.tokenizer)),
         }
-        write_json(job.folder / METRICS, metrics)
+        write_json(job.folder / METRICS, metrics | results)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from bert_core.errors import UserError
-from bert_core.hardware import Workers, choose_workers
+from bert_core.hardware import Devices, Workers, choose_workers
 from bert_core.options import resolve_settings, setting_names
 from bert_core.recipes import built_in_recipes
 from bert_core.settings import TrainSettings
@@ -101,12 +101,40 @@ def test_a_bad_recipe_file_is_explained(tmp_path, text, message):
         resolve_settings(str(tmp_path / "mine.yaml"))
 
 
+def test_a_runs_length_is_given_in_one_unit_and_an_override_replaces_the_recipes():
+    def steps(recipe, *given, **options):
+        return resolve_settings(recipe, list(given), **options).train.in_steps(rows=1000, tokens=100_000).steps
+
+    assert [steps("adapt"), steps("adapt", steps=5), steps("adapt", "train.tokens=3.2e4")] == [94, 5, 10]
+    assert steps("demo", "train.epochs=0.32") == 10
+    with pytest.raises(UserError, match=r"train\.steps and train\.epochs each give"):
+        steps("demo", "train.epochs=1", steps=5)
+
+
+def test_a_phase_changes_what_it_names_and_keeps_the_rest():
+    first, second, third = resolve_settings("bert-large", "phase3.epochs=1").phases
+    assert [(each.samples.length, each.train.batch_size) for each in (first, second)] == [(128, 65536), (512, 32768)]
+    assert (second.train.optimizer, second.samples.duplicates, second.train.steps) == ("lamb", 5, 1563)
+    assert (third.samples.length, third.train.epochs) == (512, 1)
+    assert resolve_settings("adapt", "phase2.steps=7").phases[1].train.in_steps(1000, 1000).steps == 7
+    with pytest.raises(UserError, match="in a later phase, bin_size 48 must divide the length 512"):
+        resolve_settings("bert-large", "phase2.bin_size=48")
+
+
+def test_a_size_stands_for_layers_and_width():
+    model = resolve_settings("bert-base", ["model.size=Mini", "model.layers=3"]).model
+    assert (model.layers, model.hidden_size, model.head_count) == (3, 256, 4)
+    with pytest.raises(UserError, match="size must be one of tiny"):
+        resolve_settings("demo", "model.size=huge")
+
+
 def test_workers_follow_the_hardware():
-    assert choose_workers(TrainSettings(), 4, "here") == Workers(4, use_gpu=True)
-    assert choose_workers(TrainSettings(workers=3), 0, "here") == Workers(3, use_gpu=False)
-    assert choose_workers(TrainSettings(device="cpu"), 4, "here") == Workers(1, use_gpu=False)
+    assert choose_workers(TrainSettings(), Devices("cuda", 4), "here") == Workers(4, "cuda")
+    assert choose_workers(TrainSettings(workers=3), Devices(), "here") == Workers(3, "cpu")
+    assert choose_workers(TrainSettings(device="cpu"), Devices("cuda", 4), "here") == Workers(1, "cpu")
+    assert str(choose_workers(TrainSettings(device="gpu"), Devices("hpu", 8), "here")) == "8 HPU workers"
     with pytest.raises(UserError, match="5 workers need a GPU each"):
-        choose_workers(TrainSettings(workers=5), 4, "here")
+        choose_workers(TrainSettings(workers=5), Devices("cuda", 4), "here")
 
 
 def test_the_manual_lists_every_setting_and_marks_those_that_are_not_keyed():

@@ -27,7 +27,7 @@ def masked(masker, rows, first_seed=0):
     ids, lengths = np.concatenate(rows), np.array(list(map(len, rows)))
     seeds = scramble(np.arange(len(rows)) + first_seed)
     result = masker.mask(ids, lengths, seeds)
-    assert masker.count(ids, lengths, seeds) == len(result.positions)
+    assert (np.diff(np.searchsorted(result.positions, [0, *lengths.cumsum()])) <= masker.most(lengths)).all()
     restored = result.ids.copy()
     restored[result.positions] = result.labels
     assert restored.tolist() == ids.tolist()

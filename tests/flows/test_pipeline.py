@@ -99,6 +99,15 @@ def test_a_changed_learning_rate_reruns_train_and_what_follows(start, home):
     assert worked(start(home, "--set", "train.learning_rate=1e-3").wait()) == ["train", "evaluate", "backup"]
 
 
+def test_a_second_phase_has_samples_of_its_own_and_shares_the_workers(start, home):
+    phases = ["--steps", 20, "--set=phase2.length=64", "--set=phase2.epochs=0.5", "--set=train.zero_stage=3"]
+    command = start(home, *phases, "--until", "train").wait()
+    assert [round(phase["epochs"], 1) for phase in command.json["metrics"]["phases"]][1:] == [0.5]
+    assert len(command.started("RayTrainWorker")) == 2
+    assert "## Balance, phase 2" in Path(command.json["report"]).read_text()
+    assert worked(start(home, *phases, "--until", "train").wait()) == []
+
+
 def test_a_deleted_and_a_truncated_shard_are_rebuilt(start, home):
     (shard,) = home.glob("store/balance/*/shard-00001.parquet")
     content, run_folder = shard.read_bytes(), next(home.glob("runs/*"))

@@ -14,7 +14,7 @@ from corpus.sources.files import CorpusFile
 from corpus.tokenizer import Vocabulary
 from corpus.tokenizer_import import import_tokenizer
 from tests.support import texts
-from training.jobs import TrainJob
+from training.jobs import PhaseData, TrainJob
 
 TINY = [
     "samples.length=32",
@@ -47,24 +47,29 @@ def preprocess_job(root, paths, settings, name="samples", train_tokenizer=False,
     return PreprocessJob(store=store, folder=root / name, settings=settings, files=files, tokenizer_key=key, **fields)
 
 
+def phase_data(root, corpus, settings):
+    samples, shards = root / f"samples-{settings.samples.length}", root / f"shards-{settings.samples.length}"
+    tokens = preprocess(preprocess_job(root, [corpus], settings, samples.name))["train_tokens"]
+    shards.mkdir(exist_ok=True)
+    parts, heldout = (sorted((samples / name).iterdir()) for name in ("train", "heldout"))
+    rows = balance(BalanceJob(parts=parts, tokens=tokens, settings=settings.balance, folder=shards))["rows"]
+    return PhaseData(shards=sorted(shards.iterdir()), heldout=heldout, rows=rows, tokens=tokens)
+
+
 def train_job(root, *overrides, documents=120):
     settings = tiny_settings(*overrides)
     corpus = texts.write_corpus(root / "corpus.jsonl", texts.documents(documents))
-    counters = preprocess(preprocess_job(root, [corpus], settings))
-    samples, shards, output = root / "samples", root / "shards", root / "output"
-    shards.mkdir()
-    output.mkdir()
-    parts = sorted((samples / "train").iterdir())
-    balance(BalanceJob(parts=parts, tokens=counters["train_tokens"], settings=settings.balance, folder=shards))
+    data = [phase_data(root, corpus, phase) for phase in settings.phases]
+    samples = data[0].heldout[0].parents[1]
+    (root / "output").mkdir()
     return TrainJob(
         settings=settings,
-        workers=Workers(1, use_gpu=False),
-        shards=sorted(shards.iterdir()),
-        heldout=sorted((samples / "heldout").iterdir()),
+        workers=Workers(1),
+        data=data,
         tokenizer=samples / "tokenizer",
         token_counts=samples / "token-counts.npy",
         checkpoints=root / "key.checkpoints",
-        folder=output,
+        folder=root / "output",
     )
 
 

@@ -1,3 +1,4 @@
+import numpy as np
 import pyarrow as pa
 import pytest
 import torch
@@ -6,11 +7,14 @@ from corpus import shards
 from corpus.masking import Masker
 from tests.support.prepared import plain_vocabulary
 from training import loader
+from training.batch import IGNORED, Room
+from training.dealing import deal, snug_room
 from training.loader import MaskedSteps, SampleStream
 from training.ranks import Ranks
 
 VOCABULARY = plain_vocabulary(100_000, continuing=range(11, 300, 2))
 ROWS = 300
+CPU = torch.device("cpu")
 
 
 @pytest.fixture
@@ -29,10 +33,16 @@ def names(rows):
     return [ids[1] - 10 for ids in rows["input_ids"].to_pylist()]
 
 
+def real_sequences(batch):
+    """With their labels, negated, and as the model sees them. Filler and stand-ins have no labels."""
+    is_real = batch.masked_labels != IGNORED
+    ids = batch.input_ids.index_put((batch.masked_positions[is_real],), -batch.masked_labels[is_real])
+    pairs = zip(ids.split(batch.lengths), batch.input_ids.split(batch.lengths), strict=True)
+    return [(labelled.tolist(), shown.tolist()) for labelled, shown in pairs if labelled.min() < 0]
+
+
 def sequences(step):
-    return (
-        [] if step.idle else [tuple(ids.tolist()) for b in step.micro_batches for ids in b.input_ids.split(b.lengths)]
-    )
+    return [sequence for batch in step.micro_batches for sequence in real_sequences(batch)]
 
 
 def test_each_epoch_has_every_row_once_in_a_new_order_with_new_masks(files):
@@ -50,25 +60,60 @@ def test_a_jump_gives_what_reading_from_the_start_gives(files, start):
 
 @pytest.mark.parametrize(("workers", "micro_batch_tokens"), [(1, 50), (2, 300), (3, 10**6), (25, 200)])
 @pytest.mark.parametrize("whole_words", [False, True])
-def test_any_split_of_a_batch_holds_the_same_masked_sequences(files, workers, micro_batch_tokens, whole_words):
-    rows, masker, cpu = SampleStream(files, 0).take(0, 20), Masker(VOCABULARY, 0.15, whole_words), torch.device("cpu")
-    whole = MaskedSteps(masker, Ranks(cpu), 10**6)(rows)
-    steps = [MaskedSteps(masker, Ranks(cpu, rank, workers), micro_batch_tokens)(rows) for rank in range(workers)]
-    batches = [batch for step in steps if not step.idle for batch in step.micro_batches]
-    assert sorted(ids for step in steps for ids in sequences(step)) == sorted(sequences(whole))
-    assert {step.masked for step in steps} == {sum(len(batch.masked_labels) for batch in batches)}
-    assert all(sum(batch.lengths) <= micro_batch_tokens or len(batch.lengths) == 1 for batch in batches)
+@pytest.mark.parametrize("fixed_shapes", [False, True])
+def test_any_split_of_a_batch_holds_the_same_masked_sequences(
+    files, workers, micro_batch_tokens, whole_words, fixed_shapes
+):
+    stream, masker = SampleStream(files, 0), Masker(VOCABULARY, 0.15, whole_words)
+    loaders = [MaskedSteps(masker, Ranks(CPU, rank, workers), Room(micro_batch_tokens)) for rank in range(workers)]
+    if fixed_shapes:
+        loaders = [each.in_fixed_shapes(stream.take(0, ROWS), 20) for each in loaders]
+    room = loaders[0].room
+    for rows in (stream.take(start, 20) for start in range(0, 100, 20)):
+        whole, steps = MaskedSteps(masker, Ranks(CPU), Room(10**6))(rows), [load(rows) for load in loaders]
+        batches = [batch for step in steps for batch in step.micro_batches]
+        assert sorted(ids for step in steps for ids in sequences(step)) == sorted(sequences(whole))
+        assert sum(step.targets[0] for step in steps) == len(whole.micro_batches[0].masked_labels)
+        assert len({len(step.micro_batches) for step in steps}) == 1
+        assert all(sum(batch.lengths) <= room.tokens or len(batch.lengths) == 1 for batch in batches)
+        if fixed_shapes:
+            assert {(len(b.input_ids), len(b.masked_labels), len(b.first_positions)) for b in batches} == {room}
+
+
+@pytest.mark.parametrize(("ranks", "batch_size"), [(1, 256), (8, 2048), (3, 1000)])
+def test_ranks_get_equal_loads_in_rooms_that_are_nearly_full(ranks, batch_size):
+    draw = np.random.default_rng(0)
+
+    def needs(count):
+        lengths = np.minimum(512, draw.integers(10, 1500, count))
+        return np.stack([lengths, np.rint(0.15 * lengths), np.ones(count)])
+
+    room, real, offered = snug_room(needs(8192), batch_size, ranks, 32768), 0, 0
+    for batch in (needs(batch_size) for _ in range(100)):
+        dealt = [deal(batch, room, rank, ranks) for rank in range(ranks)]
+        loads = [batch[0, np.concatenate(parts)].sum() for parts in dealt]
+        assert max(loads) < 1.01 * min(loads)
+        real, offered = real + sum(loads), offered + ranks * len(dealt[0]) * room.tokens
+    assert room.tokens <= 32768
+    assert real / offered > 0.92
+
+
+def test_a_jump_reads_one_window_however_far_it_goes(files, monkeypatch):
+    stream, opened = SampleStream(files, 0), []
+    monkeypatch.setattr(loader, "open_shard", lambda path: opened.append(path) or shards.open_shard(path))
+    stream.take(10**6 * ROWS, 1)
+    assert len(opened) == loader.WINDOW_ROW_GROUPS
 
 
 def test_stored_masks_are_used_as_they_are(tmp_path):
     columns = {"input_ids": [[2, 4, 11, 3], [2, 12, 4, 4, 3]], "masked_positions": [[1], [2, 3]]}
     table = pa.table(columns | {"masked_labels": [[20], [21, 22]]})
     shards.write_samples(table, tmp_path / "shard.parquet")
-    step = MaskedSteps(Masker(VOCABULARY, 0.9), Ranks(torch.device("cpu")), 100)(
+    step = MaskedSteps(Masker(VOCABULARY, 0.9), Ranks(CPU), Room(100))(
         SampleStream([tmp_path / "shard.parquet"], 0).take(0, 2)
     )
     (batch,) = step.micro_batches
-    assert step.masked == 3
+    assert step.targets.tolist() == [3, 0]
     assert batch.input_ids[batch.masked_positions].tolist() == [4, 4, 4]
     restored = batch.input_ids.index_put((batch.masked_positions,), batch.masked_labels).split(batch.lengths)
     assert sorted(ids.tolist() for ids in restored) == [[2, 12, 21, 22, 3], [2, 20, 11, 3]]

@@ -1,36 +1,27 @@
 import json
-import subprocess
-import sys
+import shutil
+import threading
 
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from bert_core import events
 from bert_core.errors import UserError
+from tests.support.commands import run
 from tests.support.prepared import flip_byte, train_job
-from training.pretrain import pretrain
+from tests.support.training import changed, interrupt, train, weights
+from training import checkpoints
+from training.checkpoints import read_state
+from training.loop import Learner
 
 MODERN = ["samples.objective=mlm", "model.architecture=modernbert"]
+DROPOUT = ["model.dropout=0.1", "model.attention_dropout=0.1"]
 
 
-def train(job):
-    pretrain(job, torch.device("cpu"))
-    return json.loads((job.folder / "metrics.json").read_text())
-
-
-def weights(job):
-    return load_file(job.folder / "model/model.safetensors")
-
-
-def interrupt(job, step):
-    def stop(event):
-        if isinstance(event, events.Progress) and event.done >= step:
-            raise KeyboardInterrupt
-
-    with events.listening(stop), pytest.raises(KeyboardInterrupt):
-        train(job)
+def assert_same_end(resumed, unbroken):
+    torch.testing.assert_close(weights(resumed), weights(unbroken), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("architecture", [[], MODERN])
@@ -43,12 +34,16 @@ def test_training_beats_word_frequency_and_leaves_its_books(tmp_path, architectu
     assert [path.name for path in sorted(job.checkpoints.glob("step-*"))] == ["step-00000360", "step-00000400"]
     curves = EventAccumulator(str(job.folder / "tensorboard")).Reload()
     assert curves.Scalars("heldout/loss")[-1].value == pytest.approx(metrics["heldout_loss"])
-    assert len(curves.Scalars("train/loss")) == 40
+    for name in ("loss", "tokens_per_second", "sequences_per_second", "data_wait_share", "peak_memory_bytes"):
+        assert len(curves.Scalars(f"train/{name}")) == 40
+    assert metrics["tokens_per_second"] / metrics["sequences_per_second"] == pytest.approx(metrics["tokens"] / 6400)
+    assert 0 < metrics["data_wait_share"] < 1
+    assert metrics["flops_utilisation"] is None
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "lamb"])
+@pytest.mark.parametrize("optimizer", ["adamw", "lamb", "muon"])
 def test_a_resumed_run_ends_on_the_same_weights_with_dropout_on(tmp_path, notices, optimizer):
-    settings = ["train.steps=60", "train.checkpoint_every=12", "model.dropout=0.1", "model.attention_dropout=0.1"]
+    settings = ["train.steps=60", "train.checkpoint_every=12", *DROPOUT]
     settings.append(f"train.optimizer={optimizer}")
     unbroken, broken = (train_job(tmp_path / name, *settings, documents=40) for name in ("a", "b"))
     expected = train(unbroken)
@@ -59,48 +54,123 @@ def test_a_resumed_run_ends_on_the_same_weights_with_dropout_on(tmp_path, notice
     assert any("Falling back" in notice for notice in notices)
     assert expected["epochs"] > 3
     assert (resumed["resumed_from_step"], resumed["curve"]) == (24, expected["curve"])
-    torch.testing.assert_close(weights(broken), weights(unbroken), rtol=0, atol=0)
+    assert_same_end(broken, unbroken)
     assert train(broken)["resumed_from_step"] == 60
 
 
-WORKER = """
-import sys, torch
-from training.jobs import TrainJob
-from training.pretrain import pretrain
-job, meeting_point, rank = sys.argv[1:]
-torch.set_num_threads(1)
-torch.distributed.init_process_group("gloo", f"file://{meeting_point}", rank=int(rank), world_size=3)
-pretrain(TrainJob.model_validate_json(job), torch.device("cpu"))
-torch.distributed.destroy_process_group()
-"""
+def test_a_run_resumes_at_an_epochs_end_between_phases_and_inside_the_second(tmp_path):
+    second = ["phase2.length=64", "phase2.batch_size=4", "phase2.steps=6", "phase2.learning_rate=1e-3"]
+    job = train_job(tmp_path, *DROPOUT, *second, "train.epochs=2", "train.checkpoint_every=3", documents=20)
+    rows = job.data[0].rows
+    unbroken = changed(job, batch_size=rows, checkpoint_every=1)
+    broken, expected = changed(unbroken, "broken"), train(unbroken)
+    for step in (2, 3, 6):
+        interrupt(broken, step)
+    resumed = train(broken)
+
+    assert_same_end(broken, unbroken)
+    assert (resumed["resumed_from_step"], resumed["curve"]) == (5, expected["curve"])
+    assert resumed["phases"] == [{"steps": 2, "epochs": 2}, {"steps": 6, "epochs": 24 / job.data[1].rows}]
+    state = read_state(broken.checkpoints / "step-00000008")
+    assert (state.phase, state.samples) == (1, 2 * rows + 24)
+    assert state.tokens - 2 * job.data[0].tokens > 24 * 32
 
 
-@pytest.mark.parametrize("batch_size", [2, 7])
-def test_three_workers_with_accumulation_take_over_from_one_with_the_same_losses(tmp_path, batch_size, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
-    settings = ["train.steps=30", f"train.batch_size={batch_size}", "train.clip_norm=100", "train.epsilon=1"]
-    settings += ["train.learning_rate=0.3"]  # with that epsilon Adam is no longer blind to the gradients' scale
-    expected = train(train_job(tmp_path / "one", *settings))
-    job = train_job(tmp_path / "three", *settings, "train.micro_batch_tokens=40")
-    interrupt(job, 10)
-    arguments = [sys.executable, "-c", WORKER, job.model_dump_json(), tmp_path / "meeting-point"]
-    workers = [subprocess.Popen([*arguments, str(rank)]) for rank in range(3)]
-    assert [worker.wait(600) for worker in workers] == [0, 0, 0]
-
-    metrics = json.loads((job.folder / "metrics.json").read_text())
-    assert (metrics["workers"], metrics["resumed_from_step"]) == (3, 9)
-    assert metrics["curve"] == [pytest.approx(row, abs=1e-4) for row in expected["curve"]]
+def test_a_phase_on_the_same_samples_reads_on(tmp_path):
+    whole = train_job(tmp_path / "a", "train.steps=8", "train.warmup=0", "train.constant=1", documents=20)
+    halves = ["train.steps=4", "phase2.steps=4", "train.warmup=0", "train.constant=1"]
+    halves = train_job(tmp_path / "b", *halves, documents=20)
+    train(whole), train(halves)
+    assert_same_end(halves, whole)
 
 
-def test_divergence_stops_the_run_and_exports_nothing(tmp_path):
-    job = train_job(tmp_path, "train.steps=30", "train.learning_rate=1e30")
-    with pytest.raises(UserError, match="diverged"):
+@pytest.mark.parametrize("precision", ["bf16", "fp16", "fp8"])
+def test_short_precisions_follow_fp32_and_resume_exactly(tmp_path, precision, monkeypatch):
+    if precision == "fp8":
+        pytest.importorskip("torchao")
+    # A scale this high overflows, so the first steps are skipped and the scaler has a state worth restoring.
+    scaler = torch.GradScaler
+    monkeypatch.setattr(torch, "GradScaler", lambda *a, **options: scaler(*a, init_scale=2.0**21, **options))
+    exact = train_job(tmp_path, "train.steps=24", "train.checkpoint_every=12", "train.heldout_every=12", documents=20)
+    unbroken, broken = (changed(exact, name, precision=precision) for name in ("a", "b"))
+    expected, result = train(exact), train(unbroken)
+    interrupt(broken, 14)
+    train(broken)
+
+    assert_same_end(broken, unbroken)
+    assert result["precision"] == precision
+    assert result["heldout_loss"] != expected["heldout_loss"] == pytest.approx(result["heldout_loss"], abs=0.2)
+    assert result["heldout_loss"] < result["curve"][0]["heldout_loss"] - 0.3
+    scales = read_state(broken.checkpoints / "step-00000012").scaler
+    assert scales["scale"] < 2**21 if precision == "fp16" else not scales
+
+
+def test_a_precision_that_the_device_lacks_is_refused(tmp_path):
+    with pytest.raises(UserError, match="cpu device has no tf32"):
+        train(train_job(tmp_path, "train.precision=tf32", documents=20))
+
+
+def test_a_checkpoint_of_other_settings_or_data_is_refused_by_name_and_kept(tmp_path):
+    job = train_job(tmp_path / "a", "train.steps=2", documents=20)
+    train(job)
+    with pytest.raises(UserError, match=r"another run: train.learning_rate was 0.003 and is 0.1\. Move"):
+        train(changed(job, learning_rate=0.1))
+    other = train_job(tmp_path / "b", "train.steps=2", documents=21)
+    shutil.copytree(job.checkpoints, other.checkpoints)
+    with pytest.raises(UserError, match="the data of phase 1 was"):
+        train(other)
+    assert train(changed(job, micro_batch_tokens=99))["resumed_from_step"] == 2
+
+
+def test_training_goes_on_while_a_checkpoint_is_written_and_hears_if_that_fails(tmp_path, monkeypatch):
+    steps, has_gone_on = Learner.steps, threading.Event()
+
+    def watched(*arguments):
+        for result in steps(*arguments):
+            if result.step == 4:
+                has_gone_on.set()
+            yield result
+
+    def slow_disk(*arguments):
+        raise OSError("after two more steps" if has_gone_on.wait(60) else "training stood still")
+
+    monkeypatch.setattr(Learner, "steps", watched)
+    monkeypatch.setattr(checkpoints, "save_file", slow_disk)
+    with pytest.raises(OSError, match="after two more steps"):
+        train(train_job(tmp_path, "train.steps=4", "train.checkpoint_every=2", documents=20))
+
+
+@pytest.mark.parametrize(("rate", "sign"), [(1e30, "no longer a number"), (30, "the held-out loss is")])
+def test_divergence_stops_the_run_spares_the_last_checkpoint_and_exports_nothing(tmp_path, rate, sign):
+    settings = ["train.steps=4", "train.keep_checkpoints=1", "phase2.steps=40", f"phase2.learning_rate={rate}"]
+    job = train_job(tmp_path, *settings, documents=20)
+    with pytest.raises(UserError, match=f"diverged.*{sign}"):
         train(job)
     assert not list(job.folder.iterdir())
+    assert [path.name for path in job.checkpoints.glob("step-*")] == ["step-00000004"]
 
 
-def test_training_can_start_from_an_export(tmp_path):
-    first = train_job(tmp_path / "first", "train.steps=20")
-    ended_at = train(first)["heldout_loss"]
-    second = train_job(tmp_path / "second", "train.steps=2").model_copy(update={"start_from": first.folder / "model"})
-    assert train(second)["curve"][0]["heldout_loss"] == pytest.approx(ended_at)
+def test_learning_by_heart_is_warned_of_and_the_best_checkpoint_exported(tmp_path, notices):
+    settings = ["train.steps=300", "train.learning_rate=1e-2", "samples.static_masks=true", "train.export=best"]
+    job = train_job(tmp_path, *MODERN, *settings, documents=6)
+    result = train(job)
+    best = min(result["curve"][1:], key=lambda row: row["heldout_loss"])
+    assert any("held-out loss has risen" in notice for notice in notices)
+    assert (result["exported_step"], result["heldout_loss"]) == (best["step"], best["heldout_loss"])
+    assert best["step"] < 270
+    kept = load_file(job.checkpoints / f"step-{best['step']:08}/model.safetensors")
+    torch.testing.assert_close(weights(job), kept, rtol=0, atol=0)
+
+
+def test_any_kept_checkpoint_can_be_exported(tmp_path):
+    job = train_job(tmp_path, "train.steps=2", documents=20)
+    train(job)
+    checkpoint, target = job.checkpoints / "step-00000001", tmp_path / "my model"
+    assert run("export", checkpoint, target, "--json").json == {"model": str(target)}
+    model = transformers.AutoModelForPreTraining.from_pretrained(target)
+    torch.testing.assert_close(dict(model.named_parameters()), load_file(checkpoint / "model.safetensors"))
+    assert json.loads((target / "config.json").read_text())["architectures"] == ["BertForPreTraining"]
+    assert len(transformers.AutoTokenizer.from_pretrained(target)) == model.config.vocab_size
+
+    assert "exists already" in run("export", checkpoint, target).error
+    assert "step-00000001, step-00000002" in run("export", job.checkpoints, target).error

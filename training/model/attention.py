@@ -1,4 +1,7 @@
-"""Attention within each sequence of a concatenated batch."""
+"""Attention within each sequence of a concatenated batch, in three ways that give the same result.
+
+Each takes (tokens, heads, head size) and returns the same. A token sees `reach` others to each side, or all.
+"""
 
 from itertools import groupby
 
@@ -9,40 +12,83 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from training.batch import Batch
 
-
-def attend(query: Tensor, key: Tensor, value: Tensor, batch: Batch, dropout: float, reach: int | None = None) -> Tensor:
-    """From (tokens, heads, head size) to (tokens, width). A token sees `reach` others to each side, or all."""
-    if reach is not None and reach >= max(batch.lengths) - 1:
-        reach = None
-    # The variable-length kernel has no dropout. Queries are bf16 only on the GPUs that it runs on.
-    if not query.is_cpu and query.dtype == torch.bfloat16 and not dropout and query.shape[-1] % 8 == 0:
-        return variable_length_attention(query, key, value, batch, reach).flatten(1)
-    return grouped_attention(query, key, value, batch, dropout, reach).flatten(1)
+BUCKET = 64
 
 
-def variable_length_attention(query: Tensor, key: Tensor, value: Tensor, batch: Batch, reach: int | None) -> Tensor:
-    longest = max(batch.lengths)
-    window = (-1, -1) if reach is None else (reach, reach)
-    output = varlen_attn(query, key, value, batch.boundaries, batch.boundaries, longest, longest, window_size=window)
-    assert isinstance(output, Tensor)
-    return output
+class Attention:
+    """The reference, and the fastest on a CPU: one SDPA call for each run of equally long sequences."""
 
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+        self.longest = max(batch.lengths)
+        self.runs = [(length, len(list(run))) for length, run in groupby(batch.lengths)]
+        self._masks: dict[int | None, list[Tensor | None]] = {}
 
-def grouped_attention(
-    query: Tensor, key: Tensor, value: Tensor, batch: Batch, dropout: float, reach: int | None
-) -> Tensor:
-    """One SDPA call for each run of equally long sequences. The loader sorts by length, so there are few."""
-    runs = [(length, len(list(run))) for length, run in groupby(batch.lengths)]
-    sizes = [length * count for length, count in runs]
-    in_reach = None
-    if reach is not None:
-        positions = torch.arange(max(batch.lengths), device=query.device)
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, reach: int | None) -> Tensor:
+        return self.attend(query, key, value, dropout, None if reach is None or reach >= self.longest - 1 else reach)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, reach: int | None) -> Tensor:
+        if reach not in self._masks:
+            self._masks[reach] = self.masks(reach)
+        sizes = [length * count for length, count in self.runs]
+        outputs = []
+        for (length, count), mask, *inputs in zip(
+            self.runs, self._masks[reach], query.split(sizes), key.split(sizes), value.split(sizes), strict=True
+        ):
+            queries, keys, values = (tensor.unflatten(0, (count, length)).transpose(1, 2) for tensor in inputs)
+            output = scaled_dot_product_attention(queries, keys, values, attn_mask=mask, dropout_p=dropout)
+            outputs.append(output.transpose(1, 2).flatten(0, 1))
+        return torch.cat(outputs)
+
+    def masks(self, reach: int | None) -> list[Tensor | None]:
+        """For each run, which keys a query sees."""
+        if reach is None:
+            return [None] * len(self.runs)
+        positions = torch.arange(self.longest, device=self.batch.boundaries.device)
         in_reach = (positions[:, None] - positions).abs() <= reach
+        return [in_reach[:length, :length] for length, _ in self.runs]
 
-    outputs = []
-    for (length, count), *inputs in zip(runs, query.split(sizes), key.split(sizes), value.split(sizes), strict=True):
-        queries, keys, values = (tensor.unflatten(0, (count, length)).transpose(1, 2) for tensor in inputs)
-        mask = None if in_reach is None else in_reach[:length, :length]
-        output = scaled_dot_product_attention(queries, keys, values, attn_mask=mask, dropout_p=dropout)
-        outputs.append(output.transpose(1, 2).flatten(0, 1))
-    return torch.cat(outputs)
+
+class BucketedAttention(Attention):
+    """A GPU pays for each call more than for a little padding, so here lengths are rounded up to few."""
+
+    def __init__(self, batch: Batch) -> None:
+        super().__init__(batch)
+        widths = (-(-length // BUCKET) * BUCKET for length in batch.lengths)
+        self.runs = [(width, len(list(run))) for width, run in groupby(widths)]
+        starts, lengths = batch.boundaries[:-1].long(), batch.boundaries.diff().long()
+        padded = (lengths + BUCKET - 1) // BUCKET * BUCKET
+        padded_starts = padded.cumsum(0) - padded
+
+        def counting(counts: Tensor, total: int) -> tuple[Tensor, Tensor]:
+            """Each slot's sequence, and its own number. Given the total, the device need not be asked for it."""
+            return torch.repeat_interleave(counts, output_size=total), torch.arange(total, device=counts.device)
+
+        rows, slots = counting(padded, sum(width * count for width, count in self.runs))
+        self._tokens_of_slots = starts[rows] + torch.minimum(slots - padded_starts[rows], lengths[rows] - 1)
+        rows, tokens = counting(lengths, len(batch.input_ids))
+        self._slots_of_tokens = padded_starts[rows] + tokens - starts[rows]
+        self._lengths = lengths.split([count for _, count in self.runs])
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, reach: int | None) -> Tensor:
+        query, key, value = (tensor.index_select(0, self._tokens_of_slots) for tensor in (query, key, value))
+        return super().attend(query, key, value, dropout, reach).index_select(0, self._slots_of_tokens)
+
+    def masks(self, reach: int | None) -> list[Tensor | None]:
+        masks: list[Tensor | None] = []
+        for (width, _), lengths in zip(self.runs, self._lengths, strict=True):
+            keys, last = torch.arange(width, device=lengths.device), lengths.view(-1, 1, 1, 1) - 1
+            queries = torch.minimum(keys[:, None], last)  # a padding query that saw no key would give NaN
+            masks.append(keys <= last if reach is None else (keys <= last) & ((queries - keys).abs() <= reach))
+        return masks
+
+
+class VariableLengthAttention(Attention):
+    """One kernel for the whole batch, on an A100 or newer, in 16 bits and with no dropout."""
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, reach: int | None) -> Tensor:
+        assert not dropout
+        starts, window = self.batch.boundaries, (-1, -1) if reach is None else (reach, reach)
+        output = varlen_attn(query, key, value, starts, starts, self.longest, self.longest, window_size=window)
+        assert isinstance(output, Tensor)
+        return output

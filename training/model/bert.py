@@ -1,51 +1,63 @@
-"""Classic BERT."""
+"""Classic BERT, and Megatron's, which normalises before each half of a layer and so trains at any depth."""
 
-from typing import Any
+from typing import Any, cast
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from training.batch import Batch
-from training.model.attention import attend
+from training.model.architecture import Architecture, Heads, Rotation
 
 
-def encode(model: Any, batch: Batch, wanted: Tensor) -> Tensor:
-    """The final states at the positions `wanted`. The last layer's feed-forward runs on those alone."""
-    embeddings = model.bert.embeddings
-    summed = (
-        embeddings.word_embeddings(batch.input_ids)
-        + embeddings.token_type_embeddings(batch.segment_ids)
-        + embeddings.position_embeddings(batch.position_ids)
-    )
-    hidden: Tensor = embeddings.dropout(embeddings.LayerNorm(summed))
-    layers = model.bert.encoder.layer
-    for layer in layers:
-        context = _self_attention(layer.attention.self, hidden, batch)
-        if layer is layers[-1]:
-            context, hidden = context[wanted], hidden[wanted]
+class Bert(Architecture):
+    def layers(self, model: Any) -> nn.ModuleList:
+        return cast(nn.ModuleList, model.bert.encoder.layer)
+
+    def attention_dropout(self, config: Any) -> float:
+        return float(config.attention_probs_dropout_prob)
+
+    def embed(self, model: Any, input_ids: Tensor, position_ids: Tensor, segment_ids: Tensor) -> Tensor:
+        embeddings = model.bert.embeddings
+        summed = _summed(embeddings, input_ids, position_ids, segment_ids)
+        return cast(Tensor, embeddings.dropout(embeddings.LayerNorm(summed)))
+
+    def project(self, layer: Any, hidden: Tensor, heads: int, rotation: Rotation) -> Heads:
+        attention = layer.attention.self
+        query, key, value = (
+            projection(hidden).unflatten(1, (heads, -1))
+            for projection in (attention.query, attention.key, attention.value)
+        )
+        return query, key, value
+
+    def mix(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
         hidden = layer.attention.output(context, hidden)
-        hidden = layer.output(layer.intermediate(hidden), hidden)
-    return hidden
+        return cast(Tensor, layer.output(layer.intermediate(hidden), hidden))
+
+    def before_decoder(self, model: Any, hidden: Tensor) -> Tensor:
+        return cast(Tensor, model.cls.predictions.transform(hidden))
+
+    def class_logits(self, model: Any, pooled: Tensor) -> Tensor:
+        return cast(Tensor, model.classifier(model.dropout(model.bert.pooler(pooled[:, None]))))
 
 
-def word_logits(model: Any, hidden: Tensor) -> Tensor:
-    logits: Tensor = model.cls.predictions(hidden)
-    return logits
+class MegatronBert(Bert):
+    def embed(self, model: Any, input_ids: Tensor, position_ids: Tensor, segment_ids: Tensor) -> Tensor:
+        embeddings = model.bert.embeddings
+        return cast(Tensor, embeddings.dropout(_summed(embeddings, input_ids, position_ids, segment_ids)))
+
+    def project(self, layer: Any, hidden: Tensor, heads: int, rotation: Rotation) -> Heads:
+        return super().project(layer, layer.attention.ln(hidden), heads, rotation)
+
+    def mix(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
+        hidden = layer.attention.output(context, hidden)
+        return cast(Tensor, layer.output(layer.intermediate(layer.ln(hidden)), hidden))
+
+    def finish(self, model: Any, hidden: Tensor) -> Tensor:
+        return cast(Tensor, model.bert.encoder.ln(hidden))
 
 
 def next_sentence_logits(model: Any, first_hidden: Tensor) -> Tensor:
-    logits: Tensor = model.cls.seq_relationship(model.bert.pooler(first_hidden[:, None]))
-    return logits
+    return cast(Tensor, model.cls.seq_relationship(model.bert.pooler(first_hidden[:, None])))
 
 
-def class_logits(model: Any, batch: Batch) -> Tensor:
-    pooled = model.bert.pooler(encode(model, batch, batch.first_positions)[:, None])
-    logits: Tensor = model.classifier(model.dropout(pooled))
-    return logits
-
-
-def _self_attention(attention: Any, hidden: Tensor, batch: Batch) -> Tensor:
-    query, key, value = (
-        projection(hidden).unflatten(1, (attention.num_attention_heads, -1))
-        for projection in (attention.query, attention.key, attention.value)
-    )
-    return attend(query, key, value, batch, attention.dropout.p if attention.training else 0.0)
+def _summed(embeddings: Any, input_ids: Tensor, position_ids: Tensor, segment_ids: Tensor) -> Tensor:
+    words = embeddings.word_embeddings(input_ids) + embeddings.token_type_embeddings(segment_ids)
+    return cast(Tensor, words + embeddings.position_embeddings(position_ids))

@@ -1,27 +1,50 @@
 """Makes a new model, or loads one."""
 
+import pickle
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
+from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 
 from bert_core.errors import UserError
 from bert_core.settings import ModelSettings, Settings
-from corpus.tokenizer import Vocabulary
+from corpus.masking import log_frequencies
+from corpus.new_words import read_new_words
+from corpus.tokenizer import Vocabulary, load_vocabulary
+from training.jobs import Start
 
 transformers.logging.disable_progress_bar()
 
 
-def pretraining_model(settings: Settings, vocabulary: Vocabulary, start_from: Path | None = None) -> Any:
+def pretraining_model(settings: Settings, tokenizer: Path, start: Start, token_counts: Path | None = None) -> Any:
     torch.manual_seed(settings.train.seed)
-    with_pairs = settings.samples.objective == "mlm-nsp"
-    model_class: Any = transformers.AutoModelForPreTraining if with_pairs else transformers.AutoModelForMaskedLM
-    if start_from:
-        return load_model(model_class, start_from)
-    make_config = _bert_config if settings.model.architecture == "bert" else _modernbert_config
-    return model_class.from_config(make_config(settings.model, vocabulary, max(512, settings.samples.length)))
+    model_class, vocabulary = pretraining_class(settings.samples.objective == "mlm-nsp"), load_vocabulary(tokenizer)
+    if start.folder:
+        model = load_model(model_class, start.folder)
+        _add_words(model, read_new_words(tokenizer), vocabulary.size)
+        return model
+    positions = max(512, *(phase.samples.length for phase in settings.phases))
+    values = {"max_position_embeddings": positions} | (start.config or _config_of(settings.model))
+    values |= {"pad_token_id": vocabulary.pad, "vocab_size": max(vocabulary.size, values.get("vocab_size", 0))}
+    if values["model_type"] == "modernbert":
+        values |= dict.fromkeys(["cls_token_id", "bos_token_id"], vocabulary.cls)
+        values |= dict.fromkeys(["sep_token_id", "eos_token_id"], vocabulary.sep)
+    try:
+        model = model_class.from_config(transformers.AutoConfig.for_model(**values), dtype=torch.float32)
+    except (ValueError, KeyError, TypeError, StrictDataclassError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise UserError(f"transformers cannot build the model: {cause}. Check its config.") from None
+    if settings.model.frequency_bias and token_counts and not start.config:
+        _start_at_word_frequencies(model, np.load(token_counts), vocabulary)
+    return model
+
+
+def pretraining_class(with_pairs: bool) -> Any:
+    return transformers.AutoModelForPreTraining if with_pairs else transformers.AutoModelForMaskedLM
 
 
 def load_model(model_class: Any, folder: Path, **options: Any) -> Any:
@@ -30,6 +53,8 @@ def load_model(model_class: Any, folder: Path, **options: Any) -> Any:
         model, report = model_class.from_pretrained(
             folder, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True, **options
         )
+    except pickle.UnpicklingError:
+        raise UserError(f"The weights in {folder} are not plain tensors, so they are not opened.") from None
     except (OSError, ValueError, SafetensorError) as error:
         raise UserError(f"The model in {folder} cannot be loaded: {str(error).splitlines()[0]}") from None
     unusable = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
@@ -42,36 +67,44 @@ def load_model(model_class: Any, folder: Path, **options: Any) -> Any:
     return model
 
 
-def _sizes(model: ModelSettings, vocabulary: Vocabulary, positions: int) -> dict[str, Any]:
-    return {
-        "vocab_size": vocabulary.size,
-        "pad_token_id": vocabulary.pad,
-        "max_position_embeddings": positions,
+@torch.no_grad()
+def _start_at_word_frequencies(model: Any, token_counts: np.ndarray, vocabulary: Vocabulary) -> None:
+    """Else the first steps are spent on learning them, by turning all embeddings one way."""
+    model.get_output_embeddings().bias.copy_(torch.from_numpy(log_frequencies(token_counts, vocabulary)))
+
+
+@torch.no_grad()
+def _add_words(model: Any, pieces_of_words: dict[int, list[int]], size: int) -> None:
+    """A new word starts as the mean of the pieces that it was split into, and as likely as the rarest of them."""
+    if size > model.config.vocab_size:
+        model.resize_token_embeddings(size, mean_resizing=False)
+    embeddings, decoder = model.get_input_embeddings(), model.get_output_embeddings()
+    for word, pieces in pieces_of_words.items():
+        for weight in (embeddings.weight, decoder.weight):
+            weight[word] = weight[pieces].mean(0)
+        if decoder.bias is not None:
+            decoder.bias[word] = decoder.bias[pieces].min()
+
+
+def _config_of(model: ModelSettings) -> dict[str, Any]:
+    sizes = {
+        "model_type": model.architecture,
         "num_hidden_layers": model.layers,
         "hidden_size": model.hidden_size,
         "num_attention_heads": model.head_count,
+        "initializer_range": model.init_std or 0.02,
     }
-
-
-def _bert_config(model: ModelSettings, vocabulary: Vocabulary, positions: int) -> Any:
-    return transformers.BertConfig(
-        **_sizes(model, vocabulary, positions),
-        intermediate_size=model.intermediate_size or 4 * model.hidden_size,
-        hidden_dropout_prob=model.dropout,
-        attention_probs_dropout_prob=model.attention_dropout,
-    )
-
-
-def _modernbert_config(model: ModelSettings, vocabulary: Vocabulary, positions: int) -> Any:
-    return transformers.ModernBertConfig(
-        **_sizes(model, vocabulary, positions),
-        intermediate_size=model.intermediate_size or 3 * model.hidden_size // 2,
-        embedding_dropout=model.dropout,
-        mlp_dropout=model.dropout,
-        attention_dropout=model.attention_dropout,
-        cls_token_id=vocabulary.cls,
-        sep_token_id=vocabulary.sep,
-        bos_token_id=vocabulary.cls,
-        eos_token_id=vocabulary.sep,
-        classifier_pooling="mean",  # without pairs, nothing trains the state of [CLS] to sum up its sequence
-    )
+    if model.architecture != "modernbert":
+        return sizes | {
+            "intermediate_size": model.intermediate_size or 4 * model.hidden_size,
+            "hidden_dropout_prob": model.dropout,
+            "attention_probs_dropout_prob": model.attention_dropout,
+        }
+    return sizes | {
+        "intermediate_size": model.intermediate_size or 3 * model.hidden_size // 2,
+        "local_attention": model.local_attention or 128,
+        "embedding_dropout": model.dropout,
+        "mlp_dropout": model.dropout,
+        "attention_dropout": model.attention_dropout,
+        "classifier_pooling": "mean",  # without pairs, nothing trains the state of [CLS] to sum up its sequence
+    }

@@ -4,52 +4,68 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, linear, pad
 from torch.nn.utils.rnn import pad_sequence
 
-from training.batch import Batch
-from training.model import bert, modernbert
-
-ARCHITECTURES = {"bert": bert, "modernbert": modernbert}
+from training.batch import IGNORED, Batch
+from training.model.bert import next_sentence_logits
+from training.model.encoder import ARCHITECTURES, Encoder
+from training.model.execution import Execution
 
 
 class Pretrainer(nn.Module):
-    """Around `BertForPreTraining`, `BertForMaskedLM` or `ModernBertForMaskedLM`."""
+    """Around the `ForPreTraining` or `ForMaskedLM` class of one of the architectures."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, execution: Execution | None = None) -> None:
         super().__init__()
         self.model = model
-
-    def logits(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
-        """Over the vocabulary at the masked positions, and for pairs over 'follows' and 'is random'."""
-        architecture = ARCHITECTURES[self.model.config.model_type]
-        if batch.sequence_labels is None:
-            return architecture.word_logits(
-                self.model, architecture.encode(self.model, batch, batch.masked_positions)
-            ), None
-        hidden = architecture.encode(self.model, batch, torch.cat([batch.masked_positions, batch.first_positions]))
-        masked, first = hidden.split([len(batch.masked_positions), len(batch.lengths)])
-        return architecture.word_logits(self.model, masked), architecture.next_sentence_logits(self.model, first)
+        self.encoder = Encoder(model, execution or Execution())
+        self.train(model.training)
 
     def forward(self, batch: Batch) -> Tensor:
-        words, next_sentence = self.logits(batch)
-        word_loss = _summed_loss(words, batch.masked_labels)
-        if next_sentence is None:
+        run = self.encoder.execution.run
+        if batch.sequence_labels is None:
+            word_loss = run(self._word_loss, self.encoder(batch, batch.masked_positions), batch.masked_labels)
             return torch.stack([word_loss, torch.zeros_like(word_loss)])
-        return torch.stack([word_loss, _summed_loss(next_sentence, batch.sequence_labels)])
+        hidden = self.encoder(batch, torch.cat([batch.masked_positions, batch.first_positions]))
+        masked, first = hidden.split([len(batch.masked_positions), len(batch.first_positions)])
+        pair_loss = _summed_loss(next_sentence_logits(self.model, first), batch.sequence_labels)
+        return torch.stack([run(self._word_loss, masked, batch.masked_labels), pair_loss])
+
+    def logits(self, batch: Batch) -> Tensor:
+        """Over the vocabulary, at the masked positions."""
+        return self._word_logits(self.encoder(batch, batch.masked_positions))[:, : self.model.config.vocab_size]
+
+    def _word_loss(self, hidden: Tensor, labels: Tensor) -> Tensor:
+        return _summed_loss(self._word_logits(hidden), labels)
+
+    def _word_logits(self, hidden: Tensor) -> Tensor:
+        """The vocabulary is padded here and not in the weights, with words whose probability is exactly zero."""
+        decoder = self.model.get_output_embeddings()
+        weight, bias = decoder.weight, decoder.bias
+        if spare := -len(weight) % self.encoder.execution.vocabulary_multiple:
+            bias = pad(weight.new_zeros(len(weight)) if bias is None else bias, (0, spare), value=-torch.inf)
+            weight = pad(weight, (0, 0, 0, spare))
+        return linear(self.encoder.architecture.before_decoder(self.model, hidden), weight, bias)
 
 
 class Classifier(nn.Module):
-    """Around any of transformers' sequence classifiers. Those that are no BERT or ModernBERT run padded."""
+    """Around any of transformers' sequence classifiers. Those that are none of our architectures run padded."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, execution: Execution | None = None) -> None:
         super().__init__()
         self.model = model
+        self.encoder = Encoder(model, execution or Execution()) if model.config.model_type in ARCHITECTURES else None
+        self.train(model.training)
 
     def logits(self, batch: Batch) -> Tensor:
-        architecture = ARCHITECTURES.get(self.model.config.model_type)
-        logits: Tensor = architecture.class_logits(self.model, batch) if architecture else self._padded_logits(batch)
-        return logits
+        if not (encoder := self.encoder):
+            return self._padded_logits(batch)
+        if encoder.architecture.pools_by_mean(self.model.config):
+            pooled = torch.stack([sequence.mean(0) for sequence in encoder(batch, None).split(batch.lengths)])
+        else:
+            pooled = encoder(batch, batch.first_positions)
+        return encoder.architecture.class_logits(self.model, pooled)
 
     def forward(self, batch: Batch) -> Tensor:
         loss = _summed_loss(self.logits(batch), batch.sequence_labels)
@@ -72,4 +88,4 @@ class Classifier(nn.Module):
 
 def _summed_loss(logits: Tensor, labels: Tensor | None) -> Tensor:
     assert labels is not None
-    return cross_entropy(logits.float(), labels, reduction="sum")
+    return cross_entropy(logits.float(), labels, ignore_index=IGNORED, reduction="sum")

@@ -1,51 +1,50 @@
 """ModernBERT: pre-norm, rotary positions, a gated feed-forward, and local attention in most layers."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from training.batch import Batch
-from training.model.attention import attend
+from training.model.architecture import Architecture, Heads, Rotation
 
 
-def encode(model: Any, batch: Batch, wanted: Tensor) -> Tensor:
-    """The final states at the positions `wanted`. The last layer's feed-forward runs on those alone."""
-    encoder, config = model.model, model.config
-    hidden = encoder.embeddings(batch.input_ids)
-    rotations = {kind: encoder.rotary_emb(hidden, batch.position_ids, kind) for kind in set(config.layer_types)}
-    for layer, kind in zip(encoder.layers, config.layer_types, strict=True):
-        projected = layer.attn.Wqkv(layer.attn_norm(hidden))
-        query, key, value = projected.unflatten(1, (3, config.num_attention_heads, -1)).unbind(1)
-        context = attend(
-            _rotate(query, *rotations[kind]),
-            _rotate(key, *rotations[kind]),
-            value,
-            batch,
-            dropout=config.attention_dropout if layer.training else 0.0,
-            reach=config.local_attention // 2 if kind == "sliding_attention" else None,
-        )
-        if layer is encoder.layers[-1]:
-            context, hidden = context[wanted], hidden[wanted]
+class ModernBert(Architecture):
+    def layers(self, model: Any) -> nn.ModuleList:
+        return cast(nn.ModuleList, model.model.layers)
+
+    def attention_dropout(self, config: Any) -> float:
+        return float(config.attention_dropout)
+
+    def reaches(self, config: Any) -> list[int | None]:
+        return [config.local_attention // 2 if kind == "sliding_attention" else None for kind in config.layer_types]
+
+    def rotations(self, model: Any, hidden: Tensor, position_ids: Tensor) -> list[Rotation]:
+        kinds = model.config.layer_types
+        by_kind = {kind: model.model.rotary_emb(hidden, position_ids, kind) for kind in set(kinds)}
+        return [by_kind[kind] for kind in kinds]
+
+    def embed(self, model: Any, input_ids: Tensor, position_ids: Tensor, segment_ids: Tensor) -> Tensor:
+        return cast(Tensor, model.model.embeddings(input_ids))
+
+    def project(self, layer: Any, hidden: Tensor, heads: int, rotation: Rotation) -> Heads:
+        query, key, value = layer.attn.Wqkv(layer.attn_norm(hidden)).unflatten(1, (3, heads, -1)).unbind(1)
+        return _rotate(query, *rotation), _rotate(key, *rotation), value
+
+    def mix(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
         hidden = hidden + layer.attn.out_drop(layer.attn.Wo(context))
-        hidden = hidden + layer.mlp(layer.mlp_norm(hidden))
-    final: Tensor = encoder.final_norm(hidden)
-    return final
+        return cast(Tensor, hidden + layer.mlp(layer.mlp_norm(hidden)))
 
+    def finish(self, model: Any, hidden: Tensor) -> Tensor:
+        return cast(Tensor, model.model.final_norm(hidden))
 
-def word_logits(model: Any, hidden: Tensor) -> Tensor:
-    logits: Tensor = model.decoder(model.head(hidden))
-    return logits
+    def before_decoder(self, model: Any, hidden: Tensor) -> Tensor:
+        return cast(Tensor, model.head(hidden))
 
+    def class_logits(self, model: Any, pooled: Tensor) -> Tensor:
+        return cast(Tensor, model.classifier(model.drop(model.head(pooled))))
 
-def class_logits(model: Any, batch: Batch) -> Tensor:
-    if model.config.classifier_pooling == "cls":
-        pooled = encode(model, batch, batch.first_positions)
-    else:
-        hidden = encode(model, batch, torch.arange(len(batch.input_ids), device=batch.input_ids.device))
-        pooled = torch.stack([sequence.mean(0) for sequence in hidden.split(batch.lengths)])
-    logits: Tensor = model.classifier(model.drop(model.head(pooled)))
-    return logits
+    def pools_by_mean(self, config: Any) -> bool:
+        return bool(config.classifier_pooling == "mean")
 
 
 def _rotate(heads: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:

@@ -1,0 +1,42 @@
+"""transformers' `Trainer`, as its users tune it: SDPA, fused AdamW, and padding only to a batch's longest row."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import transformers
+
+from bert_core.settings import TrainSettings
+from corpus.shards import INPUT_IDS
+
+
+def train_with_trainer(
+    model: Any, rows: pa.Table, tokenizer: Path, train: TrainSettings, callbacks: list[Any], sampling: str = "random"
+) -> None:
+    """`sampling` is `Trainer`'s own: random, sequential or group_by_length."""
+    collator = transformers.DataCollatorForLanguageModeling(
+        transformers.AutoTokenizer.from_pretrained(tokenizer), mlm_probability=train.mask_rate
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = transformers.TrainingArguments(
+            folder,
+            max_steps=train.steps,
+            per_device_train_batch_size=train.batch_size,
+            learning_rate=train.learning_rate,
+            warmup_steps=round(train.warmup * train.steps),
+            weight_decay=train.weight_decay,
+            adam_beta2=train.betas[1],
+            adam_epsilon=train.epsilon,
+            optim="adamw_torch_fused",
+            train_sampling_strategy=sampling,
+            seed=train.seed,
+            use_cpu=True,
+            save_strategy="no",
+            logging_strategy="no",
+            disable_tqdm=True,
+        )
+        samples: Any = rows.select([INPUT_IDS]).to_pylist()
+        trainer = transformers.Trainer(model, arguments, collator, samples, callbacks=callbacks)
+        trainer.remove_callback(transformers.PrinterCallback)
+        trainer.train()

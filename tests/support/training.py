@@ -1,0 +1,93 @@
+"""Pre-training in this process, and in a group of real worker processes."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from training.jobs import TrainJob
+from training.loop import Learner
+from training.pretrain import pretrain
+
+CPU = torch.device("cpu")
+
+
+def metrics(job):
+    return json.loads((job.folder / "metrics.json").read_text())
+
+
+def train(job):
+    pretrain(job, CPU)
+    return metrics(job)
+
+
+def weights(job):
+    return load_file(job.folder / "model/model.safetensors")
+
+
+def changed(job, name=None, **settings):
+    """The same data with other `train` settings. With a name, it is a run of its own."""
+    update = {"settings": job.settings.model_copy(update={"train": job.settings.train.model_copy(update=settings)})}
+    if name:
+        update |= {"folder": job.folder.with_name(name), "checkpoints": job.folder.with_name(f"{name}.checkpoints")}
+        update["folder"].mkdir()
+    return job.model_copy(update=update)
+
+
+def interrupt(job, step):
+    """As Ctrl-C does, right after that step and before anything is saved for it."""
+    steps = Learner.steps
+
+    def stopping(*arguments):
+        for result in steps(*arguments):
+            if result.step == step:
+                raise KeyboardInterrupt
+            yield result
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Learner, "steps", stopping)
+        pretrain(job, CPU)
+
+
+def on_workers(count, *orders):
+    """Each order is a job, with the step to interrupt it at, or "count" to record its collective calls, or None."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "orders").write_text(json.dumps([(job.model_dump_json(), how) for job, how in orders]))
+        environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+        command = [sys.executable, "-m", __spec__.name, folder, str(count)]
+        root = Path(__file__).parents[2]
+        workers = [subprocess.Popen([*command, str(rank)], env=environment, cwd=root) for rank in range(count)]
+        try:
+            assert [worker.wait(900) for worker in workers] == [0] * count
+        finally:
+            for worker in workers:
+                worker.kill()
+
+
+def work(folder, count, rank):
+    torch.set_num_threads(1)
+    torch.distributed.init_process_group("gloo", f"file://{folder}/meeting-point", rank=rank, world_size=count)
+    for text, how in json.loads(Path(folder, "orders").read_text()):
+        job = TrainJob.model_validate_json(text)
+        if how == "count":
+            with torch.profiler.profile() as profile:
+                pretrain(job, CPU)
+            calls = Counter(event.name for event in profile.events() if event.name.startswith("c10d::"))
+            (job.folder / f"calls-{rank}.json").write_text(json.dumps(calls))
+        elif how:
+            interrupt(job, how)
+        else:
+            pretrain(job, CPU)
+        torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    work(sys.argv[1], *map(int, sys.argv[2:]))

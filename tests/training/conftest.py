@@ -1,0 +1,9 @@
+import pytest
+
+from corpus.tokenizer_import import import_tokenizer
+from tests.support import texts
+
+
+@pytest.fixture
+def tokenizer(store, tmp_path):
+    return import_tokenizer(store, str(texts.write_vocabulary(tmp_path))).folder
