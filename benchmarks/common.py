@@ -12,9 +12,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from corpus.readers import read_documents
-from corpus.readers.text_file import TextFile
-
 HERE = Path(__file__).absolute().parent
 VOCABULARY = "formats/google-bert/vocab.txt"
 
@@ -28,10 +25,16 @@ def _absolute(path: str) -> Path:
     return Path(path).absolute()
 
 
-def arguments(description: str | None, *peer_interpreters: str) -> argparse.Namespace:
+def argument_parser(description: str | None, *, reads_data: bool = True) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data", type=_absolute, required=True, metavar="DIR")
+    if reads_data:
+        parser.add_argument("--data", type=_absolute, required=True, metavar="DIR")
     parser.add_argument("--json", action="store_true")
+    return parser
+
+
+def arguments(description: str | None, *peer_interpreters: str) -> argparse.Namespace:
+    parser = argument_parser(description)
     names = [parser.add_argument(option, type=_absolute, metavar="PYTHON").dest for option in peer_interpreters]
     options = parser.parse_args()
     if names and not any(getattr(options, name) for name in names):
@@ -39,8 +42,15 @@ def arguments(description: str | None, *peer_interpreters: str) -> argparse.Name
     return options
 
 
+def wikipedia_files(data: Path) -> list[Path]:
+    return sorted((data / "text/enwiki-doc/AA").iterdir())
+
+
 def wikipedia_documents(data: Path) -> Iterator[str]:
-    for path in sorted((data / "text/enwiki-doc/AA").iterdir()):
+    from corpus.readers import read_documents  # a bare GPU machine runs gpu.py without the readers' libraries
+    from corpus.readers.text_file import TextFile
+
+    for path in wikipedia_files(data):
         with path.open("rb") as stream:
             yield from (document.text for document in read_documents(TextFile(stream, path.name)))
 

@@ -20,10 +20,14 @@ Runner = Callable[[Callable[[Any], Counters], Any], Counters]
 
 
 def run_stages(
-    text: Path, vocabulary: Path, store: Store, settings: Settings, run: Runner = lambda stage, job: stage(job)
+    texts: list[Path],
+    vocabulary: Path | None,
+    store: Store,
+    settings: Settings,
+    run: Runner = lambda stage, job: stage(job),
 ) -> tuple[Output, Output]:
-    files = [CorpusFile.local(text, store.digests_of([text])[text])]
-    key = import_tokenizer(store, str(vocabulary)).manifest.key
+    files = [CorpusFile.local(text, digest) for text, digest in store.digests_of(texts).items()]
+    key = import_tokenizer(store, str(vocabulary)).manifest.key if vocabulary else None
 
     def make_samples(folder: Path) -> Counters:
         return run(
@@ -42,5 +46,5 @@ def run_stages(
 if __name__ == "__main__":
     started = time.perf_counter()
     text, vocabulary, home = map(Path, sys.argv[1:4])
-    run_stages(text, vocabulary, Store(home), resolve_settings("bert-tiny", sys.argv[4:]))
+    run_stages([text], vocabulary, Store(home), resolve_settings("bert-tiny", sys.argv[4:]))
     print(time.perf_counter() - started)

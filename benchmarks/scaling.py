@@ -53,7 +53,7 @@ def measure(data: Path, corpus: Path, cores: int) -> dict[str, Any]:
         ray.call("bert_core.ray_entry:cluster_devices", Job())
         started = time.perf_counter()
         _, shards = run_stages(
-            corpus,
+            [corpus],
             data / VOCABULARY,
             workspace.store,
             resolve_settings("bert-base"),

@@ -1,119 +1,134 @@
-"""Whole training steps, ours against transformers' `BertForMaskedLM`: same weights, text and threads, timed in turn.
+"""Whole training steps, ours against transformers' `Trainer`: same weights, rows and threads, a step each in turn.
 
-    python benchmarks/train_step.py --data DIR [--json]
+    python benchmarks/train_step.py --data DIR [--json] [CASE ...]
 
 DIR holds `text/enwiki-doc` (WikiExtractor files) and `formats/google-bert/vocab.txt`.
-A step is masking, forward, backward, clipping and AdamW. Only real tokens count.
+A step is loading, masking, forward, backward, clipping and AdamW. Only real tokens count.
 """
 
 import copy
 import tempfile
 import time
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+import pyarrow as pa
 import torch
 import transformers
-from common import VOCABULARY, arguments, in_turn, report, result
+from common import VOCABULARY, argument_parser, report, result, wikipedia_files
 from data_stages import run_stages
+from trainer_peer import train_with_trainer
 
 from bert_core.options import resolve_settings
 from bert_core.settings import Settings
 from bert_core.store import Store
+from corpus.arrays import flatten
 from corpus.masking import Masker
 from corpus.preprocess import TOKENIZER
-from corpus.shards import INPUT_IDS
+from corpus.shards import INPUT_IDS, open_shard, write_samples
 from corpus.tokenizer import load_vocabulary
+from training.fast_path import set_up
+from training.jobs import Start
 from training.loader import MaskedSteps, SampleStream
-from training.loop import train_steps
 from training.model.build import pretraining_model
-from training.model.heads import Pretrainer
-from training.optimizer import make_optimizer
 from training.ranks import Ranks
 
-WARM_UP_STEPS, ROUNDS, STEPS_PER_ROUND = 2, 5, 2
+MODERN = ("model.architecture=modernbert", "model.dropout=0", "model.attention_dropout=0")
 
 
 class Case(NamedTuple):
-    name: str
-    layers: int
-    hidden_size: int
+    size: str
     length: int
     batch_size: int
+    steps: int
+    """Timed ones, after one that is not."""
+    shortening: float = 0
+    """Rows are cut to a uniform draw to this power. In batches of 8, 1.3 makes half padding and 0.6 a third."""
+    is_modern: bool = False
 
 
-CASES = [Case("mini-128", 4, 256, 128, 32)]
+CASES = {
+    "mini-128": Case("mini", 128, 32, 8),
+    "mini-512": Case("mini", 512, 8, 8),
+    "mini-512-mixed": Case("mini", 512, 8, 8, 1.3),
+    "base-128": Case("base", 128, 32, 3),
+    "base-512-mixed": Case("base", 512, 8, 3, 0.6),
+    # `Trainer` groups by length within 50 batches, so fewer would not show it at its best.
+    "modern-mini-512-mixed": Case("mini", 512, 8, 50, 1.3, is_modern=True),
+}
+
+
+class Turns(transformers.TrainerCallback):
+    """After each of `Trainer`'s steps, takes one of ours."""
+
+    def __init__(self, our_steps: Iterator[object]) -> None:
+        self.our_steps = our_steps
+        self.seconds: list[tuple[float, float]] = []
+        self._clock = time.perf_counter()
+
+    def on_step_end(self, *arguments: Any, **options: Any) -> None:
+        their_start, their_end = self._clock, time.perf_counter()
+        next(self.our_steps)
+        self._clock = time.perf_counter()
+        self.seconds.append((self._clock - their_end, their_end - their_start))
 
 
 def settings_of(case: Case) -> Settings:
-    """Dropout is BERT's own, 0.1 everywhere, on both sides."""
-    values = {
-        "samples.objective": "mlm",
-        "samples.length": case.length,
-        "model.layers": case.layers,
-        "model.hidden_size": case.hidden_size,
-        "train.batch_size": case.batch_size,
-        "train.learning_rate": 1e-4,
-    }
-    return resolve_settings("bert-tiny", [f"{name}={value}" for name, value in values.items()])
+    """Dropout is each architecture's own on both sides: 0.1 everywhere in BERT, and none in ModernBERT."""
+    values = ["samples.objective=mlm", f"samples.length={case.length}", f"model.size={case.size}"]
+    values += [f"train.batch_size={case.batch_size}", "train.learning_rate=1e-4", *(MODERN if case.is_modern else ())]
+    return resolve_settings("bert-tiny", values, steps=case.steps + 1)
 
 
-def our_steps(model: Any, stream: SampleStream, settings: Settings, tokenizer: Path) -> Iterator[int]:
-    ranks, train = Ranks(torch.device("cpu")), settings.train
-    masked = MaskedSteps(Masker(load_vocabulary(tokenizer), train.mask_rate), ranks, ranks.default_micro_batch_tokens)
-    ours = Pretrainer(model)
-    for step in train_steps(
-        ours,
-        make_optimizer(ours, train),
-        lambda number: masked(stream.take(number * train.batch_size, train.batch_size)),
-        train,
-        ranks,
-    ):
-        yield step.tokens
+def shortened(shard: Path, case: Case, target: Path) -> Path:
+    rows = open_shard(shard).read()[INPUT_IDS].to_pylist()
+    if case.shortening:
+        full = [row for row in rows if len(row) == case.length]
+        lengths = 4 + (case.length - 4) * np.random.default_rng(0).random(len(full)) ** case.shortening
+        rows = [[*row[: round(length) - 1], row[-1]] for row, length in zip(full, lengths, strict=True)]
+    write_samples(pa.table({INPUT_IDS: rows}), target)
+    return target
 
 
-def their_steps(model: Any, stream: SampleStream, settings: Settings, tokenizer: Path) -> Iterator[int]:
-    """As its users tune it: SDPA, padding only to the batch's longest row, and fused AdamW."""
-    train = settings.train
-    collate = transformers.DataCollatorForLanguageModeling(
-        transformers.AutoTokenizer.from_pretrained(tokenizer), mlm_probability=train.mask_rate
-    )
-    optimizer = make_optimizer(model, train)
-    model.train()
-    for step in range(train.steps):
-        rows = stream.take(step * train.batch_size, train.batch_size)[INPUT_IDS].to_pylist()
-        model(**collate([{"input_ids": row} for row in rows])).loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), train.clip_norm)
-        optimizer.step()
-        optimizer.zero_grad()
-        yield sum(map(len, rows))
+def measure(name: str, data: Path, folder: Path) -> dict[str, Any]:
+    case, settings = CASES[name], settings_of(CASES[name])
+    train, size = settings.train, case.batch_size
+    samples, shards = run_stages(wikipedia_files(data)[:1], data / VOCABULARY, Store(folder), settings)
+    stream = SampleStream([shortened(shards.read()[0], case, folder / "rows")], 0)
+    tokenizer = samples.folder / TOKENIZER
+    model = pretraining_model(settings, tokenizer, Start())
 
+    rows = stream.take(0, train.steps * size)
+    lengths = flatten(rows[INPUT_IDS])[1]
+    order = np.arange(len(rows))
+    if case.is_modern:
+        model.sparse_prediction = True
+        order[size:] = size + np.argsort(-lengths[size:])
+    ranks = Ranks(torch.device("cpu"))
+    learner, room, _ = set_up(copy.deepcopy(model), train, ranks)
+    masked = MaskedSteps(Masker.of(load_vocabulary(tokenizer), train), ranks, room)
+    turns = Turns(learner.steps(lambda step: masked(stream.take(step * size, size)), train))
+    train_with_trainer(model, rows.take(order), tokenizer, train, [turns])
 
-def tokens_per_second(steps: Iterator[int], count: int) -> float:
-    started = time.perf_counter()
-    tokens = sum(next(steps) for _ in range(count))
-    return tokens / (time.perf_counter() - started)
-
-
-def measure(case: Case, data: Path) -> dict[str, Any]:
-    settings = settings_of(case)
-    with tempfile.TemporaryDirectory() as name:
-        text = data / "text/enwiki-doc/AA/wiki_00.bz2"
-        samples, shards = run_stages(text, data / VOCABULARY, Store(Path(name)), settings)
-        stream, tokenizer = SampleStream(shards.read(), seed=0), samples.folder / TOKENIZER
-        model = pretraining_model(settings, load_vocabulary(tokenizer))
-        sides = [steps(copy.deepcopy(model), stream, settings, tokenizer) for steps in (our_steps, their_steps)]
-        for side in sides:
-            tokens_per_second(side, WARM_UP_STEPS)
-        ours, theirs = in_turn(ROUNDS, *(partial(tokens_per_second, side, STEPS_PER_ROUND) for side in sides))
-    return result(case.name, "transformers", ours, theirs, "tokens/s")
+    timed = lengths[order][size:].reshape(-1, size)
+    ours, theirs = (timed.sum() / np.sum(turns.seconds[1:], axis=0)).tolist()
+    padding = 1 - timed.mean() / timed.max(1).mean()
+    return result(name, "transformers", ours, theirs, "tokens/s") | {"their_padding": round(float(padding), 2)}
 
 
 def main() -> None:
-    options = arguments(__doc__)
-    report([measure(case, options.data) for case in CASES], options.json)
+    parser = argument_parser(__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    options = parser.parse_args()
+    if unknown := set(options.cases) - CASES.keys():
+        parser.error(f"there is no case {unknown.pop()}")
+    results = []
+    for name in options.cases or CASES:
+        with tempfile.TemporaryDirectory() as folder:
+            results.append(measure(name, options.data, Path(folder)))
+    report(results, options.json)
 
 
 if __name__ == "__main__":

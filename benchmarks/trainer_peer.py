@@ -11,10 +11,8 @@ from bert_core.settings import TrainSettings
 from corpus.shards import INPUT_IDS
 
 
-def train_with_trainer(
-    model: Any, rows: pa.Table, tokenizer: Path, train: TrainSettings, callbacks: list[Any], sampling: str = "random"
-) -> None:
-    """`sampling` is `Trainer`'s own: random, sequential or group_by_length."""
+def train_with_trainer(model: Any, rows: pa.Table, tokenizer: Path, train: TrainSettings, callbacks: list[Any]) -> None:
+    """On the rows in their order, which is shuffled already."""
     collator = transformers.DataCollatorForLanguageModeling(
         transformers.AutoTokenizer.from_pretrained(tokenizer), mlm_probability=train.mask_rate
     )
@@ -24,12 +22,11 @@ def train_with_trainer(
             max_steps=train.steps,
             per_device_train_batch_size=train.batch_size,
             learning_rate=train.learning_rate,
-            warmup_steps=round(train.warmup * train.steps),
             weight_decay=train.weight_decay,
             adam_beta2=train.betas[1],
             adam_epsilon=train.epsilon,
             optim="adamw_torch_fused",
-            train_sampling_strategy=sampling,
+            train_sampling_strategy="sequential",
             seed=train.seed,
             use_cpu=True,
             save_strategy="no",

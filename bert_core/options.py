@@ -126,4 +126,5 @@ def _nearest(name: str, known: list[str]) -> str:
         initials = "".join(word[0] for word in candidate.rpartition(".")[2].split("_"))
         return whole + max(key, name.lower().rpartition(".")[2] == initials)
 
-    return max(known, key=likeness)
+    # A later phase repeats the names of `train` and `samples`, which are more likely meant.
+    return max((each for each in known if "phase" in name.lower() or "phase" not in each), key=likeness)

@@ -13,7 +13,7 @@ from corpus.sample_parts import HELDOUT
 from tasks import report
 from tasks.artifacts import TrainingArtifacts
 from tasks.run import Run, in_phase
-from training.jobs import METRICS, MODEL, RISE, PhaseData, TrainJob, checkpoint_name, deciding_settings
+from training.jobs import METRICS, MODEL, RISE, PhaseData, TrainJob, checkpoint_name, deciding_settings, schedules
 
 VERSION = 1
 
@@ -39,8 +39,9 @@ def train(run: Run) -> None:
             checkpoints=checkpoints,
             folder=folder,
         )
-        say(f"Training for {', then '.join(map(_length, job.schedules, job.data))} on {job.workers}")
-        artifacts.show_progress(0, sum(schedule.steps for schedule in job.schedules))
+        phase_settings = schedules(settings, job.data)
+        say(f"Training for {', then '.join(map(_length, phase_settings, job.data))} on {job.workers}")
+        artifacts.show_progress(0, sum(schedule.steps for schedule in phase_settings))
         with listening(artifacts):
             run.ray.call("training.launch:train_on_ray", job)
         return dict(json.loads((folder / METRICS).read_bytes()))

@@ -53,11 +53,10 @@ class TrainJob(Job):
     checkpoints: Path
     folder: Path
 
-    @property
-    def schedules(self) -> list[TrainSettings]:
-        """Each phase's settings, with its length in steps."""
-        phases = zip(self.settings.phases, self.data, strict=True)
-        return [phase.train.in_steps(data.rows, data.tokens) for phase, data in phases]
+
+def schedules(settings: Settings, data: list[PhaseData]) -> list[TrainSettings]:
+    """Each phase's settings, with its length in steps."""
+    return [phase.train.in_steps(each.rows, each.tokens) for phase, each in zip(settings.phases, data, strict=True)]
 
 
 def deciding_settings(settings: Settings, start: Start) -> dict[str, Any]:

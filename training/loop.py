@@ -55,7 +55,7 @@ class Learner:
         for number, (step, waited) in zip(numbers, _prefetched(load_step, numbers, self.ranks.device), strict=True):
             # Seeding each step makes dropout resume exactly, with no random state to store.
             torch.manual_seed(int(json_digest([settings.seed, earlier + number, self.ranks.rank])[:15], 16))
-            losses = self._accumulate(step)
+            losses = self.accumulate(step)
             learning_rate = learning_rate_at(number, settings)
             gradient_norm = self._update(learning_rate, settings.clip_norm)
             yield StepResult(earlier + number + 1, losses, gradient_norm, learning_rate, step.lengths, waited)
@@ -67,7 +67,8 @@ class Learner:
             losses: Tensor = self.model.eval()(batch.to(self.ranks.device))
         return losses
 
-    def _accumulate(self, step: Step) -> Tensor:
+    def accumulate(self, step: Step) -> Tensor:
+        """Leaves the gradient of the global batch's mean loss, and returns this rank's share of the losses."""
         ranks = self.ranks
         if not self.model.training:
             self.model.train()

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from bert_core.settings import TrainSettings
+from bert_core.settings import Settings, TrainSettings
 from corpus.masking import Masker
 from corpus.tokenizer import Vocabulary
 from training.batch import Room, Step
 from training.heldout import Heldout
-from training.jobs import TrainJob
+from training.jobs import PhaseData, schedules
 from training.loader import MaskedSteps, SampleStream
 from training.ranks import Ranks
 
@@ -54,14 +54,22 @@ class Phase:
         return step == self.last_step or (step - self.earlier_steps) % every == 0
 
 
-def plan_phases(job: TrainJob, vocabulary: Vocabulary, ranks: Ranks, room: Room, *, fixed_shapes: bool) -> list[Phase]:
+def plan_phases(
+    settings: Settings,
+    all_data: list[PhaseData],
+    vocabulary: Vocabulary,
+    ranks: Ranks,
+    room: Room,
+    *,
+    fixed_shapes: bool,
+) -> list[Phase]:
     phases: list[Phase] = []
-    for number, (train, data) in enumerate(zip(job.schedules, job.data, strict=True)):
+    for number, (train, data) in enumerate(zip(schedules(settings, all_data), all_data, strict=True)):
         stream = SampleStream(data.shards, train.seed)
         masked_steps = MaskedSteps(Masker.of(vocabulary, train), ranks, room)
         if fixed_shapes:
             masked_steps = masked_steps.in_fixed_shapes(stream.take(0, min(SIZING_ROWS, stream.rows)), train.batch_size)
-        same_data = [phase.train for phase in phases if job.data[phase.number].shards == data.shards]
+        same_data = [phase.train for phase in phases if all_data[phase.number].shards == data.shards]
         phases.append(
             Phase(
                 number=number,

@@ -39,7 +39,9 @@ class Pretraining:
         setup = set_up(model, job.settings.train, ranks)
         self.learner = setup.learner
         vocabulary = load_vocabulary(job.tokenizer)
-        self.phases = plan_phases(job, vocabulary, ranks, setup.room, fixed_shapes=setup.fixed_shapes)
+        self.phases = plan_phases(
+            job.settings, job.data, vocabulary, ranks, setup.room, fixed_shapes=setup.fixed_shapes
+        )
         self.checkpoints = Checkpoints(job.checkpoints, model, self.learner.optimizer, writes=ranks.is_first)
 
     def run(self) -> None:

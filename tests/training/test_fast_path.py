@@ -21,7 +21,7 @@ from training.fast_path import first_sound
 from training.jobs import Start
 from training.loader import MaskedSteps, SampleStream
 from training.loop import Learner
-from training.model import attention
+from training.model import attention, heads
 from training.model.attention import Attention, BucketedAttention, VariableLengthAttention
 from training.model.build import pretraining_model
 from training.model.costs import fitting_tokens, training_flops
@@ -46,8 +46,14 @@ def nothing_compiled():
         ("MegatronBertForPreTraining", BucketedAttention),
     ],
 )
-def test_steps_on_meta_read_no_value_break_no_graph_and_compile_once(tmp_path, kind, way, notices):
+def test_steps_on_meta_read_no_value_break_no_graph_and_compile_once(tmp_path, kind, way, notices, monkeypatch):
     """A meta tensor has no values, so whatever would wait for a GPU raises here."""
+
+    def cross_entropy(logits, labels, ignore_index, reduction):
+        """Spelled out, since on meta torch's own passes no gradient."""
+        return torch.ops.aten.nll_loss_forward(logits.log_softmax(1), labels, None, 2, ignore_index)[0]
+
+    monkeypatch.setattr(heads, "cross_entropy", cross_entropy)
     job = train_job(tmp_path, *KINDS[kind], "model.layers=4", "samples.length=128", "model.dropout=0.1", documents=60)
     model = pretraining_model(job.settings, job.tokenizer, job.start).to(torch.bfloat16)
     compiler = CompileCounterWithBackend("aot_eager")
@@ -56,9 +62,11 @@ def test_steps_on_meta_read_no_value_break_no_graph_and_compile_once(tmp_path, k
     load = MaskedSteps(Masker(load_vocabulary(job.tokenizer), 0.15), Ranks(META), Room(512))
     load = load.in_fixed_shapes(stream.take(0, stream.rows), 16)
 
-    steps = Learner(pretrainer, settings, Ranks(META), "fp32").steps(lambda n: load(stream.take(16 * n, 16)), settings)
+    learner = Learner(pretrainer, settings, Ranks(META), "fp32")
+    steps = learner.steps(lambda n: load(stream.take(16 * n, 16)), settings)
     tokens, graphs = zip(*((result.lengths.sum(), compiler.frame_count) for result in steps), strict=True)
     assert len(set(tokens)) > 3
+    assert [name for name, weight in model.named_parameters() if not learner.optimizer.state[weight]] == []
     assert not notices
     # Embeddings, a layer's two halves, the last layer's second half, the head, and ModernBERT's first layer
     assert set(graphs) == {6 if "Modern" in kind else 5}
@@ -97,10 +105,10 @@ def kernel(fault):
         sees = rows[:, None] == rows
         if window_size != (-1, -1):
             sees &= (places[:, None] - places).abs() <= window_size[0] - (fault == "window")
-        heads = (
-            tensor.transpose(0, 1) for tensor in (query, key.detach() + 0 * key if fault == "gradient" else key, value)
-        )
-        output = torch.nn.functional.scaled_dot_product_attention(*heads, attn_mask=sees).transpose(0, 1)
+        if fault == "gradient":
+            key = key.detach() + 0 * key
+        inputs = (tensor.transpose(0, 1) for tensor in (query, key, value))
+        output = torch.nn.functional.scaled_dot_product_attention(*inputs, attn_mask=sees).transpose(0, 1)
         return output * torch.nan if fault == "nan" else output
 
     return attend

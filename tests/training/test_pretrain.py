@@ -91,7 +91,7 @@ def test_short_precisions_follow_fp32_and_resume_exactly(tmp_path, precision, mo
     # A scale this high overflows, so the first steps are skipped and the scaler has a state worth restoring.
     scaler = torch.GradScaler
     monkeypatch.setattr(torch, "GradScaler", lambda *a, **options: scaler(*a, init_scale=2.0**21, **options))
-    exact = train_job(tmp_path, "train.steps=24", "train.checkpoint_every=12", "train.heldout_every=12", documents=20)
+    exact = train_job(tmp_path, "train.steps=24", "train.checkpoint_every=12", "train.heldout_every=12")
     unbroken, broken = (changed(exact, name, precision=precision) for name in ("a", "b"))
     expected, result = train(exact), train(unbroken)
     interrupt(broken, 14)
@@ -143,7 +143,7 @@ def test_training_goes_on_while_a_checkpoint_is_written_and_hears_if_that_fails(
 @pytest.mark.parametrize(("rate", "sign"), [(1e30, "no longer a number"), (30, "the held-out loss is")])
 def test_divergence_stops_the_run_spares_the_last_checkpoint_and_exports_nothing(tmp_path, rate, sign):
     settings = ["train.steps=4", "train.keep_checkpoints=1", "phase2.steps=40", f"phase2.learning_rate={rate}"]
-    job = train_job(tmp_path, *settings, documents=20)
+    job = train_job(tmp_path, *settings)
     with pytest.raises(UserError, match=f"diverged.*{sign}"):
         train(job)
     assert not list(job.folder.iterdir())
