@@ -12,7 +12,7 @@ from bert_core.settings import Settings
 from bert_core.store import Output, Spec, Store
 from corpus.balance import BalanceJob, balance
 from corpus.preprocess import PreprocessJob, preprocess
-from corpus.sample_parts import TRAIN
+from corpus.shards import TRAIN
 from corpus.sources.files import CorpusFile
 from corpus.tokenizer_import import import_tokenizer
 

@@ -54,7 +54,7 @@ def overrides(change: str, tokens: float) -> list[str]:
 
 def main() -> None:
     parser = argument_parser(__doc__)
-    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--seconds", type=float, default=100)
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("changes", nargs="*", metavar="CHANGE", default=CHANGES)
     options, results = parser.parse_args(), []

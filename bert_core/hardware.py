@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from bert_core.errors import UserError
@@ -64,10 +65,13 @@ def may_have_gpu() -> bool:
 
 @functools.cache
 def usable_devices() -> Devices:
+    return probe_devices(os.environ) if may_have_gpu() else Devices()
+
+
+def probe_devices(environment: Mapping[str, str]) -> Devices:
     """Asks torch, in a process of its own: a CPU build or an old driver cannot use the GPUs that are there."""
-    if not may_have_gpu():
-        return Devices()
-    answer = subprocess.run([sys.executable, "-P", "-c", _PROBE], capture_output=True, text=True, check=False)
+    command = [sys.executable, "-P", "-c", _PROBE]
+    answer = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if answer.returncode:
         warn(f"This machine has a GPU that torch cannot use: {answer.stderr.strip().rpartition(os.linesep)[2]}")
         return Devices()

@@ -19,7 +19,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from bert_core.errors import PassingFault, UserError, explained
 from bert_core.events import EventFile, listening
 from bert_core.files import write_json
-from bert_core.hardware import ACCELERATORS, Devices, usable_devices
+from bert_core.hardware import ACCELERATORS, Devices, probe_devices
 from bert_core.ray_handle import EVENTS, REQUEST, RESULT, Job, return_to_user_home
 
 OBJECT_STORE_BYTES = 200 << 20  # tasks exchange paths, not data
@@ -38,8 +38,8 @@ def cluster_devices(job: Job) -> Devices:
 
 
 def _devices_here() -> Devices:
-    os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # Ray may hide them from a task that reserves none
-    return usable_devices()
+    """Ray may hide the devices from a task that reserves none."""
+    return probe_devices({name: value for name, value in os.environ.items() if value})
 
 
 def connect(address: str, temporary_folder: str) -> None:

@@ -20,8 +20,9 @@ from corpus.drops import Drops
 from corpus.encode import TextPart, encode
 from corpus.extract import cut, extract
 from corpus.overlap import find_overlap
-from corpus.sample_parts import HELDOUT, HELDOUT_DOCUMENTS, HISTOGRAM_BARS, TRAIN, Sampler, groups_of
+from corpus.sample_parts import HISTOGRAM_BARS, Sampler, groups_of
 from corpus.selection import Part, select
+from corpus.shards import HELDOUT, HELDOUT_DOCUMENTS, TRAIN
 from corpus.sources.files import CorpusFile
 from corpus.tokenizer import Vocabulary, load_vocabulary
 from corpus.tokenizer_training import train_tokenizer

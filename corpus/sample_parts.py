@@ -19,10 +19,18 @@ from corpus.masking import Masker, scramble
 from corpus.parts import write_part
 from corpus.samples import make_samples
 from corpus.selection import Part
-from corpus.shards import INPUT_IDS, MASKED_LABELS, MASKED_POSITIONS, NEXT_SENTENCE_LABEL, write_samples
+from corpus.shards import (
+    HELDOUT,
+    HELDOUT_DOCUMENTS,
+    INPUT_IDS,
+    MASKED_LABELS,
+    MASKED_POSITIONS,
+    NEXT_SENTENCE_LABEL,
+    TRAIN,
+    write_samples,
+)
 from corpus.tokenizer import Vocabulary
 
-TRAIN, HELDOUT, HELDOUT_DOCUMENTS = "train", "heldout", "heldout-documents"
 GROUP_TOKENS = 1_500_000
 """Small parts are pooled up to this size, so that a pair's random segment has many documents to come from."""
 HISTOGRAM_BARS = 8

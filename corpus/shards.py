@@ -12,6 +12,8 @@ from bert_core.manifest import require_known_version
 FORMAT_VERSION = 1
 _VERSION_KEY = b"bert_pipeline.format_version"
 ROW_GROUP_ROWS = 1024
+TRAIN, HELDOUT, HELDOUT_DOCUMENTS = "train", "heldout", "heldout-documents"
+"""The folders of samples in the output of preprocess."""
 
 INPUT_IDS = "input_ids"
 SECOND_SEGMENT = "second_segment_start"

@@ -5,7 +5,7 @@ from pathlib import Path
 from bert_core.manifest import Counters
 from bert_core.store import Spec
 from corpus import balance as work
-from corpus.sample_parts import TRAIN
+from corpus.shards import TRAIN
 from tasks import report
 from tasks.run import Run, in_phase
 

@@ -10,7 +10,7 @@ from corpus.mrpc import MRPC
 from corpus.mrpc_download import TASK_FILE, read_task
 from corpus.pair_tasks import same_document_task
 from corpus.preprocess import TOKENIZER
-from corpus.sample_parts import HELDOUT_DOCUMENTS
+from corpus.shards import HELDOUT_DOCUMENTS
 from tasks import report
 from tasks.run import Run
 from training.jobs import MODEL, EvaluateJob

@@ -9,7 +9,7 @@ from bert_core.manifest import Counters
 from bert_core.settings import TrainSettings
 from bert_core.store import Spec
 from corpus.preprocess import TOKEN_COUNTS, TOKENIZER
-from corpus.sample_parts import HELDOUT
+from corpus.shards import HELDOUT
 from tasks import report
 from tasks.artifacts import TrainingArtifacts
 from tasks.run import Run, in_phase

@@ -111,7 +111,7 @@ class Step(NamedTuple):
     @classmethod
     def of(cls, micro_batches: list[Batch], lengths: np.ndarray) -> Self:
         def count(labels: list[Tensor | None]) -> int:
-            return sum(np.count_nonzero(each.numpy() != IGNORED) for each in labels if each is not None)
+            return sum(int((each.numpy() != IGNORED).sum()) for each in labels if each is not None)
 
         masked = count([batch.masked_labels for batch in micro_batches])
         sequences = count([batch.sequence_labels for batch in micro_batches])

@@ -21,6 +21,7 @@ from training.model.heads import Pretrainer
 from training.precision import SHORT_TYPES, choose_precision, prepare_for
 from training.ranks import Ranks
 
+COMPILER = "inductor"
 CHECKED_LENGTHS = [300, 131, 128, 65, 64, 7, 1]
 TOLERANCE = 0.02
 """Of the relative error in one sequence. bf16's rounding gives a fifth of that, a window off by one five times it."""
@@ -41,7 +42,7 @@ def set_up(model: Any, train: TrainSettings, ranks: Ranks) -> Setup:
         attention=choose_attention(model.config, precision, device),
         vocabulary_multiple=1 if on_cpu else 64,
         recomputes=train.activation_checkpointing,
-        compiler="inductor" if compiles else None,
+        compiler=COMPILER if compiles else None,
     )
     pretrainer = Pretrainer(model, execution)
     prepare_for(precision, pretrainer.encoder.layers, device)
@@ -88,11 +89,11 @@ def attention_error(kind: type[Attention], config: Any, number_type: torch.dtype
     shape = (4, sum(CHECKED_LENGTHS), heads, config.hidden_size // heads)
     inputs = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(number_type)
 
-    def by_sequence(attention: Attention, inputs: Tensor, reach: int | None) -> tuple[Tensor, ...]:
+    def by_sequence(attention: Attention, inputs: Tensor, reach: int | None) -> list[Tensor]:
         query, key, value = (tensor.clone().requires_grad_() for tensor in inputs[:3])
         output = attention(query, key, value, 0.0, reach)
         gradients = torch.autograd.grad(output, (query, key, value), inputs[3])
-        return torch.stack([output.detach(), *gradients], dim=1).float().cpu().split(CHECKED_LENGTHS)
+        return list(torch.stack([output.detach(), *gradients], dim=1).float().cpu().split(CHECKED_LENGTHS))
 
     errors = [
         (actual - expected).norm() / expected.norm()

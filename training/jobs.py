@@ -10,7 +10,7 @@ from bert_core.ray_handle import Job
 from bert_core.settings import LATER_PHASES, EvaluateSettings, Settings, TrainSettings
 from bert_core.store import Output
 from corpus.pair_tasks import PairTask
-from corpus.sample_parts import HELDOUT
+from corpus.shards import HELDOUT
 
 MODEL, METRICS, TENSORBOARD = "model", "metrics.json", "tensorboard"
 RISE = 1.02

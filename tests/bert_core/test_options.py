@@ -8,7 +8,7 @@ from bert_core.errors import UserError
 from bert_core.hardware import Devices, Workers, choose_workers
 from bert_core.options import resolve_settings, setting_names
 from bert_core.recipes import built_in_recipes
-from bert_core.settings import TrainSettings
+from bert_core.settings import LATER_PHASES, TrainSettings
 
 
 @pytest.mark.parametrize("recipe", built_in_recipes())
@@ -140,6 +140,8 @@ def test_workers_follow_the_hardware():
 def test_the_manual_lists_every_setting_and_marks_those_that_are_not_keyed():
     page = (Path(__file__).parents[2] / "docs/settings.md").read_text()
     listed = dict(re.findall(r"^\| `([\w.]+)` (°?)", page, re.MULTILINE))
+    in_phases = set(re.findall(r"`(\w+)`", page.partition("They take")[2])) - {"samples", "train"}
+    listed |= {f"{phase}.{key}": "" for phase in LATER_PHASES for key in in_phases}
     assert sorted(listed) == sorted(setting_names())
     for name, mark in listed.items():
         section, _, key = name.rpartition(".")

@@ -43,7 +43,8 @@ def preprocess_job(root, paths, settings, name="samples", train_tokenizer=False,
     store = Store(root / "store")
     weights = settings.corpus.weights or [1] * len(paths)
     files = [CorpusFile.local(path, file_digest(path), weight=w) for path, w in zip(paths, weights, strict=True)]
-    key = None if train_tokenizer else import_tokenizer(store, str(texts.write_vocabulary(root))).manifest.key
+    source = settings.model.init_from or str(texts.write_vocabulary(root))
+    key = None if train_tokenizer else import_tokenizer(store, source).manifest.key
     return PreprocessJob(store=store, folder=root / name, settings=settings, files=files, tokenizer_key=key, **fields)
 
 

@@ -12,6 +12,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from training import fast_path
 from training.jobs import TrainJob
 from training.loop import Learner
 from training.pretrain import pretrain
@@ -73,6 +74,7 @@ def on_workers(count, *orders):
 
 def work(folder, count, rank):
     torch.set_num_threads(1)
+    fast_path.COMPILER = "aot_eager"  # the same graphs and guards, with no C++ to build
     torch.distributed.init_process_group("gloo", f"file://{folder}/meeting-point", rank=rank, world_size=count)
     for text, how in json.loads(Path(folder, "orders").read_text()):
         job = TrainJob.model_validate_json(text)

@@ -7,6 +7,7 @@ import os
 import pytest
 import torch
 import transformers
+from torch.nn.utils.rnn import pad_sequence
 
 from bert_core.errors import UserError
 from bert_core.hub import locate_model
@@ -17,10 +18,13 @@ from corpus.tokenizer import load_tokenizer, load_vocabulary
 from corpus.tokenizer_import import import_tokenizer
 from tasks.start import check_start
 from tests.support.prepared import tiny_settings, train_job
-from tests.support.training import train
+from tests.support.training import CPU, train
+from training.batch import Room
 from training.export import export
+from training.heldout import Heldout
 from training.jobs import Start
 from training.model.build import load_model, pretraining_model
+from training.ranks import Ranks
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 CONFIG = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 48}
@@ -32,6 +36,19 @@ def test_training_can_start_from_an_export(tmp_path):
     second = train_job(tmp_path / "second", "train.steps=2", documents=20)
     second = second.model_copy(update={"start": Start(folder=first.folder / "model")})
     assert train(second)["curve"][0]["heldout_loss"] == pytest.approx(ended_at)
+
+
+def test_a_public_model_starts_at_its_own_loss_and_lowers_it(tmp_path):
+    settings = [f"model.init_from={TINY_BERT}", "samples.objective=mlm", "train.learning_rate=5e-5", "train.steps=10"]
+    job = train_job(tmp_path, *settings, "train.heldout_every=10", "train.checkpoint_every=10")
+    first, last = train(job.model_copy(update={"start": Start(folder=locate_model(TINY_BERT))}))["curve"]
+
+    (batch,) = Heldout(job.data[0].heldout, load_vocabulary(job.tokenizer), Ranks(CPU), Room(10**6)).step.micro_batches
+    labels = torch.full_like(batch.input_ids, -100).index_put((batch.masked_positions,), batch.masked_labels)
+    inputs = {"input_ids": (batch.input_ids, 0), "attention_mask": (labels * 0 + 1, 0), "labels": (labels, -100)}
+    inputs = {name: pad_sequence(flat.split(batch.lengths), True, filler) for name, (flat, filler) in inputs.items()}
+    own = transformers.AutoModelForMaskedLM.from_pretrained(TINY_BERT)(**inputs).loss.item()
+    assert last["heldout_loss"] < first["heldout_loss"] == pytest.approx(own)
 
 
 def test_weights_that_would_run_code_are_not_opened(tmp_path):

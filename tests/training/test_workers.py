@@ -11,6 +11,7 @@ from tests.support.training import changed, interrupt, metrics, on_workers, trai
 # With that epsilon Adam is no longer blind to the gradients' scale.
 SENSITIVE = ["train.epsilon=1", "train.learning_rate=0.3", "train.clip_norm=100"]
 SHORT = ["train.steps=12", "train.checkpoint_every=4", "train.heldout_every=4", "train.batch_size=7"]
+MODERN = ["samples.objective=mlm", "model.architecture=modernbert"]
 SPLIT = {"micro_batch_tokens": 40}
 CASES = {
     "ddp": ([], {}),
@@ -19,7 +20,7 @@ CASES = {
     "zero-2-fewer-rows-than-workers": (["train.batch_size=1"], {"zero_stage": 2}),
     "zero-3-lamb": (["train.optimizer=lamb", "train.learning_rate=0.02"], {"zero_stage": 3}),
     "zero-3-muon-modernbert": (
-        ["train.optimizer=muon", "train.learning_rate=0.01", "samples.objective=mlm", "model.architecture=modernbert"],
+        ["train.optimizer=muon", "train.learning_rate=0.01", *MODERN],
         {"zero_stage": 3, "activation_checkpointing": True},
     ),
 }
@@ -42,6 +43,8 @@ def runs(tmp_path_factory):
     plain = runs["ddp"][0]
     half = changed(plain, "half", precision="fp16", learning_rate=0.1, steps=4)
     runs["half"] = half, changed(half, "half-sharded", zero_stage=2)
+    modern = train_job(root / "modern", *SENSITIVE, *SHORT, *MODERN, "model.layers=3", "train.steps=4", documents=40)
+    runs["compiled"] = modern, changed(modern, "compiled", compile=True, zero_stage=3, **SPLIT)
     for stage in (0, 1):
         whole = changed(plain, f"whole-{stage}", steps=2, zero_stage=stage)
         runs[f"calls-{stage}"] = whole, changed(whole, f"split-{stage}", **SPLIT)
@@ -49,7 +52,7 @@ def runs(tmp_path_factory):
     on_workers(
         2,
         *((job, 9) for job in handed_on),
-        *((job, None) for job in (*runs["narrow"], *runs["half"])),
+        *((job, None) for job in (*runs["narrow"], *runs["half"], *runs["compiled"])),
         *((job, "count") for job in (*runs["calls-0"], *runs["calls-1"])),
     )
     on_workers(3, *((job, 13) for job in handed_on))
@@ -75,6 +78,11 @@ def test_one_two_and_three_workers_take_over_from_each_other_with_the_same_losse
 def test_a_narrow_model_of_the_largest_shape_trains_fully_sharded_with_ddps_losses(runs):
     assert [metrics(job)["workers"] for job in runs["narrow"]] == [2, 2]
     assert_same_run(*runs["narrow"])
+
+
+def test_compiled_code_tells_sharded_layers_apart(runs):
+    """ModernBERT's first layer has no norm before its attention, and must not share the others' code."""
+    assert_same_run(*runs["compiled"])
 
 
 def test_loss_scaling_works_on_shards(runs):

@@ -35,6 +35,7 @@ class Execution:
         if function not in self._compiled:
             self._compiled[function] = torch.compile(function, backend=self.compiler, fullgraph=True, dynamic=False)
             config.recompile_limit = max(config.recompile_limit, MOST_VARIANTS)
+            config.optimize_ddp = False  # it would cut up graphs that are small already
             autograd_config.force_non_lazy_backward_lowering = True  # so that it fails here, if it fails
         try:
             result: Result = self._compiled[function](*arguments)
