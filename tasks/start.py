@@ -37,6 +37,10 @@ def read_model_config(file: Path) -> dict[str, Any]:
     for key in [*SIZE_KEYS, *config.keys() & {"vocab_size", "max_position_embeddings", "type_vocab_size"}]:
         if type(config.get(key)) is not int or config[key] < 1:
             raise UserError(f"{file} is no model's config: it needs {key}, as a whole number above 0.")
+    for key, value in config.items():
+        is_fraction = key == "initializer_range" or key.endswith(("_dropout", "_dropout_prob"))
+        if is_fraction and key != "classifier_dropout" and not (type(value) in (int, float) and 0 <= value < 1):
+            raise UserError(f"In {file}, {key} must be a number from 0 to below 1.")
     if config["hidden_size"] % config["num_attention_heads"]:
         raise UserError(f"In {file}, hidden_size is no multiple of num_attention_heads.")
     is_pre_norm = config.pop("layer_norm_large_model", False)  # Habana's name for it

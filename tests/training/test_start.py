@@ -122,6 +122,8 @@ def test_a_config_gives_the_model_with_room_for_the_tokenizer(tmp_path, store, t
     ("change", "message"),
     [
         ({"hidden_size": "32"}, "needs hidden_size"),
+        ({"initializer_range": float("nan")}, "initializer_range must be a number"),
+        ({"hidden_act": None}, "cannot build.*hidden_act"),
         ({"num_attention_heads": 5}, "no multiple"),
         ({"max_position_embeddings": 16}, "16 tokens at most"),
         ({"position_embedding_type": "relative_key"}, "relative positions"),
