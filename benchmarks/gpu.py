@@ -8,8 +8,10 @@ goes. Rows are random tokens with the lengths of Wikipedia samples. A case that 
 """
 
 import copy
+import gc
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -30,9 +32,10 @@ from corpus.shards import INPUT_IDS, NEXT_SENTENCE_LABEL, SECOND_SEGMENT
 from corpus.tokenizer import Vocabulary
 from training.batch import IGNORED, Batch, Room, Step
 from training.devices import best_device, peak_flops, peak_memory, total_memory
-from training.fast_path import set_up
+from training.fast_path import attention_error, set_up
 from training.loader import MASK_SEED, MaskedSteps
 from training.loop import Learner
+from training.model.attention import BucketedAttention
 from training.model.costs import training_flops
 from training.optimizer import make_optimizer
 from training.precision import autocast
@@ -204,6 +207,14 @@ def measure(name: str, case: Case, train: TrainSettings, device: torch.device) -
     return figures
 
 
+def forget_earlier_cases(device: torch.device) -> None:
+    torch.compiler.reset()
+    gc.collect()
+    if device.type != "cpu":
+        torch.accelerator.empty_cache()
+        torch.accelerator.reset_peak_memory_stats()
+
+
 def note(text: object) -> None:
     print(text, file=sys.stderr, flush=True)
 
@@ -219,20 +230,23 @@ def main() -> None:
         train = train.model_copy(update={"batch_size": 1, "compile": False})
         chosen = cases(num_hidden_layers=2, hidden_size=16, num_attention_heads=2, intermediate_size=16, vocab_size=99)
 
-    results, longest = [], 0.0
+    results, seconds_per_layer = [], 0.0
     with listening(note):  # a fallback to a slower path must show
         for name in list(chosen)[:2]:
             check_numbers(name, chosen[name], train, device)
+            error = attention_error(BucketedAttention, chosen[name].config, torch.bfloat16, device)
+            note(f"{name}: the attention for models with dropout is off by {error:.2%}")
         for name, case in chosen.items():
-            if (begun := time.monotonic()) + 1.3 * longest > started + SECONDS:
+            layers, begun = case.config.num_hidden_layers, time.monotonic()
+            if begun + layers * seconds_per_layer > started + SECONDS:  # most of it is the peer's compiling
                 note(f"{name} is left out for lack of time. The compiler's cache makes a second run faster.")
                 continue
-            torch.compiler.reset()
-            if device.type != "cpu":
-                torch.accelerator.empty_cache()
-                torch.accelerator.reset_peak_memory_stats()
-            results.append(measure(name, case, train, device))
-            longest = max(longest, time.monotonic() - begun)
+            forget_earlier_cases(device)
+            try:
+                results.append(measure(name, case, train, device))
+            except RuntimeError:
+                note(f"{name} failed: {traceback.format_exc()}")
+            seconds_per_layer = (time.monotonic() - begun) / layers
     report(results, options.json)
 
 

@@ -2,6 +2,9 @@
 
 import errno
 import os
+import re
+
+_USERS_TO_MEND = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG)
 
 
 class PipelineError(Exception):
@@ -24,7 +27,9 @@ class DamagedOutput(PipelineError):
 
 def explained(error: BaseException) -> PipelineError | None:
     """Our own error for one that the user can act on. None for a bug."""
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG):
+    if not isinstance(error, PipelineError) and (number := re.search(r"\(os error (\d+)\)", str(error))):
+        error = OSError(int(number[1]), str(error))  # libraries in Rust, such as safetensors, only quote it
+    if isinstance(error, OSError) and error.errno in _USERS_TO_MEND:
         return UserError(f"{os.strerror(error.errno)}: {error.filename or 'the workspace'}. Finished work is kept.")
     return error if isinstance(error, PipelineError) else None
 

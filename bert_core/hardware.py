@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from bert_core.errors import UserError
 from bert_core.events import warn
-from bert_core.settings import TrainSettings
+from bert_core.settings import Precision, TrainSettings
 
 
 class Accelerator(NamedTuple):
@@ -32,13 +32,25 @@ _PROBE = """
 import torch
 device = torch.accelerator.current_accelerator()
 torch.ones(1, device=device or "cuda").sum().item()
-print(device.type, torch.accelerator.device_count())
+major, minor = torch.cuda.get_device_capability() if device.type == "cuda" else (0, 0)
+print(device.type, torch.accelerator.device_count(), 10 * major + minor)
 """
 
 
 class Devices(NamedTuple):
     kind: str = "cpu"
     number: int = 0
+    capability: int = 0
+    """NVIDIA's, without its point: 80 for an A100."""
+
+    def require(self, precision: Precision | None) -> None:
+        """A CPU emulates most of what it lacks, which is slow but lets a recipe be tried."""
+        if self.kind == "cuda":
+            is_offered = self.capability >= {"tf32": 80, "bf16": 80, "fp8": 89}.get(str(precision), 0)
+        else:
+            is_offered = precision != "tf32" and (precision != "fp8" or self.kind == "cpu")
+        if not is_offered:
+            raise UserError(f"This {self.kind} device has no {precision}. Leave out train.precision to get its best.")
 
 
 class Workers(NamedTuple):
@@ -75,8 +87,8 @@ def probe_devices(environment: Mapping[str, str]) -> Devices:
     if answer.returncode:
         warn(f"This machine has a GPU that torch cannot use: {answer.stderr.strip().rpartition(os.linesep)[2]}")
         return Devices()
-    kind, number = answer.stdout.split()[-2:]
-    return Devices(kind, int(number)) if kind in ACCELERATORS else Devices()
+    kind, number, capability = answer.stdout.split()[-3:]
+    return Devices(kind, int(number), int(capability)) if kind in ACCELERATORS else Devices()
 
 
 def require_gpu_if_needed(train: TrainSettings, has_gpu: bool, where: str) -> None:
@@ -91,7 +103,9 @@ def choose_workers(train: TrainSettings, devices: Devices, where: str) -> Worker
     """Refuses what Ray would wait for without end."""
     require_gpu_if_needed(train, devices.number > 0, where)
     if train.device == "cpu" or not devices.number:
+        Devices().require(train.precision)
         return Workers(train.workers or 1)
+    devices.require(train.precision)
     if train.workers and train.workers > devices.number:
         raise UserError(f"{train.workers} workers need a GPU each, and {where} has {devices.number}. Lower --workers.")
     return Workers(train.workers or devices.number, devices.kind)

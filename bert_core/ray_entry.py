@@ -33,7 +33,7 @@ def cluster_devices(job: Job) -> Devices:
             nodes = (node for node in ray.nodes() if node["Alive"] and node["Resources"].get(resource))
             there = NodeAffinitySchedulingStrategy(next(nodes)["NodeID"], soft=False)
             found = ray.get(ray.remote(_devices_here).options(num_cpus=0, scheduling_strategy=there).remote())
-            return Devices(found.kind, int(resources[resource])) if found.number else found
+            return found._replace(number=int(resources[resource])) if found.number else found
     return Devices()
 
 

@@ -8,6 +8,8 @@ from bert_core.files import json_digest
 from bert_core.settings import ArchitectureName, Settings
 from bert_core.store import Output, Store
 from corpus.readers.small_files import read_json_object
+from corpus.tokenizer import TOKENIZER_FILE, load_tokenizer
+from corpus.tokenizer_import import VOCABULARY_FILE, import_tokenizer
 from training.jobs import Start
 
 SIZE_KEYS = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
@@ -22,9 +24,13 @@ def check_start(settings: Settings, folder: Path | None, tokenizer: Output | Non
         return Start()
 
     name, config = str(settings.model.init_from), read_json_object(folder / "config.json")
-    _check_config(config, name, settings)
+    _check_config({"model_type": "bert"} | config, name, settings)
     if tokenizer.counters["size"] > config.get("vocab_size", tokenizer.counters["size"]):
         raise UserError(f"The tokenizer has more tokens than {name} has. Leave out --tokenizer to use the model's own.")
+    if settings.tokenizer.source and any((folder / file).is_file() for file in (TOKENIZER_FILE, VOCABULARY_FILE)):
+        own = load_tokenizer(import_tokenizer(store, str(folder)).folder).get_vocab()
+        if not own.items() <= load_tokenizer(tokenizer.folder).get_vocab().items():
+            raise UserError(f"The tokenizer has other ids than {name} learned. Leave out --tokenizer to use its own.")
     weights = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
     if not weights:
         raise UserError(f"{name} holds no weights. Check --init-from.")
@@ -43,6 +49,9 @@ def read_model_config(file: Path) -> dict[str, Any]:
             raise UserError(f"In {file}, {key} must be a number from 0 to below 1.")
     if config["hidden_size"] % config["num_attention_heads"]:
         raise UserError(f"In {file}, hidden_size is no multiple of num_attention_heads.")
+    if config.get("model_type") == "modernbert" and config["hidden_size"] // config["num_attention_heads"] % 2:
+        raise UserError(f"In {file}, a head's size is odd, and rotary positions turn pairs of dimensions.")
+    config = {key: value for key, value in config.items() if not key.endswith("attn_implementation")}  # we have ours
     is_pre_norm = config.pop("layer_norm_large_model", False)  # Habana's name for it
     return {"model_type": "megatron-bert" if is_pre_norm else "bert"} | config
 

@@ -52,6 +52,8 @@ def train(run: Run) -> None:
     run.describe("train", report.train(counters, str(run.outputs["train"].folder / MODEL)))
     if counters["heldout_loss"] >= counters["unigram_loss"]:
         warn("The model does no better than guessing by word frequency. Train for more steps, or on more text.")
+    if len(phases) == 1 and counters["heldout_loss"] > (first := counters["curve"][0]["heldout_loss"]):
+        warn(f"The model is worse than at its start, when its held-out loss was {first:.3f}. Lower the learning rate.")
     if (best := counters.get("best_heldout_loss")) and counters["heldout_loss"] > RISE * best:
         folder = shlex.quote(str(checkpoints / checkpoint_name(counters["best_step"])))
         warn(f"The held-out loss was lower earlier, at {best:.3f}. For that model: bert-pipeline export {folder} DIR")

@@ -13,6 +13,7 @@ from bert_core.store import Output
 from bert_core.workspace import Workspace
 from corpus.tokenizer import load_tokenizer
 from training.checkpoints import Checkpoints
+from training.export import export_checkpoint
 from training.loader import SampleStream
 from training.model.build import load_model
 from training.optimizer import make_optimizer
@@ -35,6 +36,9 @@ def test_a_backup_of_version_1_with_its_record_model_and_checkpoint(tmp_path):
     assert state.curve == json.loads(restored.model.with_name("metrics.json").read_text())["curve"]
     torch.testing.assert_close(model.state_dict(), exported.state_dict())
     assert all(optimizer.state[parameter]["step"] == 2 for parameter in model.parameters())
+    again = export_checkpoint(checkpoints.newest_whole(), tmp_path / "again")
+    torch.testing.assert_close(again.state_dict(), exported.state_dict())
+    assert load_tokenizer(tmp_path / "again").get_vocab() == load_tokenizer(restored.model).get_vocab()
 
 
 def test_shards_of_version_1():

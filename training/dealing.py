@@ -6,8 +6,7 @@ import numpy as np
 
 from training.batch import Room
 
-MARGIN = 2.5
-"""In standard deviations. More means more filler in every step; less, more steps with another micro-batch."""
+TRIAL_BATCHES = 100
 ALIGNMENT = Room(tokens=64, masked=16, sequences=16)
 """Matrix kernels are fastest on such multiples, and fp8 takes no others."""
 
@@ -21,25 +20,35 @@ def deal(needs: np.ndarray, room: Room, rank: int = 0, ranks: int = 1) -> list[n
     needs, limits = needs[:, order], room[: len(needs)]
     each = max(1, math.ceil(max(need.sum() / limit for need, limit in zip(needs, limits, strict=True)) / ranks))
     each = min(each, math.ceil(len(order) / ranks))
-    while True:
-        turn, seat = np.divmod(np.arange(len(order)), each * ranks)
-        places = np.where(turn % 2, each * ranks - 1 - seat, seat)
-        fits = all(np.bincount(places, need).max() <= limit for need, limit in zip(needs, limits, strict=True))
-        if fits or each * ranks >= len(order):  # a row that is larger than the room goes alone
-            return [order[places == place] for place in range(rank, each * ranks, ranks)]
-        each += 1
+    while each * ranks < len(order) and (_fullest(needs, each * ranks) > limits).any():
+        each += 1  # in the end, a row that is larger than the room goes alone
+    places = _places(len(order), each * ranks)
+    return [order[places == place] for place in range(rank, each * ranks, ranks)]
 
 
 def snug_room(needs: np.ndarray, batch_size: int, ranks: int, most_tokens: int) -> Room:
-    """The smallest room in which nearly all batches of rows like these take the fewest micro-batches."""
-    largest, rows = needs.max(1), math.ceil(batch_size / ranks)
-    per_rank = (batch_size * needs.mean(1) + MARGIN * math.sqrt(batch_size) * needs.std(1)) / ranks
+    """The room with the least filler, found by dealing batches of rows like these."""
+    by_length = needs[:, np.argsort(-needs[0], kind="stable")]
+    drawn = np.sort(np.random.default_rng(0).integers(needs.shape[1], size=(TRIAL_BATCHES, batch_size)))
+    each = max(1, math.floor(needs[0].mean() * batch_size / ranks / most_tokens))
+    while True:
+        loads = np.array([_fullest(by_length[:, rows], each * ranks) for rows in drawn])
+        if np.quantile(loads[:, 0], 0.9) <= most_tokens or each * ranks >= batch_size:
+            break
+        each += 1
+    # A smaller room wastes less in most steps, and costs the others one more micro-batch.
+    sizes = np.minimum(loads[:, 0], most_tokens)
+    tokens = sizes[np.argmin(sizes * (each + (loads[:, 0] > sizes[:, None]).mean(1)))]
+    room = np.maximum(loads[loads[:, 0] <= tokens].max(0, initial=0), needs.max(1))
+    return Room(*(math.ceil(size / unit) * unit for size, unit in zip(room, ALIGNMENT, strict=True)))
 
-    def room_for(micro_batches: int) -> np.ndarray:
-        unevenness = largest if micro_batches * ranks > 1 else 0
-        room: np.ndarray = np.minimum(per_rank / micro_batches + unevenness, math.ceil(rows / micro_batches) * largest)
-        return room
 
-    count = next((count for count in range(1, rows) if room_for(count)[0] <= most_tokens), rows)
-    sizes = np.maximum(room_for(count), largest)
-    return Room(*(math.ceil(size / unit) * unit for size, unit in zip(sizes, ALIGNMENT, strict=True)))
+def _places(rows: int, micro_batches: int) -> np.ndarray:
+    turn, seat = np.divmod(np.arange(rows), micro_batches)
+    return np.where(turn % 2, micro_batches - 1 - seat, seat)
+
+
+def _fullest(needs_by_length: np.ndarray, micro_batches: int) -> np.ndarray:
+    """The most of each need in any micro-batch."""
+    places = _places(needs_by_length.shape[1], micro_batches)
+    return np.array([np.bincount(places, need).max() for need in needs_by_length])

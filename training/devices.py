@@ -28,13 +28,15 @@ def best_device() -> torch.device:
     return device if device and device.type in ACCELERATORS else torch.device("cpu")
 
 
-def is_nvidia_from(device: torch.device, capability: tuple[int, int]) -> bool:
-    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= capability
+def capability(device: torch.device) -> int:
+    """As in `Devices`, and 0 for what is not NVIDIA's."""
+    major, minor = torch.cuda.get_device_capability(device) if device.type == "cuda" else (0, 0)
+    return 10 * major + minor
 
 
 def has_bf16(device: torch.device) -> bool:
     """At full speed. Most CPUs, and NVIDIA's cards before the A100, only emulate it."""
-    return is_nvidia_from(device, (8, 0)) or device.type not in ("cpu", "cuda")
+    return capability(device) >= 80 or device.type not in ("cpu", "cuda")
 
 
 def total_memory(device: torch.device) -> int:

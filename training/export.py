@@ -11,18 +11,20 @@ from bert_core.errors import UserError
 from bert_core.files import write_json
 from corpus.tokenizer import CONFIG_FILE, TOKENIZER_FILE
 from training.checkpoints import MODEL, open_checkpoint
+from training.jobs import MODEL as EXPORTED
 from training.model.build import load_model, pretraining_class
 
 
-def export_checkpoint(checkpoint: Path, folder: Path) -> Any:
+def export_checkpoint(checkpoint: Path, folder: Path, tokenizer: Path | None = None) -> Any:
     """Returns the model, whole and on the CPU, however it was sharded in training."""
     open_checkpoint(checkpoint)
-    if not (checkpoint / TOKENIZER_FILE).is_file():
-        raise UserError(f"{checkpoint} holds no tokenizer. Run its training again, which resumes and exports it.")
+    places = [tokenizer, checkpoint, checkpoint.parent.with_suffix("") / EXPORTED]  # the last is its run's model
+    if not (tokenizer := next((place for place in places if place and (place / TOKENIZER_FILE).is_file()), None)):
+        raise UserError(f"{checkpoint} holds no tokenizer. Finish its run, and the run's own is used.")
     with safe_open(checkpoint / MODEL, "pt") as weights:
         with_pairs = "cls.seq_relationship.weight" in weights.keys()  # noqa: SIM118
     model = load_model(pretraining_class(with_pairs), checkpoint)
-    export(model, checkpoint, folder)
+    export(model, tokenizer, folder)
     return model
 
 

@@ -11,7 +11,7 @@ from bert_core.events import say, warn
 from bert_core.settings import Precision, TrainSettings
 from corpus.shards import INPUT_IDS
 from training.batch import Batch, Room
-from training.devices import is_nvidia_from, total_memory
+from training.devices import capability, total_memory
 from training.loop import Learner
 from training.model.attention import Attention, BucketedAttention, VariableLengthAttention
 from training.model.costs import CPU_MICRO_BATCH_TOKENS, fitting_tokens
@@ -60,7 +60,7 @@ def choose_attention(config: Any, precision: Precision, device: torch.device) ->
         return Attention
     candidates: list[type[Attention]] = [BucketedAttention]
     head_size = config.hidden_size // config.num_attention_heads
-    if is_nvidia_from(device, (8, 0)) and precision in SHORT_TYPES and head_size % 8 == 0:
+    if capability(device) >= 80 and precision in SHORT_TYPES and head_size % 8 == 0:
         if ARCHITECTURES[config.model_type].attention_dropout(config):
             say("This model has attention dropout, which the fastest attention lacks, so it runs on a slower one.")
         else:

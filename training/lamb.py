@@ -1,5 +1,6 @@
 """LAMB, with the rules of NVIDIA's BERT recipes. The loop has clipped the gradients already."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -42,11 +43,15 @@ class Lamb(torch.optim.Optimizer):
         torch._foreach_mul_(squares, second_beta)
         torch._foreach_addcmul_(squares, gradients, gradients, 1 - second_beta)
 
-        counts = torch.stack(steps).double()  # in fp32, 1 - 0.999 is wrong in its fifth digit
-        updates = list(torch._foreach_div(squares, (1 - second_beta**counts).float().unbind()))
+        # In fp32, a plain 1 - 0.999 is wrong in its fifth digit.
+        first_correction, second_correction = (
+            (-torch.expm1(torch.stack(steps) * (math.log(beta) if beta else -math.inf))).unbind()
+            for beta in group["betas"]
+        )
+        updates = list(torch._foreach_div(squares, second_correction))
         torch._foreach_sqrt_(updates)
         torch._foreach_add_(updates, group["eps"])
-        torch._foreach_mul_(updates, (1 - first_beta**counts).float().unbind())
+        torch._foreach_mul_(updates, first_correction)
         torch._foreach_reciprocal_(updates)
         torch._foreach_mul_(updates, means)
         return updates

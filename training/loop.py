@@ -1,6 +1,7 @@
 """The one training loop, for pre-training and fine-tuning. Nothing in a step waits for the device."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -18,6 +19,9 @@ from training.precision import autocast
 from training.ranks import Ranks
 from training.replicas import micro_batch_of, replicate
 from training.tensors import whole
+
+STEPS_AHEAD = 4
+"""Enough to hide the reading of a new window of rows."""
 
 
 class StepResult(NamedTuple):
@@ -95,7 +99,7 @@ class Learner:
 
 
 def _prefetched(load_step: Callable[[int], Step], numbers: range, device: torch.device) -> Iterator[tuple[Step, float]]:
-    """Each step and the seconds spent waiting for it. The next one is loaded while it runs."""
+    """Each step and the seconds spent waiting for it. The next ones are loaded while it runs."""
 
     def load(number: int) -> Step:
         if device.type not in ACCELERATORS:
@@ -104,11 +108,11 @@ def _prefetched(load_step: Callable[[int], Step], numbers: range, device: torch.
             return load_step(number).pinned()
 
     with ThreadPoolExecutor(1, "loader") as loader:
-        coming = [loader.submit(load, number) for number in numbers[:1]]
+        coming = deque(loader.submit(load, number) for number in numbers[:STEPS_AHEAD])
         for number in numbers:
             started = time.perf_counter()
-            step = coming.pop().result()
+            step = coming.popleft().result()
             waited = time.perf_counter() - started
-            if number + 1 in numbers:
-                coming.append(loader.submit(load, number + 1))
+            if number + STEPS_AHEAD in numbers:
+                coming.append(loader.submit(load, number + STEPS_AHEAD))
             yield step, waited

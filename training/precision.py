@@ -7,25 +7,17 @@ import torch
 from torch import nn
 
 from bert_core.errors import UserError
+from bert_core.hardware import Devices
 from bert_core.settings import Precision
-from training.devices import has_bf16, is_nvidia_from
+from training.devices import capability, has_bf16
 
 SHORT_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp8": torch.bfloat16}
 """What autocast computes in. With fp8 that is all but the encoder's linear layers."""
 
 
 def choose_precision(asked: Precision | None, device: torch.device) -> Precision:
-    """A CPU emulates what it lacks, which is slow but lets a recipe be tried."""
-    if asked is None:
-        return "bf16" if has_bf16(device) else "fp16" if is_nvidia_from(device, (7, 0)) else "fp32"
-    is_offered = {
-        "tf32": is_nvidia_from(device, (8, 0)),
-        "bf16": has_bf16(device) or device.type == "cpu",
-        "fp8": is_nvidia_from(device, (8, 9)) or device.type == "cpu",
-    }
-    if not is_offered.get(asked, True):
-        raise UserError(f"This {device.type} device has no {asked}. Leave out train.precision to get the best it has.")
-    return asked
+    Devices(device.type, 1, capability(device)).require(asked)
+    return asked or ("bf16" if has_bf16(device) else "fp16" if capability(device) >= 70 else "fp32")
 
 
 def prepare_for(precision: Precision, layers: nn.Module, device: torch.device) -> None:

@@ -116,7 +116,7 @@ class Pretraining:
 
     def _write_results(self, state: TrainingState, metrics: dict[str, Any]) -> None:
         job, heldout, step = self.job, self.phases[-1].heldout, self._step_to_export(state)
-        model = export_checkpoint(self.checkpoints.of_step(step), job.folder / MODEL)
+        model = export_checkpoint(self.checkpoints.of_step(step), job.folder / MODEL, job.tokenizer)
         shutil.copytree(job.checkpoints / TENSORBOARD, job.folder / TENSORBOARD, dirs_exist_ok=True)
         results = {
             "steps": state.step,

@@ -133,6 +133,9 @@ def test_workers_follow_the_hardware():
     assert choose_workers(TrainSettings(workers=3), Devices(), "here") == Workers(3, "cpu")
     assert choose_workers(TrainSettings(device="cpu"), Devices("cuda", 4), "here") == Workers(1, "cpu")
     assert str(choose_workers(TrainSettings(device="gpu"), Devices("hpu", 8), "here")) == "8 HPU workers"
+    assert choose_workers(TrainSettings(precision="fp8"), Devices("cuda", 1, 90), "here") == Workers(1, "cuda")
+    with pytest.raises(UserError, match="cuda device has no bf16"):
+        choose_workers(TrainSettings(precision="bf16"), Devices("cuda", 1, 75), "here")
     with pytest.raises(UserError, match="5 workers need a GPU each"):
         choose_workers(TrainSettings(workers=5), Devices("cuda", 4), "here")
 

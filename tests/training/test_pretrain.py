@@ -5,10 +5,11 @@ import threading
 import pytest
 import torch
 import transformers
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from bert_core.errors import UserError
+from bert_core.errors import UserError, explained
 from tests.support.commands import run
 from tests.support.prepared import flip_byte, train_job
 from tests.support.training import changed, interrupt, train, weights
@@ -131,13 +132,15 @@ def test_training_goes_on_while_a_checkpoint_is_written_and_hears_if_that_fails(
                 has_gone_on.set()
             yield result
 
-    def slow_disk(*arguments):
-        raise OSError("after two more steps" if has_gone_on.wait(60) else "training stood still")
+    def full_disk(tensors, path, metadata):
+        assert has_gone_on.wait(60), "training stood still"
+        raise SafetensorError("Error while serializing: I/O error: No space left on device (os error 28)")
 
     monkeypatch.setattr(Learner, "steps", watched)
-    monkeypatch.setattr(checkpoints, "save_file", slow_disk)
-    with pytest.raises(OSError, match="after two more steps"):
+    monkeypatch.setattr(checkpoints, "save_file", full_disk)
+    with pytest.raises(SafetensorError) as raised:
         train(train_job(tmp_path, "train.steps=4", "train.checkpoint_every=2", documents=20))
+    assert str(explained(raised.value)) == "No space left on device: the workspace. Finished work is kept."
 
 
 @pytest.mark.parametrize(("rate", "sign"), [(1e30, "no longer a number"), (30, "the held-out loss is")])

@@ -3,7 +3,9 @@
 import codecs
 import json
 import os
+from dataclasses import replace
 
+import pyarrow as pa
 import pytest
 import torch
 import transformers
@@ -17,13 +19,15 @@ from corpus.new_words import with_new_words
 from corpus.tokenizer import load_tokenizer, load_vocabulary
 from corpus.tokenizer_import import import_tokenizer
 from tasks.start import check_start
+from tests.support import texts
 from tests.support.prepared import tiny_settings, train_job
 from tests.support.training import CPU, train
-from training.batch import Room
+from training.batch import Batch, Room
 from training.export import export
 from training.heldout import Heldout
 from training.jobs import Start
 from training.model.build import load_model, pretraining_model
+from training.model.heads import Pretrainer
 from training.ranks import Ranks
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
@@ -49,6 +53,37 @@ def test_a_public_model_starts_at_its_own_loss_and_lowers_it(tmp_path):
     inputs = {name: pad_sequence(flat.split(batch.lengths), True, filler) for name, (flat, filler) in inputs.items()}
     own = transformers.AutoModelForMaskedLM.from_pretrained(TINY_BERT)(**inputs).loss.item()
     assert last["heldout_loss"] < first["heldout_loss"] == pytest.approx(own)
+
+
+def test_an_old_encoder_with_no_model_type_and_no_head_loads_with_a_warning(tmp_path, store, tokenizer, notices):
+    folder, size = tmp_path / "old", load_vocabulary(tokenizer).size
+    transformers.BertModel(transformers.BertConfig(**CONFIG, vocab_size=size)).save_pretrained(folder)
+    (folder / "config.json").write_text(json.dumps(CONFIG | {"vocab_size": size}))
+    own = import_tokenizer(store, str(texts.write_vocabulary(folder)))
+    settings = tiny_settings(f"model.init_from={folder}")
+    pretraining_model(settings, tokenizer, check_start(settings, folder, own, store))
+    assert any("no masked-LM head" in notice for notice in notices)
+
+    (tmp_path / "reversed.txt").write_text("\n".join(texts.VOCABULARY[::-1]))
+    settings = tiny_settings(f"model.init_from={folder}", "tokenizer.source=reversed.txt")
+    with pytest.raises(UserError, match="other ids than"):
+        check_start(settings, folder, import_tokenizer(store, str(tmp_path / "reversed.txt")), store)
+
+
+@pytest.mark.parametrize("size", [0, 300])
+def test_cut_off_weights_are_explained(tmp_path, size):
+    transformers.BertConfig(**CONFIG).save_pretrained(tmp_path)
+    torch.save({"weight": torch.ones(500)}, tmp_path / "pytorch_model.bin")
+    os.truncate(tmp_path / "pytorch_model.bin", size)
+    with pytest.raises(UserError, match="cannot be loaded"):
+        load_model(transformers.AutoModelForMaskedLM, tmp_path)
+
+
+def test_no_weight_of_an_untied_bert_waits_for_a_gradient_in_vain():
+    model = Pretrainer(transformers.BertForMaskedLM(transformers.BertConfig(**CONFIG, tie_word_embeddings=False)))
+    batch = Batch.of(pa.table({"input_ids": [[2, 4, 3]]}), "")
+    model(replace(batch, masked_positions=torch.tensor([1]), masked_labels=torch.tensor([9]))).sum().backward()
+    assert all(weight.grad is not None for weight in model.parameters() if weight.requires_grad)
 
 
 def test_weights_that_would_run_code_are_not_opened(tmp_path):

@@ -3,10 +3,12 @@
 Each takes (tokens, heads, head size) and returns the same. A token sees `reach` others to each side, or all.
 """
 
+from contextlib import nullcontext
 from itertools import groupby
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 
@@ -72,7 +74,9 @@ class BucketedAttention(Attention):
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, reach: int | None) -> Tensor:
         query, key, value = (tensor.index_select(0, self._tokens_of_slots) for tensor in (query, key, value))
-        return super().attend(query, key, value, dropout, reach).index_select(0, self._slots_of_tokens)
+        # cuDNN would build a plan for each new shape, and nearly every batch has one.
+        with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]) if query.is_cuda else nullcontext():
+            return super().attend(query, key, value, dropout, reach).index_select(0, self._slots_of_tokens)
 
     def masks(self, reach: int | None) -> list[Tensor | None]:
         masks: list[Tensor | None] = []

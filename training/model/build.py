@@ -11,9 +11,11 @@ from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 
 from bert_core.errors import UserError
+from bert_core.events import warn
 from bert_core.settings import ModelSettings, Settings
 from corpus.masking import log_frequencies
 from corpus.new_words import read_new_words
+from corpus.readers.small_files import read_json_object
 from corpus.tokenizer import Vocabulary, load_vocabulary
 from training.jobs import Start
 
@@ -50,13 +52,16 @@ def pretraining_class(with_pairs: bool) -> Any:
 def load_model(model_class: Any, folder: Path, **options: Any) -> Any:
     """Heads may be new. An encoder weight that the folder lacks would be silently random, so it is an error."""
     try:
+        if "model_type" not in read_json_object(folder / "config.json"):  # as in the first BERTs on the Hub
+            options = {"config": transformers.BertConfig.from_pretrained(folder, **options)}
         model, report = model_class.from_pretrained(
             folder, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True, **options
         )
     except pickle.UnpicklingError:
         raise UserError(f"The weights in {folder} are not plain tensors, so they are not opened.") from None
-    except (OSError, ValueError, SafetensorError) as error:
-        raise UserError(f"The model in {folder} cannot be loaded: {str(error).splitlines()[0]}") from None
+    except (OSError, ValueError, RuntimeError, EOFError, ImportError, SafetensorError, StrictDataclassError) as error:
+        cause = str(error).strip().partition("\n")[0] or "a file is empty"
+        raise UserError(f"The model in {folder} cannot be loaded: {cause}") from None
     unusable = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
     encoder = f"{model.base_model_prefix}."
     if missing := sorted(name for name in unusable if name.startswith(encoder) and ".pooler." not in name):
@@ -64,6 +69,8 @@ def load_model(model_class: Any, folder: Path, **options: Any) -> Any:
             f"The model in {folder} lacks {len(missing)} encoder weights of the shape that its config.json asks for, "
             f"such as {missing[0]}. Check that weights and config belong together."
         )
+    if any(name.startswith(("cls.predictions.", "decoder.")) for name in unusable):
+        warn(f"The model in {folder} has no masked-LM head. A new one is trained, so the loss starts high.")
     return model
 
 

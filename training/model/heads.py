@@ -20,6 +20,8 @@ class Pretrainer(nn.Module):
         super().__init__()
         self.model = model
         self.encoder = Encoder(model, execution or Execution())
+        if hasattr(model, "cls") and model.cls.predictions.bias is not model.get_output_embeddings().bias:
+            model.cls.predictions.bias.requires_grad_(False)  # untied, nothing uses it, and DDP would wait for it
         self.train(model.training)
 
     def forward(self, batch: Batch) -> Tensor:
