@@ -11,7 +11,6 @@ model:
   layers: 22
   hidden_size: 768
   dropout: 0
-  frequency_bias: true
 train:
   device: gpu
   tokens: 2e10
