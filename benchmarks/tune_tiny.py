@@ -1,4 +1,4 @@
-"""The held-out loss of `modern-tiny` after equal processor time, as it is and with one thing changed.
+"""The held-out loss of `modern-tiny` after equal processor time, from a starting point and with one thing changed.
 
     python benchmarks/tune_tiny.py --data DIR [--json] [--seconds N] [--seeds N] [CHANGE ...]
 
@@ -15,6 +15,8 @@ from tiny_runs import RECIPE, TinyRuns
 
 from bert_core.options import resolve_settings
 
+START = "model.frequency_bias=true"
+"""Over the recipe, which is the best of the runs below."""
 CHANGES = [
     "",
     "model.local_attention=128",
@@ -61,13 +63,17 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         runs = TinyRuns(options.data, Path(folder))
         for change in options.changes:
-            tokens = PROBE_TOKENS * options.seconds / runs.run(*overrides(change, PROBE_TOKENS)).processor_seconds
-            outcomes = [runs.run(*overrides(change, tokens), f"train.seed={seed}") for seed in range(options.seeds)]
+            tokens = (
+                PROBE_TOKENS * options.seconds / runs.run(START, *overrides(change, PROBE_TOKENS)).processor_seconds
+            )
+            outcomes = [
+                runs.run(START, *overrides(change, tokens), f"train.seed={seed}") for seed in range(options.seeds)
+            ]
             losses = [round(outcome.heldout_loss, 3) for outcome in outcomes]
             seconds = [round(outcome.processor_seconds) for outcome in outcomes]
             results.append({"change": change, "tokens": round(tokens), "heldout_loss": losses, "seconds": seconds})
             print(
-                f"{change or RECIPE}: {losses} after {seconds} s", file=sys.stderr if options.json else None, flush=True
+                f"{change or START}: {losses} after {seconds} s", file=sys.stderr if options.json else None, flush=True
             )
     if options.json:
         print(json.dumps(results, indent=2))

@@ -11,7 +11,6 @@ model:
   dropout: 0
   local_attention: 16
   init_std: 0.06
-  frequency_bias: true
 train:
   tokens: 2e7
   batch_size: 16
