@@ -1,6 +1,7 @@
 """`bert-pipeline run`."""
 
 import os
+import sys
 from contextlib import ExitStack
 from typing import Any
 
@@ -20,6 +21,9 @@ def run_flow(parameters: dict[str, Any], as_json: bool) -> None:
     except PipelineError as error:
         if as_json:
             summary.print_json({"status": "failed", "error": str(error)})
+        raise
+    except KeyboardInterrupt:
+        print("Stopped. The same command continues from here.", file=sys.stderr)
         raise
     (summary.print_json if as_json else summary.print_run)(result)
 

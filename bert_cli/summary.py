@@ -19,6 +19,7 @@ def print_run(result: dict[str, Any]) -> None:
     rows = [("Stages", ", ".join(f"{name} {_outcome(stage)}" for name, stage in stages.items()))]
     if result["model"]:
         loss = f"{metrics['heldout_loss']:.2f} after {metrics.get('exported_step', metrics['steps']):,} steps"
+        loss += f", from {metrics['curve'][0]['heldout_loss']:.2f}"
         rows.append(("Held-out loss", f"{loss} (guessing by word frequency: {metrics['unigram_loss']:.2f})"))
     rows += _score_rows(metrics["tasks"])
     if not stages["backup"]["skipped"]:

@@ -94,8 +94,8 @@ def probe_devices(environment: Mapping[str, str]) -> Devices:
 def require_gpu_if_needed(train: TrainSettings, has_gpu: bool, where: str) -> None:
     if train.device == "gpu" and not has_gpu:
         raise UserError(
-            f"This recipe needs a GPU, and {where} has none. The recipes bert-tiny and demo run on a CPU; "
-            "--until balance prepares the data without training."
+            f"This recipe needs a GPU, and {where} has none. The recipes bert-tiny and demo run on a CPU, "
+            "as do modern-tiny and adapt; --until balance prepares the data without training."
         )
 
 

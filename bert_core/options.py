@@ -109,6 +109,8 @@ def _validate(values: dict[str, Any], recipe: str) -> Settings:
     known = setting_names()
     nested: dict[str, Any] = {"recipe": recipe}
     for name, value in values.items():
+        if keys := [each for each in known if each.startswith(f"{name}.")]:
+            raise UserError(f"{name} is a section. Give its settings one by one, as in {keys[0]}=VALUE.")
         if name not in known:
             raise UserError(f"There is no setting {name!r}. The nearest is {_nearest(name, known)!r}.")
         section, _, key = name.rpartition(".")

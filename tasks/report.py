@@ -78,6 +78,7 @@ def train(counters: Counters, model: str) -> str:
     rows = [
         ("Model", model),
         ("Held-out loss", f"{counters['heldout_loss']:.3f}"),
+        ("The same at the start", f"{counters['curve'][0]['heldout_loss']:.3f}"),
         ("Loss of guessing by word frequency", f"{counters['unigram_loss']:.3f}"),
         ("Steps", counters["steps"]),
         ("Resumed from step", counters["resumed_from_step"]),

@@ -16,6 +16,8 @@ from tasks.run import Run, in_phase
 from training.jobs import METRICS, MODEL, RISE, PhaseData, TrainJob, checkpoint_name, deciding_settings, schedules
 
 VERSION = 1
+FEW_HELDOUT_TOKENS = 3000
+"""Their 450 targets leave the loss uncertain by more than 0.1."""
 
 
 def train(run: Run) -> None:
@@ -50,6 +52,8 @@ def train(run: Run) -> None:
     artifacts.show_progress(counters["steps"], counters["steps"])
     artifacts.show_curve(Curve(rows=counters["curve"]))
     run.describe("train", report.train(counters, str(run.outputs["train"].folder / MODEL)))
+    if (tokens := samples[-1].counters["heldout_tokens"]) < FEW_HELDOUT_TOKENS:
+        warn(f"Only {tokens:,} tokens are held out, so that loss is rough. Raise corpus.heldout_fraction, or add text.")
     if counters["heldout_loss"] >= counters["unigram_loss"]:
         warn("The model does no better than guessing by word frequency. Train for more steps, or on more text.")
     if len(phases) == 1 and counters["heldout_loss"] > (first := counters["curve"][0]["heldout_loss"]):
@@ -60,4 +64,4 @@ def train(run: Run) -> None:
 
 
 def _length(schedule: TrainSettings, data: PhaseData) -> str:
-    return f"{schedule.steps:,} steps ({schedule.steps * schedule.batch_size / data.rows:.2f} passes over the samples)"
+    return f"{schedule.steps:,} steps ({schedule.steps * schedule.batch_size / data.rows:,.3g} passes over the samples)"

@@ -64,6 +64,8 @@ class Pretraining:
     def _train(self, phase: Phase, state: TrainingState, monitor: Monitor) -> None:
         if state.phase != phase.number:  # losses on other samples cannot be compared
             state.phase, state.best_step, state.best_loss = phase.number, None, None
+            if self.ranks.is_first:
+                say(f"Phase {phase.number + 1} begins. Its held-out loss is on its own samples and masks.")
         done = state.step - phase.earlier_steps
         for result in self.learner.steps(phase.load_step, phase.train, done, phase.earlier_steps):
             monitor.add(result)

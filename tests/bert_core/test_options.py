@@ -121,6 +121,11 @@ def test_a_phase_changes_what_it_names_and_keeps_the_rest():
         resolve_settings("bert-large", "phase2.bin_size=48")
 
 
+def test_a_section_takes_no_value():
+    with pytest.raises(UserError, match=r"phase2 is a section.*phase2\.length=VALUE"):
+        resolve_settings("demo", "phase2={length: 512}")
+
+
 def test_a_size_stands_for_layers_and_width():
     model = resolve_settings("bert-base", ["model.size=Mini", "model.layers=3"]).model
     assert (model.layers, model.hidden_size, model.head_count) == (3, 256, 4)
