@@ -172,7 +172,7 @@ def test_the_count_of_operations_is_torchs_own(tokenizer):
 
     model, batch = model_and_batch("BertForMaskedLM", tokenizer, "model.layers=24")
     with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
-        Pretrainer(model)(batch).sum().backward()
+        Pretrainer(model).logits(batch).sum().backward()
     ours = training_flops(model.config, torch.tensor(batch.lengths).numpy(), 0.2)
     assert ours == pytest.approx(counter.get_total_flops(), rel=0.02)
 

@@ -24,6 +24,7 @@ from tests.support.models import (
 )
 from training.batch import Batch, Room
 from training.export import export
+from training.model import word_loss
 from training.model.attention import BucketedAttention
 from training.model.execution import Execution
 from training.model.heads import Classifier, Pretrainer
@@ -31,7 +32,8 @@ from training.model.heads import Classifier, Pretrainer
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("as_on_a_gpu", [False, True])
-def test_loss_and_gradients_match_transformers(kind, as_on_a_gpu, tokenizer):
+def test_loss_and_gradients_match_transformers(kind, as_on_a_gpu, tokenizer, monkeypatch):
+    monkeypatch.setattr(word_loss, "LOGITS_AT_ONCE", 1000)
     ours, batch = model_and_batch(kind, tokenizer)
     theirs = copy.deepcopy(ours)
     if as_on_a_gpu:

@@ -11,6 +11,7 @@ from training.batch import IGNORED, Batch
 from training.model.bert import next_sentence_logits
 from training.model.encoder import ARCHITECTURES, Encoder
 from training.model.execution import Execution
+from training.model.word_loss import WordLoss
 
 
 class Pretrainer(nn.Module):
@@ -39,6 +40,12 @@ class Pretrainer(nn.Module):
         return self._word_logits(self.encoder(batch, batch.masked_positions))[:, : self.model.config.vocab_size]
 
     def _word_loss(self, hidden: Tensor, labels: Tensor) -> Tensor:
+        decoder, execution = self.model.get_output_embeddings(), self.encoder.execution
+        is_plain = not (execution.compiler or execution.vocabulary_multiple > 1 or torch.is_autocast_enabled("cpu"))
+        if is_plain and hidden.is_cpu and hidden.requires_grad and decoder.bias is not None:
+            states = self.encoder.architecture.before_decoder(self.model, hidden)
+            loss: Tensor = WordLoss.apply(states, decoder.weight, decoder.bias, labels)
+            return loss
         return _summed_loss(self._word_logits(hidden), labels)
 
     def _word_logits(self, hidden: Tensor) -> Tensor:
