@@ -44,7 +44,7 @@ class Pretrainer(nn.Module):
         is_plain = not (execution.compiler or execution.vocabulary_multiple > 1 or torch.is_autocast_enabled("cpu"))
         if is_plain and hidden.is_cpu and hidden.requires_grad and decoder.bias is not None:
             states = self.encoder.architecture.before_decoder(self.model, hidden)
-            loss: Tensor = WordLoss.apply(states, decoder.weight, decoder.bias, labels)
+            loss: Tensor = WordLoss.apply(states, decoder.weight, decoder.bias, labels)  # type: ignore[no-untyped-call]
             return loss
         return _summed_loss(self._word_logits(hidden), labels)
 
