@@ -15,9 +15,9 @@ from training.ranks import Ranks
 def replicate(model: nn.Module, ranks: Ranks, zero_stage: int) -> nn.Module:
     """Puts `model` on the device, and returns what to call in training. Its parameters are final only after this."""
     if ranks.size == 1:
-        return model.to(ranks.device)
+        return _moved(model, ranks)
     if not zero_stage:
-        return DistributedDataParallel(model.to(ranks.device), gradient_as_bucket_view=True)
+        return DistributedDataParallel(_moved(model, ranks), gradient_as_bucket_view=True)
     mesh = init_device_mesh(ranks.device.type, (ranks.size,))
     for block in [module for module in model.modules() if isinstance(module, Block)]:
         fully_shard(block, mesh=mesh, reshard_after_forward=zero_stage == 3)
@@ -33,3 +33,15 @@ def micro_batch_of(replica: nn.Module, zero_stage: int, *, is_last: bool) -> Abs
     elif isinstance(replica, DistributedDataParallel) and not is_last:
         return replica.no_sync()
     return nullcontext()
+
+
+def _moved(model: nn.Module, ranks: Ranks) -> nn.Module:
+    """For some devices `to` makes new parameters, which unties those that were one."""
+    first_names = {weight: name for name, weight in model.named_parameters()}
+    ties = {name: first_names[weight] for name, weight in model.named_parameters(remove_duplicate=False)}
+    model.to(ranks.device)
+    for name, first in ties.items():
+        if name != first:
+            owner, _, attribute = name.rpartition(".")
+            setattr(model.get_submodule(owner), attribute, model.get_parameter(first))
+    return model

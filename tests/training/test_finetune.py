@@ -7,7 +7,6 @@ from safetensors.torch import load_file, save_file
 from bert_core.errors import UserError
 from bert_core.settings import EvaluateSettings
 from corpus.mrpc import read_mrpc
-from corpus.tokenizer import load_vocabulary
 from corpus.tokenizer_import import import_tokenizer
 from tasks.report import one_answer_warning
 from tests.support import texts
@@ -15,7 +14,7 @@ from tests.support.commands import run
 from tests.support.prepared import tiny_settings
 from training.export import export
 from training.finetune import evaluate
-from training.jobs import EvaluateJob
+from training.jobs import EvaluateJob, Start
 from training.model.build import pretraining_model
 from training.scores import majority_floor, score
 
@@ -23,7 +22,7 @@ from training.scores import majority_floor, score
 @pytest.fixture
 def model(store, tmp_path):
     tokenizer = import_tokenizer(store, str(texts.write_vocabulary(tmp_path))).folder
-    export(pretraining_model(tiny_settings(), load_vocabulary(tokenizer)), tokenizer, tmp_path / "model")
+    export(pretraining_model(tiny_settings(), tokenizer, Start()), tokenizer, tmp_path / "model")
     return tmp_path / "model"
 
 
