@@ -4,13 +4,14 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 
-from bert_core.errors import explained
+from bert_core.errors import Paused, explained
 from bert_core.options import HELP, resolve_settings
 from bert_core.recipes import DEMO
+from bert_core.settings import ShardFormatName
 from bert_core.workspace import HOME_VARIABLE
 
 app = typer.Typer(
@@ -31,7 +32,15 @@ def _use_home(home: Path | None) -> Path | None:
 _HOME_HELP = f"The workspace. Without it, {HOME_VARIABLE}, or a folder in your data directory."
 Home = Annotated[Path | None, typer.Option(help=_HOME_HELP, metavar="DIR", callback=_use_home)]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
+Recipe = Annotated[str, typer.Option(help=HELP["recipe"], metavar="NAME|FILE")]
+Corpus = Annotated[list[str] | None, typer.Option(help=HELP["corpus"], metavar="SOURCE")]
+Tokenizer = Annotated[str | None, typer.Option(help=HELP["tokenizer"], metavar="NAME|PATH")]
+InitFrom = Annotated[str | None, typer.Option(help=HELP["init_from"], metavar="MODEL")]
+Backup = Annotated[str | None, typer.Option(help=HELP["backup"], metavar="URL")]
+Workers = Annotated[int | None, typer.Option(help=HELP["workers"], metavar="N")]
+Steps = Annotated[int | None, typer.Option(help=HELP["steps"], metavar="N")]
 Mrpc = Annotated[str | None, typer.Option(help=HELP["mrpc"], metavar="DIR")]
+Vocab = Annotated[str | None, typer.Option(help="The shards' vocab.txt, or a tokenizer.", metavar="FILE")]
 Set = Annotated[list[str] | None, typer.Option(help=HELP["set"], metavar="KEY=VALUE")]
 
 
@@ -42,14 +51,14 @@ def options_before_the_command(home: Home = None) -> None:
 
 @app.command()
 def run(
-    recipe: Annotated[str, typer.Option(help=HELP["recipe"], metavar="NAME|FILE")] = DEMO,
-    corpus: Annotated[list[str] | None, typer.Option(help=HELP["corpus"], metavar="SOURCE")] = None,
-    tokenizer: Annotated[str | None, typer.Option(help=HELP["tokenizer"], metavar="NAME|PATH")] = None,
-    init_from: Annotated[str | None, typer.Option(help=HELP["init_from"], metavar="MODEL")] = None,
+    recipe: Recipe = DEMO,
+    corpus: Corpus = None,
+    tokenizer: Tokenizer = None,
+    init_from: InitFrom = None,
     mrpc: Mrpc = None,
-    backup: Annotated[str | None, typer.Option(help=HELP["backup"], metavar="URL")] = None,
-    workers: Annotated[int | None, typer.Option(help=HELP["workers"], metavar="N")] = None,
-    steps: Annotated[int | None, typer.Option(help=HELP["steps"], metavar="N")] = None,
+    backup: Backup = None,
+    workers: Workers = None,
+    steps: Steps = None,
     until: Annotated[str | None, typer.Option(help=HELP["until"], metavar="STAGE")] = None,
     ray_address: Annotated[str | None, typer.Option(help=HELP["ray_address"], metavar="ADDRESS")] = None,
     set: Set = None,
@@ -61,6 +70,27 @@ def run(
     from bert_cli.run import run_flow
 
     run_flow(parameters, as_json)
+
+
+@app.command()
+def train(
+    recipe: Recipe = DEMO,
+    corpus: Corpus = None,
+    tokenizer: Tokenizer = None,
+    init_from: InitFrom = None,
+    mrpc: Mrpc = None,
+    backup: Backup = None,
+    workers: Workers = None,
+    steps: Steps = None,
+    set: Set = None,
+    home: Home = None,
+    as_json: Json = False,
+) -> None:
+    """Train under torchrun, as the PET_* variables say. Give the options of an earlier `run --until balance`."""
+    parameters = {name: value for name, value in locals().items() if name in HELP}
+    from bert_cli.train import train_stage
+
+    train_stage(parameters, as_json)
 
 
 @app.command()
@@ -120,6 +150,40 @@ def restore(
 
 
 @app.command()
+def inspect(
+    path: Annotated[str, typer.Argument(help="Shards, also on S3; a checkpoint; or a run's folder.", metavar="PATH")],
+    vocab: Vocab = None,
+    home: Home = None,
+    as_json: Json = False,
+) -> None:
+    """Describe and verify shards of any format, a checkpoint or a run."""
+    from bert_cli.inspect import inspect_path
+
+    inspect_path(path, vocab, as_json)
+
+
+@app.command()
+def convert(
+    source: Annotated[str, typer.Argument(help="Shards: a file, a folder, a glob or an s3:// URL.", metavar="SOURCE")],
+    target: Annotated[str, typer.Argument(help="A new or empty folder, or an s3:// URL.", metavar="TARGET")],
+    to: Annotated[str, typer.Option(help=f"{', '.join(get_args(ShardFormatName))}.", metavar="FORMAT")],
+    vocab: Vocab = None,
+    shards: Annotated[int | None, typer.Option(help="How many, in each bin. As in SOURCE.", metavar="N")] = None,
+    bin_size: Annotated[int | None, typer.Option(help="Sort rows into bins of this many lengths.", metavar="N")] = None,
+    length: Annotated[int | None, typer.Option(help="The width of padded rows.", metavar="N")] = None,
+    max_predictions: Annotated[int | None, typer.Option(help="The slots for masked tokens.", metavar="N")] = None,
+    mask: Annotated[bool, typer.Option("--mask", help="Draw and store new masks.")] = False,
+    home: Home = None,
+    as_json: Json = False,
+) -> None:
+    """Write shards in another format. SOURCE is left as it is."""
+    from bert_cli.convert import convert_shards
+
+    sizes = {"shards": shards, "bin_size": bin_size, "length": length, "max_predictions": max_predictions}
+    convert_shards(source, target, vocab, mask, as_json, to=to.lower(), **sizes)
+
+
+@app.command()
 def extract(
     source: Annotated[str, typer.Argument(help="Anything that --corpus takes.", metavar="SOURCE")],
     set: Set = None,
@@ -140,5 +204,5 @@ def main() -> None:
     except Exception as error:
         if not (failure := explained(error)):
             raise
-        print(f"Error: {failure}", file=sys.stderr)
+        print(failure if isinstance(failure, Paused) else f"Error: {failure}", file=sys.stderr)
         sys.exit(failure.exit_status)

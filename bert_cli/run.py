@@ -1,6 +1,7 @@
 """`bert-pipeline run`."""
 
 import os
+import signal
 import sys
 from contextlib import ExitStack
 from typing import Any
@@ -8,7 +9,8 @@ from typing import Any
 from bert_cli import summary
 from bert_cli.server import embedded_server, require_server
 from bert_cli.terminal import showing_progress
-from bert_core.errors import PipelineError
+from bert_core import pause
+from bert_core.errors import Paused, PipelineError
 from bert_core.events import say
 from bert_core.options import resolve_settings
 from bert_core.workspace import Workspace
@@ -20,7 +22,7 @@ def run_flow(parameters: dict[str, Any], as_json: bool) -> None:
         result = _run(parameters)
     except PipelineError as error:
         if as_json:
-            summary.print_json({"status": "failed", "error": str(error)})
+            summary.print_json({"status": "paused" if isinstance(error, Paused) else "failed", "error": str(error)})
         raise
     except KeyboardInterrupt:
         print("Stopped. The same command continues from here.", file=sys.stderr)
@@ -29,8 +31,9 @@ def run_flow(parameters: dict[str, Any], as_json: bool) -> None:
 
 
 def _run(parameters: dict[str, Any]) -> dict[str, Any]:
-    check_locally(resolve_settings(**parameters))  # the flow checks again, but only once a server is up
-    workspace = Workspace.current()
+    signal.signal(signal.SIGUSR1, lambda number, frame: pause.requested.set())
+    settings, workspace = resolve_settings(**parameters), Workspace.current()
+    check_locally(settings, workspace)  # the flow checks again, but only once a server is up
     with showing_progress(workspace.log_file), ExitStack() as stack:
         if api_url := os.environ.get("PREFECT_API_URL"):
             require_server(api_url)

@@ -17,13 +17,18 @@ def print_json(result: dict[str, Any]) -> None:
 def print_run(result: dict[str, Any]) -> None:
     stages, metrics = result["stages"], result["metrics"]
     rows = [("Stages", ", ".join(f"{name} {_outcome(stage)}" for name, stage in stages.items()))]
-    if result["model"]:
+    if loader := metrics.get("loader"):
+        speed = f"{loader['samples_per_second']:,.0f} samples/s in one process, over {loader['batches']:,} batches"
+        rows += [("Loader", speed), ("Padding", f"{loader['padding_share']:.1%} of the batches' places")]
+    if "heldout_loss" in metrics:
         loss = f"{metrics['heldout_loss']:.2f} after {metrics.get('exported_step', metrics['steps']):,} steps"
         loss += f", from {metrics['curve'][0]['heldout_loss']:.2f}"
         rows.append(("Held-out loss", f"{loss} (guessing by word frequency: {metrics['unigram_loss']:.2f})"))
     rows += _score_rows(metrics["tasks"])
     if not stages["backup"]["skipped"]:
         rows.append(("Backup", stages["backup"]["path"]))
+    if result["emitted"]:
+        rows.append(("Emitted shards", result["emitted"]))
     rows += [("Report", result["report"]), ("Log", result["log"])]
     last_path = [stage["path"] for stage in stages.values() if stage["path"]][-1]
     rows.append(("Model", result["model"]) if result["model"] else ("Output", last_path))

@@ -25,6 +25,12 @@ class DamagedOutput(PipelineError):
     """A stored file failed its checksum when it was read. Its folder is rebuilt."""
 
 
+class Paused(PipelineError):
+    """The run was asked to stop, and did so with nothing lost."""
+
+    exit_status = os.EX_TEMPFAIL
+
+
 def explained(error: BaseException) -> PipelineError | None:
     """Our own error for one that the user can act on. None for a bug."""
     if not isinstance(error, PipelineError) and (number := re.search(r"\(os error (\d+)\)", str(error))):
@@ -34,4 +40,4 @@ def explained(error: BaseException) -> PipelineError | None:
     return error if isinstance(error, PipelineError) else None
 
 
-ERRORS_BY_NAME = {kind.__name__: kind for kind in (PipelineError, UserError, PassingFault, DamagedOutput)}
+ERRORS_BY_NAME = {kind.__name__: kind for kind in (PipelineError, UserError, PassingFault, DamagedOutput, Paused)}

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 from rich.filesize import decimal
 
 
@@ -40,7 +39,6 @@ class Curve(BaseModel):
 Event = Progress | Notice | Curve
 Listener = Callable[[Event], None]
 
-_EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 _listeners: list[Listener] = []
 
 
@@ -64,26 +62,3 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listeners.remove(listener)
-
-
-class EventFile:
-    """Carries events from other processes: they `write`, and the flow's process calls `relay`."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._relayed_bytes = 0
-
-    def write(self, event: Event) -> None:
-        with self.path.open("ab") as file:
-            file.write(event.model_dump_json().encode() + b"\n")
-
-    def relay(self) -> None:
-        if not self.path.exists():
-            return
-        with self.path.open("rb") as file:
-            file.seek(self._relayed_bytes)
-            for line in file:
-                if not line.endswith(b"\n"):  # still being written
-                    return
-                self._relayed_bytes += len(line)
-                emit(_EVENT.validate_json(line))

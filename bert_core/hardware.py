@@ -28,6 +28,9 @@ ACCELERATORS = {
 }
 """By torch's name of the device."""
 
+UNKNOWN_CAPABILITY = 1000
+"""Of a device that is not there yet. Its worker checks the precision again."""
+
 _PROBE = """
 import torch
 device = torch.accelerator.current_accelerator()

@@ -5,6 +5,7 @@ from pathlib import Path
 from bert_core.errors import PassingFault, UserError
 
 MODEL_FILES = ["*.json", "*.txt", "*.model", "*.safetensors"]
+OLD_WEIGHTS = "pytorch_model*.bin"
 
 
 def locate(name: str, patterns: list[str], what: str) -> Path:
@@ -34,5 +35,5 @@ def locate_model(name: str) -> Path:
     if not (folder / "config.json").is_file():
         raise UserError(f"{name} is no Hugging Face model: it has no config.json. Give the folder that holds one.")
     if not any(folder.glob("*.safetensors")):
-        folder = locate(name, [*MODEL_FILES, "pytorch_model*.bin"], "model")
+        folder = locate(name, [*MODEL_FILES, OLD_WEIGHTS], "model")
     return folder

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from bert_core import deepspeed
 from bert_core.errors import UserError
 from bert_core.recipes import DEMO, built_in_recipes, parse_value, read_recipe
 from bert_core.settings import LATER_PHASES, RUN_LENGTHS, Section, Settings
@@ -13,7 +14,7 @@ from bert_core.settings import LATER_PHASES, RUN_LENGTHS, Section, Settings
 HELP = {
     "recipe": f"{', '.join(built_in_recipes())}, or the path of a YAML recipe. The other options override it.",
     "corpus": "Text to train on: wikipedia:LANG or wikipedia:LANG@DATE, an https://, s3:// or hf://datasets/ URL, "
-    "a file, a folder or a glob. Several can be given.",
+    "a file, a folder or a glob. Several can be given. Finished shards (LDDL, HDF5, TFRecord) are taken as they are.",
     "tokenizer": "A Hub name, a folder or a vocab.txt. If neither this nor the recipe names one, one is trained.",
     "init_from": "A BERT or ModernBERT to start from, with its tokenizer: a Hub name or a folder.",
     "mrpc": "A folder that holds GLUE MRPC. Without it, MRPC is downloaded.",
@@ -21,7 +22,8 @@ HELP = {
     "workers": "Number of training workers. Without it, one per GPU, or one on the CPU.",
     "steps": "Number of optimiser steps to train for.",
     "until": "The last stage to run: download, preprocess, balance, train, evaluate or backup.",
-    "ray_address": "HOST:PORT of a running Ray cluster that shares the workspace. Without it, Ray starts here.",
+    "ray_address": "A running Ray cluster: http://HOST:8265 for its Jobs API, or on one of its nodes HOST:PORT or "
+    "auto. Without it, Ray starts here.",
     "set": "Any other setting as section.key=value, such as train.learning_rate=3e-4. Several can be given.",
 }
 
@@ -37,7 +39,17 @@ _SETTING_OF_OPTION = {
     "ray_address": "ray_address",
 }
 _PATHS_OR_HUB_NAMES = ("tokenizer.source", "model.init_from")
-_PATHS = ("corpus.sources", "evaluate.mrpc", "backup.url", "model.config", "tokenizer.new_words", *_PATHS_OR_HUB_NAMES)
+_PATHS = (
+    "corpus.sources",
+    "evaluate.mrpc",
+    "backup.url",
+    "model.config",
+    "tokenizer.new_words",
+    "deepspeed",
+    "train.output_dir",
+    "train.tensorboard_dir",
+    *_PATHS_OR_HUB_NAMES,
+)
 _RUN_LENGTHS = [[f"{section}.{unit}" for unit in RUN_LENGTHS] for section in ("train", *LATER_PHASES)]
 _DISPLACED = {
     "model.init_from": ["tokenizer.source", "model.config"],
@@ -49,24 +61,16 @@ _DISPLACED = {
 
 
 def resolve_settings(recipe: str = DEMO, set: list[str] | str | None = None, **options: object) -> Settings:
-    """The recipe, overridden by `set`, overridden by the named options."""
-    values = read_recipe(recipe)
-    if recipe not in built_in_recipes():
-        folder = Path(recipe).expanduser().absolute().parent
-        for name in values.keys() & _PATHS:
-            values[name] = _beside(folder, values[name], may_be_hub_name=name in _PATHS_OR_HUB_NAMES)
-
+    """The recipe, overridden by a DeepSpeed config, by `set`, and by the named options."""
+    values = _recipe_values(recipe)
     overrides = dict(_parse_assignment(text) for text in ([set] if isinstance(set, str) else set or []) if text)
     # A form sends an untouched field as an empty one.
     overrides |= {_SETTING_OF_OPTION[name]: value for name, value in options.items() if value not in (None, "", [])}
-    for name, displaced in _DISPLACED.items():
-        if overrides.get(name):
-            values = {key: value for key, value in values.items() if key not in displaced}
-    values |= overrides
-    for names in _RUN_LENGTHS:
-        if len(given := [name for name in names if values.get(name)]) > 1:
-            raise UserError(f"{' and '.join(given)} each give the run's length. Keep one.")
-    return _validate(values, recipe)
+    settings = _validate(_overridden(values, overrides), recipe)
+    if not settings.deepspeed:
+        return settings
+    theirs = deepspeed.settings_from(Path(settings.deepspeed).expanduser().absolute(), settings)
+    return _validate(_overridden(_overridden(values, theirs), overrides), recipe)
 
 
 def setting_names() -> list[str]:
@@ -87,6 +91,27 @@ def explain(error: ValidationError) -> UserError:
         for finding in error.errors()
     ]
     return UserError("Bad setting. " + " ".join(findings))
+
+
+def _recipe_values(recipe: str) -> dict[str, object]:
+    if recipe in built_in_recipes():
+        return read_recipe(recipe)
+    file = Path(recipe).expanduser().absolute()
+    if deepspeed.is_config(file):
+        return read_recipe(deepspeed.RECIPE) | {"deepspeed": str(file)}
+    values = read_recipe(recipe)
+    for name in values.keys() & _PATHS:
+        values[name] = _beside(file.parent, values[name], may_be_hub_name=name in _PATHS_OR_HUB_NAMES)
+    return values
+
+
+def _overridden(values: dict[str, object], overrides: dict[str, object]) -> dict[str, object]:
+    void = {key for name, displaced in _DISPLACED.items() if overrides.get(name) for key in displaced}
+    values = {key: value for key, value in values.items() if key not in void} | overrides
+    for names in _RUN_LENGTHS:
+        if len(given := [name for name in names if values.get(name)]) > 1:
+            raise UserError(f"{' and '.join(given)} each give the run's length. Keep one.")
+    return values
 
 
 def _parse_assignment(text: str) -> tuple[str, object]:

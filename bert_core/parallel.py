@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from bert_core.events import Event, Notice, Progress, emit, listening
-from bert_core.ray_handle import return_to_user_home
+from bert_core.ray_handle import APART_VARIABLE, return_to_user_home
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
@@ -20,11 +20,21 @@ def is_ray_task() -> bool:
 
 
 def map_parts(
-    function: Callable[[Part], Result], parts: Sequence[Part], label: str, unit: str, *, gpu: bool = False
+    function: Callable[[Part], Result],
+    parts: Sequence[Part],
+    label: str,
+    unit: str,
+    *,
+    gpu: bool = False,
+    beside_driver: bool = False,
 ) -> list[Result]:
-    """The results in the order of `parts`. With `gpu`, each task takes one if the cluster has any."""
+    """The results in the order of `parts`. With `gpu`, each task takes one if the cluster has any.
+
+    Parts that write into one folder run `beside_driver`: on its machine, unless all machines share a disk.
+    """
     on_ray = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    finished = _as_ray_tasks(function, parts, gpu) if on_ray else enumerate(map(function, parts))
+    options = _task_options(gpu, beside_driver) if on_ray else None
+    finished = _as_ray_tasks(function, parts, options) if options else enumerate(map(function, parts))
     results: dict[int, Result] = {}
     emit(Progress(label=label, done=0, total=len(parts), unit=unit))
     for index, result in finished:
@@ -33,10 +43,24 @@ def map_parts(
     return [results[index] for index in range(len(parts))]
 
 
-def _as_ray_tasks(function: Callable[[Part], Result], parts: Sequence[Part], gpu: bool) -> Iterator[tuple[int, Result]]:
+def _task_options(gpu: bool, beside_driver: bool) -> dict[str, Any] | None:
+    """None if the work must stay on a machine that gives Ray no cores."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    if not (beside_driver and os.environ.get(APART_VARIABLE)):
+        return {"num_gpus": int(gpu and ray.cluster_resources().get("GPU", 0) > 0)}
+    here = ray.get_runtime_context().get_node_id()
+    has_cores = any(node["NodeID"] == here and node["Resources"].get("CPU", 0) >= 1 for node in ray.nodes())
+    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(here, soft=False)} if has_cores else None
+
+
+def _as_ray_tasks(
+    function: Callable[[Part], Result], parts: Sequence[Part], options: dict[str, Any]
+) -> Iterator[tuple[int, Result]]:
     import ray
 
-    task = ray.remote(_run_part).options(num_gpus=int(gpu and ray.cluster_resources().get("GPU", 0) > 0))
+    task = ray.remote(_run_part).options(**options)
     shared = ray.put(function)
     pending = {task.remote(shared, part): index for index, part in enumerate(parts)}
     while pending:

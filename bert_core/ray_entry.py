@@ -1,45 +1,34 @@
-"""The one entry point onto Ray: connects, then serves each job whose folder is named on standard input."""
+"""The one entry point onto Ray.
 
-import inspect
-import json
+ray_entry serve ADDRESS FOLDER    as the flow's child, for each mailbox that is named on standard input
+ray_entry job MAILBOX             as a Ray job
+"""
+
 import os
-import pkgutil
 import shutil
 import signal
 import socket
 import sys
+import threading
+import time
 import traceback
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from bert_core.errors import PassingFault, UserError, explained
-from bert_core.events import EventFile, listening
-from bert_core.files import write_json
-from bert_core.hardware import ACCELERATORS, Devices, probe_devices
-from bert_core.ray_handle import EVENTS, REQUEST, RESULT, Job, return_to_user_home
+from bert_core import s3
+from bert_core.errors import PassingFault, PipelineError, UserError, explained
+from bert_core.jobs import carry_out, read_request
+from bert_core.mailbox import HEARTBEAT, HEARTBEAT_SECONDS, REQUEST, RESULT, Mailbox
+from bert_core.ray_handle import return_to_user_home
+from bert_core.workspace import Workspace
 
 OBJECT_STORE_BYTES = 200 << 20  # tasks exchange paths, not data
-
-
-def cluster_devices(job: Job) -> Devices:
-    """Ray calls NVIDIA's and Intel's cards alike GPU, so torch is asked, on a node that has one."""
-    resources = ray.cluster_resources()
-    for resource in dict.fromkeys(accelerator.ray_resource for accelerator in ACCELERATORS.values()):
-        if resources.get(resource):
-            nodes = (node for node in ray.nodes() if node["Alive"] and node["Resources"].get(resource))
-            there = NodeAffinitySchedulingStrategy(next(nodes)["NodeID"], soft=False)
-            found = ray.get(ray.remote(_devices_here).options(num_cpus=0, scheduling_strategy=there).remote())
-            return found._replace(number=int(resources[resource])) if found.number else found
-    return Devices()
-
-
-def _devices_here() -> Devices:
-    """Ray may hide the devices from a task that reserves none."""
-    return probe_devices({name: value for name, value in os.environ.items() if value})
+ORPHAN_SECONDS = 1800
+"""A job waits so long for a flow that was killed to be started again."""
 
 
 def connect(address: str, temporary_folder: str) -> None:
@@ -64,39 +53,67 @@ def connect(address: str, temporary_folder: str) -> None:
         raise UserError(f"Cannot join the Ray cluster at {address}: {error}. Check --ray-address.") from None
 
 
-def run_job(folder: Path) -> Any:
-    request = json.loads((folder / REQUEST).read_bytes())
-    function = pkgutil.resolve_name(request["function"])
-    job_type = inspect.signature(function).parameters["job"].annotation
+def answer(mailbox: Mailbox, address: str, temporary_folder: str = "", cache: Path | None = None) -> None:
     try:
-        with listening(EventFile(folder / EVENTS).write):
-            return function(job_type.model_validate(request["job"]))
+        if not ray.is_initialized():
+            connect(address, temporary_folder)
+            return_to_user_home()
+            # Ray's own handler would print a stack dump at every ordinary stop.
+            signal.signal(signal.SIGTERM, lambda number, frame: sys.exit())
+        value = _work(mailbox, cache)
+    except Exception as error:
+        traceback.print_exc()
+        mailbox.put_failure(RESULT, error)
+    else:
+        mailbox.put_value(RESULT, value)
+
+
+def serve(address: str, temporary_folder: str) -> None:
+    try:
+        for line in sys.stdin.buffer:
+            answer(Mailbox(os.fsdecode(line.removesuffix(b"\n"))), address, temporary_folder)
+    finally:
+        ray.shutdown()
+        shutil.rmtree(temporary_folder, ignore_errors=True)  # the handle does too, unless it was killed
+
+
+def job(url: str) -> None:
+    mailbox = Mailbox(url)
+    try:
+        if not mailbox.get(REQUEST):
+            raise UserError(
+                f"There is no {url}. Put the workspace on a disk that the nodes share, "
+                "or the store on S3 with --set store=s3://BUCKET/PREFIX."
+            )
+        cache = Workspace.current().store.root if s3.is_url(url) else None
+    except PipelineError as error:  # with no mailbox, only the job's log can tell
+        print(error, flush=True)
+        sys.exit(error.exit_status)
+    threading.Thread(target=end_when_orphaned, args=[mailbox], daemon=True).start()
+    answer(mailbox, "auto", cache=cache)
+
+
+def end_when_orphaned(mailbox: Mailbox) -> None:
+    """Clocks differ between machines, so only a change of the heartbeat counts."""
+    last, heard_at = None, time.monotonic()
+    while time.monotonic() - heard_at < ORPHAN_SECONDS:
+        time.sleep(HEARTBEAT_SECONDS)
+        with suppress(PipelineError, OSError):
+            if (beat := mailbox.get(HEARTBEAT)) != last:
+                last, heard_at = beat, time.monotonic()
+    print("The flow that submitted this job has gone silent, so the job ends.", flush=True)
+    os._exit(1)  # Ray frees all that a driver held
+
+
+def _work(mailbox: Mailbox, cache: Path | None) -> Any:
+    try:
+        with mailbox.attended():
+            return carry_out(*read_request(mailbox.get(REQUEST) or b"", cache))
     except RayTaskError as error:
         raise (explained(error.cause) or error) from None
     except RayError as error:
         raise PassingFault(f"Ray lost a worker or a node ({type(error).__name__}).") from error
 
 
-def serve(address: str, temporary_folder: str) -> None:
-    try:
-        for line in sys.stdin.buffer:
-            folder = Path(os.fsdecode(line.removesuffix(b"\n")))
-            try:
-                if not ray.is_initialized():
-                    connect(address, temporary_folder)
-                    return_to_user_home()
-                    # Ray's own handler would print a stack dump at every ordinary stop.
-                    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit())
-                result = {"value": run_job(folder)}
-            except Exception as error:
-                traceback.print_exc()
-                failure = explained(error) or error
-                result = {"error": type(failure).__name__, "message": str(failure)}
-            write_json(folder / RESULT, result)
-    finally:
-        ray.shutdown()
-        shutil.rmtree(temporary_folder, ignore_errors=True)  # the handle does too, unless it was killed
-
-
 if __name__ == "__main__":
-    serve(*sys.argv[1:])
+    job(*sys.argv[2:]) if sys.argv[1] == "job" else serve(*sys.argv[2:])

@@ -1,24 +1,30 @@
-"""The flow's one handle on Ray. Ray's driver takes over signal handlers, so it lives in a child process."""
+"""The flow's handle on a Ray that it starts or joins, through a child process: a driver takes over signal handlers."""
 
-import json
 import os
 import shutil
 import site
 import tempfile
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
-from bert_core.errors import ERRORS_BY_NAME, PassingFault
-from bert_core.events import EventFile, say
-from bert_core.files import write_json, write_text
+from bert_core.errors import PassingFault
+from bert_core.events import say
+from bert_core.files import write_text
+from bert_core.jobs import Build, Job, write_request
+from bert_core.mailbox import REQUEST, RESULT, Mailbox
 from bert_core.processes import Child, python_module
 from bert_core.workspace import Workspace
 
-REQUEST, EVENTS, RESULT = "request.json", "events.jsonl", "result.json"
+RAY_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload and reinstall the project
+    "RAY_TRAIN_ENABLE_STATE_ACTOR_RECONCILIATION": "0",  # needs the dashboard, and logs without end
+    "RAY_DEDUP_LOGS_SKIP_REGEX": "Failed to query Ray Train Controller actor state",  # and so does this
+    "RAY_COLOR_PREFIX": "0",
+}
+APART_VARIABLE = "BERT_PIPELINE_APART"
+"""Set in a job whose machines have no folder in common but S3."""
 USER_HOME_VARIABLE = "BERT_PIPELINE_USER_HOME"
 
 
@@ -28,15 +34,10 @@ def return_to_user_home() -> None:
         os.environ["HOME"] = home
 
 
-class Job(BaseModel):
-    """The base of every request to the entry point."""
-
-    events_file: Path | None = None
-    """Where processes other than the driver write their events."""
-
-
 class RayHandle:
     """Starts Ray at the first call, and anew only after a fault."""
+
+    is_apart = False
 
     def __init__(self, workspace: Workspace, address: str | None) -> None:
         self.workspace = workspace
@@ -48,22 +49,20 @@ class RayHandle:
     def is_running(self) -> bool:
         return bool(self._driver and self._driver.running)
 
-    def call(self, function: str, job: Job) -> Any:
+    def call(self, function: str, job: Job, build: Build | None = None) -> Any:
         """Runs `module:name` on `job` in the driver, relays its events, and returns its result."""
         driver = self._running_driver()
         with tempfile.TemporaryDirectory(prefix="job-", dir=self.workspace.ray) as name:
-            folder = Path(name)
-            events = EventFile(folder / EVENTS)
-            job = job.model_copy(update={"events_file": events.path})
-            write_json(folder / REQUEST, {"function": function, "job": job.model_dump(mode="json")})
+            mailbox = Mailbox(name)
+            job = job.model_copy(update={"mailbox": name, "store": job.store or self.workspace.store})
+            mailbox.put(REQUEST, write_request(function, job, build))
             try:
                 with suppress(BrokenPipeError):  # a driver that died is reported below
                     driver.send(name)
-                while driver.running and not (folder / RESULT).exists():
-                    time.sleep(0.1)
-                    events.relay()
-                events.relay()
-                return self._result(folder / RESULT)
+                mailbox.follow(lambda: driver.running)
+                if not (outcome := mailbox.outcome(RESULT)):
+                    raise PassingFault(f"Ray stopped unexpectedly. Its output is in {self.workspace.log_file}")
+                return outcome["value"]
             except BaseException:
                 self.close()
                 raise
@@ -74,14 +73,6 @@ class RayHandle:
             self._driver = None
             shutil.rmtree(self._temporary_folder, ignore_errors=True)
 
-    def _result(self, file: Path) -> Any:
-        if not file.exists():
-            raise PassingFault(f"Ray stopped unexpectedly. Its output is in {self.workspace.log_file}")
-        result = json.loads(file.read_bytes())
-        if "error" in result:
-            raise ERRORS_BY_NAME.get(result["error"], RuntimeError)(result["message"])
-        return result["value"]
-
     def _running_driver(self) -> Child:
         if self._driver and self._driver.running:
             return self._driver
@@ -90,20 +81,13 @@ class RayHandle:
         self.workspace.ray.mkdir(mode=0o700, exist_ok=True)
         # Ray's sockets live in this folder, and a socket's path may have about 100 bytes: so not in the workspace.
         self._temporary_folder = tempfile.mkdtemp(prefix="ray-", dir="/tmp")
-        command = python_module("bert_core.ray_entry", self.address or "local", self._temporary_folder)
+        command = python_module("bert_core.ray_entry", "serve", self.address or "local", self._temporary_folder)
         self._driver = Child(command, self._environment(), self.workspace.log_file, cwd=self.workspace.ray)
         return self._driver
 
     def _environment(self) -> dict[str, str]:
-        common = {
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload and reinstall the project
-            "RAY_TRAIN_ENABLE_STATE_ACTOR_RECONCILIATION": "0",  # needs the dashboard, and logs without end
-            "RAY_DEDUP_LOGS_SKIP_REGEX": "Failed to query Ray Train Controller actor state",  # and so does this
-            "RAY_COLOR_PREFIX": "0",
-        }
         if self.address:
-            return os.environ | common
+            return os.environ | RAY_SETTINGS
         # Unless ~/ray_bootstrap_config.yaml exists, the head asks cloud metadata addresses where it is running.
         # A home of its own also keeps Ray's token apart from the user's.
         write_text(self.workspace.ray / "ray_bootstrap_config.yaml", "provider: {type: local}\n")
@@ -118,4 +102,4 @@ class RayHandle:
             "GLOO_SOCKET_IFNAME": loopback,
             "NCCL_SOCKET_IFNAME": loopback,
         }
-        return inherited | common | private
+        return inherited | RAY_SETTINGS | private

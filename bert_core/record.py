@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
-from bert_core.files import write_text
+from bert_core.files import json_digest, write_text
 from bert_core.manifest import require_known_version
 from bert_core.settings import STAGES, Settings
 
@@ -36,6 +36,20 @@ class RunRecord(BaseModel):
 
     def write(self, folder: Path) -> None:
         write_text(folder / RECORD, self.model_dump_json(indent=2) + "\n")
+
+
+def in_phase(stage: str, phase: int) -> str:
+    """The name of a stage's task, output and artifact in a phase. Phases count from 0 here, and from 1 for users."""
+    return f"{stage}-phase{phase + 1}" if phase else stage
+
+
+def request_of(settings: Settings) -> str:
+    return json_digest([settings.keyed(), named_inputs(settings.model_dump(mode="json"))])
+
+
+def latest_run(runs: Path, settings: Settings) -> RunRecord | None:
+    request = request_of(settings)
+    return next((record for _, record in _records(runs) if record.request == request), None)
 
 
 def named_inputs(settings: dict[str, Any]) -> list[Any]:

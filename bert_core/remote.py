@@ -21,10 +21,7 @@ class RemoteFolder:
                 raise DamagedOutput(f"{self.url} is damaged: it has no readable manifest") from None
 
     def etags(self) -> dict[str, str]:
-        with s3.explained(f"list {self.url}"):
-            found = s3.filesystem().find(self.url, detail=True)
-        start = len(self.url) - len("s3://") + 1
-        return {key[start:]: details.get("ETag", "") for key, details in found.items()}
+        return {path: details.get("ETag", "") for path, details in s3.files_under(self.url).items()}
 
     def fetch(self, entry: FileEntry, target: Path) -> None:
         """Leaves `target` alone unless the object is sound. If it is not, the folder is marked for rebuilding."""

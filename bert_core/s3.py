@@ -10,6 +10,10 @@ from bert_core.errors import PassingFault, PipelineError, UserError
 _PASSING_CODES = {"RequestTimeout", "SlowDown", "Throttling"}
 
 
+def is_url(location: str) -> bool:
+    return location.lower().startswith("s3://")
+
+
 def client_options() -> dict[str, Any]:
     options: dict[str, Any] = {"connect_timeout": 10, "retries": {"mode": "standard"}, "max_pool_connections": 32}
     if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):
@@ -24,6 +28,14 @@ def filesystem() -> Any:
     import s3fs  # slow to import, and most runs have no use for it
 
     return s3fs.S3FileSystem(config_kwargs=client_options(), use_listings_cache=False)
+
+
+def files_under(url: str) -> dict[str, dict[str, Any]]:
+    """What S3 lists of each, by its path from `url`."""
+    with explained(f"list {url}"):
+        found = filesystem().find(url, detail=True)
+    start = len(url) - len("s3://") + 1
+    return {key[start:]: details for key, details in sorted(found.items())}
 
 
 @contextmanager

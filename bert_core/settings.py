@@ -5,7 +5,6 @@ import re
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -15,50 +14,27 @@ from pydantic import (
     model_validator,
 )
 
+from bert_core.setting_types import (
+    ColumnName,
+    Count,
+    Encoding,
+    Folder,
+    Length,
+    Location,
+    MaskRate,
+    Positive,
+    Probability,
+    Seed,
+    Share,
+    as_list,
+)
+
 Stage = Literal["download", "preprocess", "balance", "train", "evaluate", "backup"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
 
-_CREDENTIALS_IN_URL = re.compile(
-    r"^\w+://[^/?#]*@|^\w+://[^/:]*:(?!\d+/)[^@]*@|^\w+://.*[?&][\w-]*(signature|sig|token|key|secret|password|credential)=",
-    re.IGNORECASE,
-)
-
-
-def _without_credentials(location: str) -> str:
-    if _CREDENTIALS_IN_URL.search(location):
-        raise ValueError("the URL holds credentials, which would show in logs and in the UI. Use one without them")
-    return location
-
-
-def _known_encoding(name: str) -> str:
-    try:
-        b"text".decode(name, "ignore")
-    except (LookupError, UnicodeError):
-        raise ValueError(f"Python knows no text encoding {name!r}") from None
-    return name
-
-
-def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str | int | float) else value
-
-
-def _without_exponent(value: object) -> object:
-    """Tokens are counted in billions, and written as 2e9."""
-    is_scientific = isinstance(value, str) and re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d\d?", value)
-    return float(str(value)) if is_scientific else value
-
-
-Location = Annotated[str, Field(min_length=1), AfterValidator(_without_credentials)]
-ColumnName = Annotated[str, Field(coerce_numbers_to_str=True)]
-Probability = Annotated[float, Field(ge=0, lt=1)]
-Seed = Annotated[int, Field(ge=0, lt=2**32)]
-Share = Annotated[float, Field(ge=0, le=1)]
-Positive = Annotated[float, Field(gt=0)]
-Count = Annotated[PositiveInt, BeforeValidator(_without_exponent)]
-Length = Annotated[int, Field(ge=8, le=8192)]
-MaskRate = Annotated[float, Field(gt=0, lt=1)]
 ArchitectureName = Literal["bert", "megatron-bert", "modernbert"]
 Schedule = Literal["linear", "cosine", "polynomial"]
+ShardFormatName = Literal["native", "lddl", "hdf5", "hdf5-mlperf", "hdf5-varlength", "tfrecord"]
 Precision = Literal["fp32", "tf32", "bf16", "fp16", "fp8"]
 
 RUN_LENGTHS = ("steps", "tokens", "epochs")
@@ -89,13 +65,13 @@ class Section(BaseModel):
 class CorpusSettings(Section):
     UNKEYED = frozenset({"sources", "mirror"})
 
-    sources: Annotated[list[Location], BeforeValidator(_as_list)] = []
-    weights: Annotated[list[Annotated[float, Field(gt=0, le=100)]] | None, BeforeValidator(_as_list)] = None
+    sources: Annotated[list[Location], BeforeValidator(as_list)] = []
+    weights: Annotated[list[Annotated[float, Field(gt=0, le=100)]] | None, BeforeValidator(as_list)] = None
     mirror: Location = "https://dumps.wikimedia.org"
     max_documents: PositiveInt | None = None
-    text_field: Annotated[tuple[ColumnName, ...] | None, BeforeValidator(_as_list)] = None
+    text_field: Annotated[tuple[ColumnName, ...] | None, BeforeValidator(as_list)] = None
     text_documents: Literal["file", "blocks", "lines"] | None = None
-    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    encoding: Encoding | None = None
     max_bad_share: Probability = 0.01
     keep_truncated: bool = False
     deduplicate: bool = True
@@ -149,6 +125,9 @@ class SampleSettings(Section):
 
 
 class BalanceSettings(Section):
+    UNKEYED = frozenset({"emit"})
+
+    emit: ShardFormatName | None = None
     shards: int | None = Field(None, ge=1, le=100_000)
     seed: Seed = 0
 
@@ -201,7 +180,7 @@ class OptimizerSettings(Section):
     weight_decay: float = Field(0.01, ge=0)
     betas: tuple[Probability, Probability] = (0.9, 0.999)
     epsilon: float = Field(1e-6, gt=0)
-    clip_norm: float = Field(1.0, gt=0)
+    clip_norm: Positive | None = 1.0
     seed: Seed = 0
 
     @model_validator(mode="after")
@@ -214,9 +193,10 @@ class OptimizerSettings(Section):
 class TrainSettings(OptimizerSettings):
     UNKEYED = frozenset(
         {"device", "workers", "micro_batch_tokens", "zero_stage", "activation_checkpointing", "compile"}
-        | {"heldout_every", "checkpoint_every", "keep_checkpoints"}
+        | {"heldout_every", "checkpoint_every", "keep_checkpoints", "output_dir", "tensorboard_dir"}
     )
 
+    mode: Literal["pretrain", "finetune", "loader"] = "pretrain"
     tokens: Count | None = None
     epochs: Positive | None = None
     batch_size: PositiveInt = 32
@@ -234,10 +214,17 @@ class TrainSettings(OptimizerSettings):
     heldout_every: PositiveInt | None = None
     checkpoint_every: PositiveInt | None = None
     keep_checkpoints: PositiveInt = 2
+    log: Literal["dllogger", "intel"] | None = None
+    output_dir: Folder | None = None
+    tensorboard_dir: Folder | None = None
 
     def keyed(self) -> dict[str, Any]:
-        """Which checkpoint is the best depends on which there are."""
-        return super().keyed() | ({"checkpoint_every": self.checkpoint_every} if self.export == "best" else {})
+        values = super().keyed()
+        if self.mode == "pretrain":  # as in the keys from before there were modes
+            del values["mode"]
+        if self.export == "best":  # which checkpoint is the best depends on which there are
+            values["checkpoint_every"] = self.checkpoint_every
+        return values
 
     def in_steps(self, rows: int, tokens: int) -> Self:
         """With the run's length worked out for shards of that many samples and tokens."""
@@ -268,7 +255,7 @@ class PhaseSettings(Section):
 class EvaluateSettings(Section):
     UNKEYED = frozenset({"mrpc"})
 
-    tasks: Annotated[list[Literal["mrpc"]], BeforeValidator(_as_list)] = ["mrpc"]
+    tasks: Annotated[list[Literal["mrpc"]], BeforeValidator(as_list)] = ["mrpc"]
     mrpc: Location | None = None
     seeds: PositiveInt = 3
     epochs: PositiveInt = 3
@@ -292,6 +279,7 @@ class Settings(Section):
     note: str | None = None
     until: Stage = "backup"
     ray_address: Location | None = None
+    deepspeed: Location | None = None
     store: Annotated[Location, Field(pattern=r"^s3://.")] | None = None
     corpus: CorpusSettings = CorpusSettings()
     tokenizer: TokenizerSettings = TokenizerSettings()
@@ -305,7 +293,17 @@ class Settings(Section):
     backup: BackupSettings = BackupSettings()
 
     def reaches(self, stage: Stage) -> bool:
-        return STAGES.index(stage) <= STAGES.index(self.until)
+        """Running the loader alone leaves no model to evaluate or to back up."""
+        ends = [self.until, *(["train"] if self.train.mode == "loader" else [])]
+        return all(STAGES.index(stage) <= STAGES.index(end) for end in ends)
+
+    @property
+    def trains(self) -> bool:
+        return self.reaches("train") and self.train.mode != "loader"
+
+    @property
+    def uses_jobs_api(self) -> bool:
+        return (self.ray_address or "").lower().startswith(("http://", "https://"))
 
     def keyed(self) -> dict[str, Any]:
         sections = {name: value.keyed() for name, value in self if isinstance(value, Section) and name != "backup"}
@@ -345,6 +343,28 @@ class Settings(Section):
             )
         if self.tokenizer.new_words and not (self.tokenizer.source or self.model.init_from):
             raise ValueError("tokenizer.new_words extends a given tokenizer. Give --init-from or --tokenizer")
-        if self.ray_address and "://" in self.ray_address:
-            raise ValueError("ray_address takes the head's HOST:PORT, or 'auto' on a node of the cluster")
+        if self.ray_address and "://" in self.ray_address and not self.uses_jobs_api:
+            raise ValueError("ray_address takes the Jobs API's http://HOST:8265, the head's HOST:PORT, or 'auto'")
+        if self.balance.emit == "lddl" and self.samples.objective == "mlm":
+            raise ValueError("LDDL's format holds only pairs. Set samples.objective=mlm-nsp")
+        return self
+
+    @model_validator(mode="after")
+    def _fine_tuning_fits(self) -> Self:
+        if self.train.mode != "finetune":
+            return self
+        if not (self.model.init_from and self.evaluate.tasks):
+            raise ValueError("fine-tuning needs a model from --init-from, and a task in evaluate.tasks")
+        unusable: dict[str, object] = {
+            "corpus.sources": self.corpus.sources,
+            "phase2": self.phase2.keyed(),
+            "balance.emit": self.balance.emit,
+        }
+        unusable |= {f"train.{name}": getattr(self.train, name) for name in ("tokens", "zero_stage", "export", "log")}
+        unusable |= {
+            "tokenizer.new_words": self.tokenizer.new_words,
+            "train.precision=fp8": self.train.precision == "fp8",
+        }
+        if name := next((name for name, value in unusable.items() if value), None):
+            raise ValueError(f"{name} is for pre-training, and this run only fine-tunes. Leave it out")
         return self

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,7 @@ from bert_core.remote import RemoteFolder
 
 Builder = Callable[[Path], Counters]
 """Fills a folder, and returns what it counted."""
+PARALLEL_FETCHES = 8
 USES = "uses"
 """A counter with the digests, by `kind/key`, of other outputs without which this one is not whole."""
 
@@ -66,6 +68,10 @@ class Output:
         return self.manifest.counters
 
     @property
+    def location(self) -> str:
+        return self.remote.url if self.remote else str(self.folder)
+
+    @property
     def as_used(self) -> dict[str, str]:
         return {f"{self.manifest.kind}/{self.manifest.key}": self.digest()}
 
@@ -76,17 +82,25 @@ class Output:
         """Identifies the content of the files whose paths start with `prefix`."""
         return json_digest([(entry.path.removeprefix(prefix), entry.sha256) for entry in self.entries(prefix)])
 
+    def paths(self, prefix: str = "") -> list[Path]:
+        return [self.folder / entry.path for entry in self.entries(prefix)]
+
+    def verify(self) -> None:
+        """Reads every byte, and changes nothing."""
+        for entry in self.manifest.files:
+            if damage := entry.damage(self.folder / entry.path, read=True):
+                raise DamagedOutput(f"{self.folder} is damaged: {damage}")
+
     def read(self, prefix: str = "") -> list[Path]:
         """The files whose paths start with `prefix`, verified. A failure marks the folder for rebuilding."""
-        entries = self.entries(prefix)
-        for entry in entries:
+        for entry in self.entries(prefix):
             if damage := entry.damage(self.folder / entry.path, read=True):
                 if self.remote:
                     self.remote.fetch(entry, self.folder / entry.path)
                     continue
                 (self.folder / MANIFEST).unlink(missing_ok=True)
                 raise DamagedOutput(f"{self.folder} is damaged: {damage}")
-        return [self.folder / entry.path for entry in entries]
+        return self.paths(prefix)
 
     def read_file(self, name: str) -> Path:
         (path,) = self.read(name)
@@ -97,9 +111,13 @@ class Output:
         return self.folder / name
 
 
+def partial_of(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.partial")
+
+
 def publish(folder: Path, spec: Spec, builder: Builder, *, resume: bool = False) -> Output:
     """Builds beside `folder` and renames. With `resume`, the builder finds what a broken attempt left."""
-    partial = folder.with_name(f"{folder.name}.partial")
+    partial = partial_of(folder)
     if not resume:
         shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True, exist_ok=True)
@@ -131,6 +149,15 @@ def _open_remote(remote: RemoteFolder, folder: Path) -> Output:
             remote.fetch(entry, folder / entry.path)
     write_text(folder / MANIFEST, manifest.to_json())
     return Output(folder, manifest, remote)
+
+
+def _fetch_files(output: Output, files: dict[Path, FileEntry], *, read: bool) -> None:
+    def fetch(file: Path) -> None:
+        if output.remote and files[file].damage(file, read=read):
+            output.remote.fetch(files[file], file)
+
+    with ThreadPoolExecutor(PARALLEL_FETCHES) as pool:
+        list(pool.map(fetch, files))
 
 
 @dataclass(frozen=True)
@@ -177,8 +204,28 @@ class Store:
                 remote.put(folder, output.manifest)
             return self.get(spec.kind, spec.key) if remote else output
 
+    def url_of(self, path: Path) -> str:
+        assert self.url
+        return f"{self.url.rstrip('/')}/{path.relative_to(self.root).as_posix()}"
+
+    def nearest(self, path: Path) -> str:
+        """Where a file can be read without fetching all of it."""
+        return self.url_of(path) if self.url and path.is_relative_to(self.root) and not path.exists() else str(path)
+
+    def fetch(self, paths: Iterable[Path], *, verify: bool = False) -> None:
+        """Fills this machine's cache with those files and folders that belong to a store on S3."""
+        wanted = {path for path in paths if self.url and path.is_relative_to(self.root)}
+        for kind, key in {path.relative_to(self.root).parts[:2] for path in wanted}:
+            output = self.get(kind, key)
+            files = {output.folder / entry.path: entry for entry in output.manifest.files}
+            files = {file: entry for file, entry in files.items() if not wanted.isdisjoint([file, *file.parents])}
+            with locked(output.folder):  # a machine's workers share one download
+                _fetch_files(output, files, read=False)
+            if verify:
+                _fetch_files(output, files, read=True)
+
     def _remote(self, kind: str, key: str) -> RemoteFolder | None:
-        return RemoteFolder(f"{self.url.rstrip('/')}/{kind}/{key}") if self.url else None
+        return RemoteFolder(self.url_of(self.folder(kind, key))) if self.url else None
 
     def _check_uses(self, output: Output) -> None:
         for name, digest in output.counters.get(USES, {}).items():

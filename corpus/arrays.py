@@ -8,6 +8,10 @@ def offsets_of(lengths: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
+def even_split(total: int, count: int) -> list[int]:
+    return [total // count + (index < total % count) for index in range(count)]
+
+
 def positions_within(lengths: np.ndarray) -> np.ndarray:
     """0, 1, 2, … anew for each row."""
     offsets = offsets_of(lengths)
@@ -30,6 +34,11 @@ def to_numpy(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
 
 def list_array(values: np.ndarray, offsets: np.ndarray) -> pa.Array:
     return pa.ListArray.from_arrays(to_arrow(offsets.astype(np.int32)), to_arrow(values))
+
+
+def rows_of(values: np.ndarray, lengths: np.ndarray) -> pa.Array:
+    """The reverse of `flatten`."""
+    return list_array(values, offsets_of(lengths))
 
 
 def flatten(column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:

@@ -17,13 +17,13 @@ import pyarrow as pa
 
 from bert_core.errors import UserError
 from bert_core.files import replacing
+from bert_core.jobs import Job
 from bert_core.manifest import Counters
 from bert_core.parallel import map_parts
-from bert_core.ray_handle import Job
 from bert_core.settings import BalanceSettings
-from corpus.arrays import offsets_of, take_rows, to_numpy
+from corpus.arrays import even_split, offsets_of, take_rows, to_numpy
 from corpus.parts import read_part
-from corpus.shards import BIN, ROW_GROUP_ROWS, open_shard, write_shard
+from corpus.shards import BIN, ROW_GROUP_ROWS, open_shard, shard_name, shard_writer
 
 SHARD_TOKENS = 32_000_000
 BUCKET_BYTES, LARGEST_BUCKET_BYTES, PARTS_PER_STEP = 16_000_000, 68_000_000, 250
@@ -49,6 +49,7 @@ class Batch(NamedTuple):
 
 
 def balance(job: BalanceJob) -> Counters:
+    job.fetch(*job.parts)
     is_binned = BIN in read_part(job.parts[0]).column_names
     rows = _rows_by_part_and_bin(job.parts, binned=is_binned)
     shard_count = job.settings.shards or max(1, -(-job.tokens // (SHARD_TOKENS * rows.shape[1])))
@@ -57,17 +58,17 @@ def balance(job: BalanceJob) -> Counters:
 
     batches: list[Batch] = []
     for number, total in enumerate(rows.sum(axis=0).tolist()):
-        name = f"shard-{{:05}}{f'-bin-{number:02}' if is_binned else ''}.parquet"
-        shards = {name.format(shard): size for shard, size in enumerate(_even_split(total, shard_count))}
+        length_bin = number if is_binned else None
+        shards = {shard_name(shard, length_bin): size for shard, size in enumerate(even_split(total, shard_count))}
         groups = list(_grouped(shards, bucket_rows))
-        buckets = [_even_split(size := sum(group.values()), max(1, -(-size // bucket_rows))) for group in groups]
+        buckets = [even_split(size := sum(group.values()), max(1, -(-size // bucket_rows))) for group in groups]
         counts = _allot(rows[:, number], np.concatenate(buckets), np.random.default_rng([job.settings.seed, number]))
         edges = np.column_stack([rows[:, :number].sum(axis=1), counts]).cumsum(axis=1)
         for group, sizes in zip(groups, buckets, strict=True):
             batches.append(Batch(group, edges[:, : len(sizes) + 1], [job.settings.seed, number, len(batches) + 1]))
             edges = edges[:, len(sizes) :]
 
-    map_parts(partial(_write, job.parts, job.folder), batches, "Writing shards", "parts")
+    map_parts(partial(_write, job.parts, job.folder), batches, "Writing shards", "parts", beside_driver=True)
     sizes_by_name = dict(sorted(chain.from_iterable(batch.shards.items() for batch in batches)))
     bins = {"bin_rows": rows.sum(axis=0).tolist()} if is_binned else {}
     return {"rows": int(rows.sum()), "tokens": job.tokens, "shard_rows": list(sizes_by_name.values()), **bins}
@@ -79,10 +80,6 @@ def _rows_by_part_and_bin(parts: list[Path], *, binned: bool) -> np.ndarray:
     counts = [np.bincount(to_numpy(read_part(part)[BIN])) for part in parts]
     bins = max(map(len, counts))
     return np.array([np.pad(count, (0, bins - len(count))) for count in counts])
-
-
-def _even_split(total: int, count: int) -> list[int]:
-    return [total // count + (index < total % count) for index in range(count)]
 
 
 def _grouped(shards: dict[str, int], rows: int) -> Iterator[dict[str, int]]:
@@ -121,8 +118,9 @@ def _write(parts: list[Path], folder: Path, batch: Batch) -> None:
             pending = pending[wanted:]
 
     for name, size in batch.shards.items():
-        with replacing(folder / name) as temporary:
-            write_shard(temporary, pending.column_names, row_groups(size))
+        with replacing(folder / name) as temporary, shard_writer(temporary, pending.column_names) as add:
+            for rows in row_groups(size):
+                add(rows)
 
 
 def _is_whole(shard: Path) -> bool:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from bert_core.errors import UserError
 from bert_core.manifest import Counters
 from bert_core.store import Output, Spec, Store
 from corpus.arrays import offsets_of, to_arrow
@@ -63,14 +62,14 @@ def extract(store: Store, work: FilePiece) -> Output:
     def build(folder: Path) -> Counters:
         file, drops = work.file, Drops()
         documents = characters = 0
+        store.fetch([file.path])
         with file.path.open("rb") as stream:
             text = TextFile(stream, file.name, file.options, drops, work.piece)
             for index, part in enumerate(_in_parts(islice(read_documents(text), file.max_documents))):
                 write_part(_table(part), folder / f"part-{index:05}.arrow")
                 documents += len(part)
                 characters += sum(len(document.text) for document in part)
-        if not file.key and file.path.stat().st_mtime_ns != file.modified_ns:
-            raise UserError(f"{file.name} changed during the run. Run again once it is fully written.")
+        file.require_unchanged()
         return {
             "format": format_of(text).name,
             "documents": documents,

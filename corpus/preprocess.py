@@ -11,9 +11,9 @@ import numpy as np
 
 from bert_core.errors import UserError
 from bert_core.files import json_digest
+from bert_core.jobs import Job
 from bert_core.manifest import Counters
 from bert_core.parallel import map_parts
-from bert_core.ray_handle import Job
 from bert_core.settings import Settings
 from bert_core.store import USES, Output, Store
 from corpus.drops import Drops
@@ -59,13 +59,16 @@ def preprocess(job: PreprocessJob) -> Counters:
         tokenizer = store.get("tokenizer", job.tokenizer_key)
     else:
         tokenizer = train_tokenizer(store, settings.tokenizer, texts, corpus_digest(job.files))
-    scratch = _start_or_resume(job.folder, tokenizer)
+    scratch = start_or_resume(job.folder, tokenizer)
     vocabulary = load_vocabulary(job.folder / TOKENIZER)
     parts = _tokenized_parts(job, tokenizer, texts, [piece.file.weight for piece in pieces], scratch)
 
     sampler = Sampler(job.folder, scratch, settings, vocabulary, select(parts, settings.corpus, drops))
     counters = _add_up(
-        map_parts(sampler, groups_of(parts, settings), "Making samples", "parts"), vocabulary, drops, job.folder
+        map_parts(sampler, groups_of(parts, settings), "Making samples", "parts", beside_driver=True),
+        vocabulary,
+        drops,
+        job.folder,
     )
     if not counters["train_samples"] or not counters["heldout_samples"]:
         raise UserError("The corpus is too small to make samples from. Add text, or set samples.objective=mlm.")
@@ -81,7 +84,7 @@ def preprocess(job: PreprocessJob) -> Counters:
     }
 
 
-def _start_or_resume(folder: Path, tokenizer: Output) -> Path:
+def start_or_resume(folder: Path, tokenizer: Output) -> Path:
     """The stage's key fixes all that samples depend on, but for a tokenizer that had to be trained anew."""
     scratch = folder / f"scratch-{tokenizer.digest()[:16]}"
     if not scratch.exists():

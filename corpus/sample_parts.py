@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from bert_core.files import flush_to_disk, write_text
 from bert_core.manifest import Counters
 from bert_core.settings import Settings
-from corpus.arrays import count_values, flatten, list_array, offsets_of, take_rows, to_numpy
+from corpus.arrays import count_values, flatten, take_rows, to_numpy
 from corpus.drops import Drops
 from corpus.masking import Masker, scramble
 from corpus.parts import write_part
@@ -23,19 +23,16 @@ from corpus.shards import (
     HELDOUT,
     HELDOUT_DOCUMENTS,
     INPUT_IDS,
-    MASKED_LABELS,
-    MASKED_POSITIONS,
     NEXT_SENTENCE_LABEL,
     TRAIN,
     write_samples,
 )
+from corpus.stored_masks import with_masks
 from corpus.tokenizer import Vocabulary
 
 GROUP_TOKENS = 1_500_000
 """Small parts are pooled up to this size, so that a pair's random segment has many documents to come from."""
 HISTOGRAM_BARS = 8
-MASKING_TOKENS = 250_000
-"""Masks are drawn for this many tokens at a time, which fit the processor's cache."""
 
 
 class Group(NamedTuple):
@@ -92,9 +89,11 @@ class Sampler:
         ids, lengths = flatten(train.table[INPUT_IDS])
         name = f"part-{group.number:05}.parquet"
         written = [(self.folder / TRAIN / name).with_suffix(".arrow")]
-        write_part(
-            self._with_masks(train.table, group) if self.settings.samples.static_masks else train.table, written[0]
-        )
+        samples = train.table
+        if self.settings.samples.static_masks:
+            masker = Masker.of(self.vocabulary, self.settings.train)
+            samples = with_masks(samples, masker, self.settings.samples.seed << 32 | group.number)
+        write_part(samples, written[0])
         if len(heldout_documents):
             written += [self.folder / HELDOUT / name, self.folder / HELDOUT_DOCUMENTS / name]
             write_samples(heldout.table, written[1])
@@ -136,25 +135,3 @@ class Sampler:
                 drops.add("documents: a weight below 1", count=len(unused))
                 drops.add("tokens: a weight below 1", count=int(unused.sum()))
         return pa.concat_tables(train), pa.concat_tables(heldout)
-
-    def _with_masks(self, samples: pa.Table, group: Group) -> pa.Table:
-        ids, lengths = flatten(samples[INPUT_IDS])
-        first_seed = scramble(np.array([self.settings.samples.seed << 32 | group.number], np.uint64))
-        seeds = scramble(first_seed + np.arange(len(lengths), dtype=np.uint64))
-        masked_ids, positions, labels = self._masks(ids, lengths, seeds)
-        offsets = offsets_of(lengths)
-        mask_offsets = np.searchsorted(positions, offsets)
-        positions -= np.repeat(offsets[:-1], np.diff(mask_offsets))
-        samples = samples.set_column(0, INPUT_IDS, list_array(masked_ids, offsets))
-        samples = samples.append_column(MASKED_POSITIONS, list_array(positions.astype(np.uint16), mask_offsets))
-        return samples.append_column(MASKED_LABELS, list_array(labels, mask_offsets))
-
-    def _masks(self, ids: np.ndarray, lengths: np.ndarray, seeds: np.ndarray) -> list[np.ndarray]:
-        masker, offsets = Masker.of(self.vocabulary, self.settings.train), offsets_of(lengths)
-        step = max(1, MASKING_TOKENS // self.settings.samples.length)
-        blocks = []
-        for start in range(0, max(1, len(lengths)), step):
-            rows = slice(start, min(start + step, len(lengths)))
-            masked = masker.mask(ids[offsets[rows.start] : offsets[rows.stop]], lengths[rows], seeds[rows])
-            blocks.append(masked._replace(positions=masked.positions + offsets[start]))
-        return [np.concatenate(column) for column in zip(*blocks, strict=True)]

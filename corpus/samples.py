@@ -42,11 +42,21 @@ def make_samples(documents: pa.Table, settings: SampleSettings, vocabulary: Voca
     order = generator.permutation(len(segments[0].starts))
     if settings.bin_size:
         lengths = 1 + np.sum([segment.lengths + 1 for segment in segments], axis=0)
-        columns[BIN] = ((lengths - 1) // settings.bin_size).astype(np.int16)
+        columns[BIN] = _bins_of(lengths, settings.bin_size)
         order = order[np.argsort(columns[BIN][order], kind="stable")]
     rows = _frame(ids, [Segments(starts[order], lengths[order]) for starts, lengths in segments], vocabulary)
     arrays = [rows, *(to_arrow(values[order]) for values in columns.values())]
     return Samples(pa.Table.from_arrays(arrays, [INPUT_IDS, *columns]), len(ids) - used)
+
+
+def with_bins(samples: pa.Table, bin_size: int) -> pa.Table:
+    """In place of any that they had."""
+    bins = _bins_of(flatten(samples[INPUT_IDS])[1], bin_size)
+    return samples.select([name for name in samples.column_names if name != BIN]).append_column(BIN, to_arrow(bins))
+
+
+def _bins_of(lengths: np.ndarray, bin_size: int) -> np.ndarray:
+    return np.asarray((lengths - 1) // bin_size, np.int16)
 
 
 def _chunks(document_lengths: np.ndarray, room: int) -> Segments:

@@ -1,6 +1,7 @@
 """The native format of samples: Parquet with token ids, `[CLS]` and `[SEP]` included, and no padding."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,10 +11,13 @@ from bert_core.errors import UserError
 from bert_core.manifest import require_known_version
 
 FORMAT_VERSION = 1
-_VERSION_KEY = b"bert_pipeline.format_version"
+VERSION_KEY = b"bert_pipeline.format_version"
 ROW_GROUP_ROWS = 1024
 TRAIN, HELDOUT, HELDOUT_DOCUMENTS = "train", "heldout", "heldout-documents"
 """The folders of samples in the output of preprocess."""
+
+EMITTED = "shards"
+"""The folder in the output of emit. Its manifest lies outside, since some readers open every file."""
 
 INPUT_IDS = "input_ids"
 SECOND_SEGMENT = "second_segment_start"
@@ -22,6 +26,8 @@ NEXT_SENTENCE_LABEL = "next_sentence_label"
 MASKED_POSITIONS, MASKED_LABELS = "masked_positions", "masked_labels"
 """With stored masks, `input_ids` are already corrupted, and the labels are the original ids."""
 BIN = "bin"
+PAIR_COLUMNS, MASK_COLUMNS = [SECOND_SEGMENT, NEXT_SENTENCE_LABEL], [MASKED_POSITIONS, MASKED_LABELS]
+COLUMNS = [INPUT_IDS, *PAIR_COLUMNS, BIN, *MASK_COLUMNS]
 
 _NUMBERS = pa.list_(pa.int32())
 _TYPES = {
@@ -30,18 +36,24 @@ _TYPES = {
 }
 
 
-def write_shard(path: Path, columns: Sequence[str], row_groups: Iterable[pa.Table]) -> None:
-    schema = pa.schema([(name, _TYPES[name]) for name in columns], metadata={_VERSION_KEY: str(FORMAT_VERSION)})
+@contextmanager
+def shard_writer(path: Path, columns: Sequence[str]) -> Iterator[Callable[[pa.Table], None]]:
+    """Yields the function that adds rows."""
+    schema = pa.schema([(name, _TYPES[name]) for name in columns], metadata={VERSION_KEY: str(FORMAT_VERSION)})
     lists = [f"{name}.list.element" for name in columns if _TYPES[name] == _NUMBERS]
     # Splitting the ids' bytes makes the file a sixth smaller than the default dictionary does, in half the time.
     options = {"use_byte_stream_split": lists, "use_dictionary": False, "write_batch_size": 1 << 14}
     with pq.ParquetWriter(path, schema, compression="zstd", write_statistics=False, **options) as writer:
-        for rows in row_groups:
-            writer.write_table(rows.combine_chunks().cast(schema, safe=False), ROW_GROUP_ROWS)
+        yield lambda rows: writer.write_table(rows.combine_chunks().cast(schema, safe=False), ROW_GROUP_ROWS)
 
 
 def write_samples(samples: pa.Table, path: Path) -> None:
-    write_shard(path, samples.column_names, [samples])
+    with shard_writer(path, samples.column_names) as add:
+        add(samples)
+
+
+def shard_name(number: int, length_bin: int | None) -> str:
+    return f"shard-{number:05}{'' if length_bin is None else f'-bin-{length_bin:02}'}.parquet"
 
 
 def open_shard(path: Path) -> pq.ParquetFile:
@@ -49,7 +61,7 @@ def open_shard(path: Path) -> pq.ParquetFile:
         shard = pq.ParquetFile(path)
     except pa.ArrowInvalid:
         raise UserError(f"{path} is no Parquet file, or is cut off.") from None
-    version = (shard.schema_arrow.metadata or {}).get(_VERSION_KEY)
+    version = (shard.schema_arrow.metadata or {}).get(VERSION_KEY)
     if version is None:
         raise UserError(f"{path} is Parquet, but not a shard written by bert-pipeline.")
     require_known_version(int(version), FORMAT_VERSION, path)

@@ -1,5 +1,6 @@
 """The flow: download, preprocess, balance, train, evaluate, back up."""
 
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
@@ -8,7 +9,6 @@ from prefect import flow
 from bert_core.errors import DamagedOutput
 from bert_core.events import warn
 from bert_core.options import HELP, resolve_settings
-from bert_core.ray_handle import RayHandle
 from bert_core.recipes import DEMO
 from bert_core.settings import Stage
 from bert_core.workspace import Workspace
@@ -18,10 +18,10 @@ from tasks.download import download
 from tasks.evaluate import evaluate
 from tasks.logs import logging_to
 from tasks.preprocess import preprocess
-from tasks.run import Run
+from tasks.run import Run, open_ray
 from tasks.train import train
 
-STAGES = {
+STAGES: dict[Stage, Callable[[Run], None]] = {
     "download": download,
     "preprocess": preprocess,
     "balance": balance,
@@ -48,7 +48,7 @@ def bert_pipeline(
     with logging_to(Workspace.current().log_file):
         settings = resolve_settings(**parameters)
         workspace = Workspace.current(settings.store)
-        with closing(RayHandle(workspace, settings.ray_address)) as ray:
+        with closing(open_ray(settings, workspace)) as ray:
             run = Run(settings, workspace, ray)
             try:
                 run_stages(run)
@@ -60,10 +60,9 @@ def bert_pipeline(
 
 def run_stages(run: Run, repairs_left: int = 5) -> None:
     try:
-        for stage in STAGES.values():
-            stage(run)
-            if stage is STAGES[run.settings.until]:
-                break
+        for name, stage in STAGES.items():
+            if run.settings.reaches(name):
+                stage(run)
     except DamagedOutput as damage:
         if not repairs_left:
             raise

@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
-from bert_core.manifest import Counters
+from bert_core.record import in_phase
 from bert_core.store import Spec
-from corpus import balance as work
+from corpus.balance import BalanceJob
 from corpus.shards import TRAIN
 from tasks import report
-from tasks.run import Run, in_phase
+from tasks.emit import emit
+from tasks.run import Run
 
 VERSION = 1
 RAY_FROM_TOKENS = 200_000_000
@@ -15,17 +16,25 @@ RAY_FROM_TOKENS = 200_000_000
 
 
 def balance(run: Run) -> None:
+    if run.settings.train.mode == "finetune":
+        return
     for phase in range(len(run.settings.phases)):
         _make_shards(run, phase)
+        if run.settings.balance.emit:
+            emit(run, run.settings.balance.emit, phase)
 
 
 def _make_shards(run: Run, phase: int) -> None:
     samples, settings = run.outputs[in_phase("preprocess", phase)], run.settings.balance
+    tokens = samples.counters["train_tokens"]
 
-    def build(folder: Path) -> Counters:
-        tokens = samples.counters["train_tokens"]
-        job = work.BalanceJob(parts=samples.read(f"{TRAIN}/"), tokens=tokens, settings=settings, folder=folder)
-        return run.work(work.balance, job, is_large=tokens >= RAY_FROM_TOKENS)
+    def job(folder: Path) -> BalanceJob:
+        return BalanceJob(
+            parts=run.handover.files(samples, f"{TRAIN}/"), tokens=tokens, settings=settings, folder=folder
+        )
 
     spec = Spec("balance", VERSION, settings.keyed(), {"samples": samples.digest(f"{TRAIN}/")})
-    run.describe("balance", report.balance(run.cached_stage(spec, build, resume=True, phase=phase).counters), phase)
+    shards = run.job_stage(
+        spec, "corpus.balance:balance", job, is_large=tokens >= RAY_FROM_TOKENS, resume=True, phase=phase
+    )
+    run.describe("balance", report.balance(shards.counters), phase)

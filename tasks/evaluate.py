@@ -19,7 +19,7 @@ VERSION = 1
 
 
 def evaluate(run: Run) -> None:
-    if not (name := run.plan.task):
+    if not (name := run.plan.task) or run.settings.train.mode == "finetune":  # that scores as it trains
         return
     downloaded, samples, trained = run.outputs["download"], run.outputs["preprocess"], run.outputs["train"]
     data = downloaded.digest(TASK_FILE) if name == MRPC else samples.digest(f"{HELDOUT_DOCUMENTS}/")
@@ -31,7 +31,8 @@ def evaluate(run: Run) -> None:
         else:
             task = same_document_task(samples.read(f"{HELDOUT_DOCUMENTS}/"), samples.read_folder(TOKENIZER))
         use_gpu = run.settings.train.device != "cpu"
-        job = EvaluateJob(settings=run.settings.evaluate, model=trained.read_folder(MODEL), task=task, use_gpu=use_gpu)
+        model = run.handover.folder(trained, MODEL)
+        job = EvaluateJob(settings=run.settings.evaluate, model=model, task=task, use_gpu=use_gpu)
         if run.settings.ray_address:
             scores = run.ray.call("training.finetune:evaluate", job)
         else:

@@ -1,6 +1,7 @@
 """What is checked and pinned before the first expensive step."""
 
 import glob
+import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -14,10 +15,11 @@ from bert_core.files import json_digest
 from bert_core.hardware import may_have_gpu, require_gpu_if_needed
 from bert_core.hub import locate_model
 from bert_core.recipes import DEMO
-from bert_core.record import RunRecord, named_inputs, unfinished_pins
+from bert_core.record import RunRecord, latest_run, request_of, unfinished_pins
 from bert_core.settings import Settings
 from bert_core.store import Output, Store
 from bert_core.workspace import Workspace
+from corpus.formats.shard_files import Candidate, a_shard_among
 from corpus.mrpc import MRPC, read_mrpc
 from corpus.mrpc_download import is_reachable, public_origins
 from corpus.new_words import with_new_words
@@ -25,6 +27,7 @@ from corpus.pair_tasks import SAME_DOCUMENT, PairTask
 from corpus.readers import read_documents
 from corpus.readers.options import ReadOptions
 from corpus.readers.text_file import TextFile
+from corpus.shard_import import check_settings
 from corpus.sources import resolve
 from corpus.sources.files import SourceFile
 from corpus.tokenizer_import import import_tokenizer
@@ -44,14 +47,19 @@ class Plan:
     backup_url: str
 
 
-def check_locally(settings: Settings) -> None:
+def check_locally(settings: Settings, workspace: Workspace) -> None:
     """The checks that need no network and take a moment."""
-    if settings.reaches("train") and not settings.ray_address:
+    earlier = latest_run(workspace.runs, settings)  # torchrun may have trained it, on other machines
+    if settings.trains and not settings.ray_address and not (earlier and "train" in earlier.outputs):
         require_gpu_if_needed(settings.train, may_have_gpu(), "this machine")
         if settings.train.precision == "fp8" and not find_spec("torchao"):
             raise UserError("fp8 needs torchao: pip install 'bert-pipeline[fp8]'.")
+    if settings.train.mode == "finetune":
+        return
     files = resolve.local_files(settings.corpus)
-    if all(map(resolve.is_local, settings.corpus.sources)) and not any(_has_text(file, settings) for file in files):
+    if shard := a_shard_among([Candidate.local(file) for file in files]):
+        check_settings(settings, shard.name)
+    elif all(map(resolve.is_local, settings.corpus.sources)) and not any(_has_text(file, settings) for file in files):
         raise UserError(f"The corpus is empty: no text in {', '.join(settings.corpus.sources)}. Check --corpus.")
 
 
@@ -60,13 +68,13 @@ def require_absolute_paths(settings: Settings) -> None:
     inputs = [*filter(resolve.is_local, settings.corpus.sources), settings.evaluate.mrpc]
     inputs += [settings.model.config, settings.tokenizer.new_words]
     missing = [path for path in inputs if path and not glob.glob(path) and not Path(path).exists()]  # noqa: PTH207
-    for path in [*missing, settings.backup.url]:
+    for path in [*missing, settings.backup.url, settings.train.output_dir, settings.train.tensorboard_dir]:
         if path and "://" not in path and not Path(path).expanduser().is_absolute():
             raise UserError(f"{path} is relative, and a deployment runs in a temporary folder. Give an absolute path.")
 
 
 def make_plan(settings: Settings, workspace: Workspace) -> Plan:
-    check_locally(settings)
+    check_locally(settings, workspace)
     store = workspace.store
     given_mrpc = read_mrpc(Path(settings.evaluate.mrpc).expanduser().absolute()) if settings.evaluate.mrpc else None
     destination = open_destination(settings.backup.url or str(workspace.backups))
@@ -74,8 +82,11 @@ def make_plan(settings: Settings, workspace: Workspace) -> Plan:
         destination.check_writable()
     if settings.store:
         open_destination(settings.store).check_writable()
+    for name in ("output_dir", "tensorboard_dir"):
+        if settings.trains and (folder := getattr(settings.train, name)):
+            _require_writable(Path(folder).expanduser(), f"train.{name}")
 
-    request = json_digest([settings.keyed(), named_inputs(settings.model_dump(mode="json"))])
+    request = request_of(settings)
     pins = unfinished_pins(workspace.runs, request, settings)
     pinned = resolve.pin(settings.corpus, resolve.Pins.model_validate(pins))
     for source, dump in pinned.dumps.items():
@@ -102,6 +113,14 @@ def make_plan(settings: Settings, workspace: Workspace) -> Plan:
     )
     task = _choose_task(settings, given_mrpc, store)
     return Plan(record, sources, extended, start, task, given_mrpc, destination.url)
+
+
+def _require_writable(folder: Path, setting: str) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror}. Name another with {setting}.") from None
 
 
 def _has_text(file: Path, settings: Settings) -> bool:
@@ -140,19 +159,24 @@ def _choose_task(settings: Settings, given_mrpc: PairTask | None, store: Store) 
         return None
     if given_mrpc or _can_fetch_mrpc(settings, store):
         return MRPC
-    if not settings.reaches("evaluate"):
+    if not _needs_task(settings):
         return None
-    if settings.recipe != DEMO:
+    if settings.recipe != DEMO or settings.train.mode == "finetune":
+        skip = "" if settings.train.mode == "finetune" else ", or skip evaluation with --set 'evaluate.tasks=[]'"
         raise UserError(
             "MRPC cannot be downloaded, from the Hub or from its original site. "
-            "Give --mrpc a folder that holds it, or skip evaluation with --set 'evaluate.tasks=[]'."
+            f"Give --mrpc a folder that holds it{skip}."
         )
     say(f"MRPC is not reachable and no --mrpc was given, so the demo evaluates on a task of its own, {SAME_DOCUMENT}.")
     return SAME_DOCUMENT
 
 
+def _needs_task(settings: Settings) -> bool:
+    return settings.reaches("evaluate") or settings.train.mode == "finetune"
+
+
 def _can_fetch_mrpc(settings: Settings, store: Store) -> bool:
-    if settings.recipe != DEMO and settings.reaches("evaluate"):
+    if settings.recipe != DEMO and _needs_task(settings):
         return is_reachable(store, public_origins(), seconds=15)
     with suppress(PassingFault):  # this run can do without, so it does not wait
         return is_reachable(store, public_origins(), seconds=4)

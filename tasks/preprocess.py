@@ -1,17 +1,18 @@
 """Stage 2: files become samples."""
 
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
+from bert_core.errors import UserError
 from bert_core.events import warn
 from bert_core.files import json_digest
 from bert_core.manifest import Counters
 from bert_core.settings import Settings
 from bert_core.store import Spec
-from corpus import encode, extract, overlap
-from corpus import preprocess as work
+from corpus import encode, extract, overlap, shard_import
 from corpus.drops import Drops
 from corpus.mrpc import MRPC
 from corpus.mrpc_download import read_task
+from corpus.preprocess import PreprocessJob, corpus_digest
 from tasks import report
 from tasks.download import corpus_files
 from tasks.run import Run
@@ -26,6 +27,14 @@ MAX_RANDOM_SHARE = 0.8
 
 def preprocess(run: Run) -> None:
     """Text and token ids are cached by part, so a later phase only cuts its own samples from them."""
+    if run.settings.train.mode == "finetune":
+        assert run.plan.tokenizer
+        run.outputs["tokenizer"] = run.plan.tokenizer
+        run.remember("tokenizer", run.plan.tokenizer.manifest.key)
+        return
+    if shard_import.are_shards(corpus_files(run), run.store):
+        _import_shards(run)
+        return
     warnings = [warnings_of(_make_samples(run, settings, phase)) for phase, settings in enumerate(run.settings.phases)]
     for warning in warnings[0]:
         warn(warning)
@@ -43,23 +52,54 @@ def _make_samples(run: Run, settings: Settings, phase: int) -> Counters:
     }
     if settings.samples.static_masks:
         keyed["masks"] = settings.train.model_dump(include={"mask_rate", "whole_word_masking", "max_predictions"})
-    spec = Spec("preprocess", VERSION, keyed, {"corpus": work.corpus_digest(files), "dev": json_digest(sentences)})
+    spec = Spec("preprocess", VERSION, keyed, {"corpus": corpus_digest(files), "dev": json_digest(sentences)})
 
-    def build(folder: Path) -> Counters:
-        job = work.PreprocessJob(
+    counters = _run_job(run, spec, "corpus.preprocess:preprocess", settings, phase, sentences)
+    run.describe("preprocess", report.preprocess(counters, settings.samples.length), phase)
+    return counters
+
+
+def _import_shards(run: Run) -> None:
+    settings, files = run.settings, corpus_files(run)
+    shard_import.check_settings(settings, files[0].name)
+    assert run.plan.tokenizer
+    keyed = {
+        "versions": {"import": shard_import.VERSION},
+        "heldout_fraction": settings.corpus.heldout_fraction,
+        "samples": settings.samples.model_dump(include={"objective", "bin_size", "seed"}),
+        "tokenizer": run.plan.tokenizer.digest(),
+    }
+    # A file's name tells whether it is held out.
+    inputs = {"shards": json_digest([(PurePosixPath(file.name).name, file.digest) for file in files])}
+    for phase in range(len(settings.phases)):
+        spec = Spec("preprocess", VERSION, keyed, inputs)
+        counters = _run_job(run, spec, "corpus.shard_import:import_shards", settings, phase)
+    if counters["longest"] > (limit := run.plan.start.longest_sequence(settings)):
+        advice = "Choose another model" if run.plan.start.positions else "Raise samples.length"
+        raise UserError(f"A row of the shards has {counters['longest']} tokens, and the model reads {limit}. {advice}.")
+    if counters["pairs"] and settings.samples.objective == "mlm":
+        warn("The shards' next-sentence labels are not used. To train on them, set samples.objective=mlm-nsp.")
+    run.describe("preprocess", report.imported(counters))
+
+
+def _run_job(
+    run: Run, spec: Spec, function: str, settings: Settings, phase: int, sentences: tuple[str, ...] = ()
+) -> Counters:
+    tokenizer, files = run.plan.tokenizer, corpus_files(run)
+
+    def job(folder: Path) -> PreprocessJob:
+        return PreprocessJob(
             store=run.store,
             folder=folder,
             settings=settings,
-            files=files,
+            files=list(map(run.handover.corpus_file, files)),
             tokenizer_key=tokenizer.manifest.key if tokenizer else None,
             evaluation_sentences=sentences,
         )
-        is_large = sum(file.size for file in files) >= RAY_FROM_BYTES or len(files) >= RAY_FROM_FILES
-        return run.work(work.preprocess, job, is_large=is_large)
 
-    counters = run.cached_stage(spec, build, resume=True, phase=phase).counters
+    is_large = sum(file.size for file in files) >= RAY_FROM_BYTES or len(files) >= RAY_FROM_FILES
+    counters = run.job_stage(spec, function, job, is_large=is_large, resume=True, phase=phase).counters
     run.remember("tokenizer", counters["tokenizer_key"])
-    run.describe("preprocess", report.preprocess(counters, settings.samples.length), phase)
     return counters
 
 

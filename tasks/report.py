@@ -26,7 +26,7 @@ def download(counters: Counters) -> str:
     rows = [
         (file["name"], decimal(file["size"]), file["digest"][:12], file["max_documents"] or "all") for file in files
     ]
-    text = f"## Download\n\n{_table(['File', 'Size', 'Digest', 'Documents'], rows)}"
+    text = f"## Download\n\n{_table(['File', 'Size', 'Digest', 'Documents'], rows)}" if rows else "## Download"
     if "mrpc_pairs" in counters:
         text += "\n\nMRPC: {:,} training and {:,} dev pairs.".format(*counters["mrpc_pairs"])
     return text
@@ -60,6 +60,24 @@ def preprocess(counters: Counters, length: int) -> str:
         _table(["Length", "Samples", ""], lengths),
     ]
     return "\n\n".join(["## Preprocess", *tables])
+
+
+def imported(counters: Counters) -> str:
+    heldout = f"{counters['heldout_files']:,} test files" if counters["heldout_files"] else "the same files"
+    rows: list[tuple[str, object]] = [
+        *((f"Shards read as {name}", count) for name, count in counters["formats"].items()),
+        ("Rows read", counters["rows"]),
+        ("Training samples", counters["train_samples"]),
+        ("Tokens in them", counters["train_tokens"]),
+        (f"Held-out samples, from {heldout}", counters["heldout_samples"]),
+        (
+            "Rows of test files that are not needed",
+            counters["rows"] - counters["train_samples"] - counters["heldout_samples"],
+        ),
+        ("Longest row", counters["longest"]),
+        ("Masks", "as stored" if counters["stored_masks"] else "drawn in training"),
+    ]
+    return f"## Preprocess\n\nThe corpus is shards, so nothing was tokenized.\n\n{_table(['What', 'Count'], rows)}"
 
 
 def balance(counters: Counters) -> str:
@@ -97,6 +115,26 @@ def train(counters: Counters, model: str) -> str:
     return (
         f"## Train\n\n{_table(['What', 'Value'], rows)}\n\n{_table(['Held-out text', 'Hidden', 'Guesses'], examples)}"
     )
+
+
+def finetune(counters: Counters, model: str) -> str:
+    rows = [
+        (row["epoch"], row["step"], *(f"{row[name]:.3f}" for name in ("train_loss", "accuracy", "f1")))
+        for row in counters["curve"]
+    ]
+    where = f"{counters['workers']} on {counters['device']} in {counters['precision']}"
+    table = _table(["Epoch", "Step", "Training loss", "Dev accuracy", "Dev F1"], rows)
+    return f"## Train\n\nFine-tuned by {where}: {escape(model)}\n\n{table}\n\n{evaluate(counters['tasks'])}"
+
+
+def loader(figures: Counters) -> str:
+    rows = [
+        ("Batches", f"{figures['batches']:,} of up to {figures['batch_size']} samples"),
+        ("Samples a second, in one process", round(figures["samples_per_second"])),
+        ("Real tokens a second", round(figures["tokens_per_second"])),
+        ("Padding", f"{figures['padding_share']:.1%}"),
+    ]
+    return f"## Train\n\nOnly the loader ran.\n\n{_table(['What', 'Value'], rows)}"
 
 
 def evaluate(tasks: Counters) -> str:

@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 from bert_core.errors import UserError
 from bert_core.files import json_digest
+from bert_core.hub import OLD_WEIGHTS
 from bert_core.settings import ArchitectureName, Settings
 from bert_core.store import Output, Store
 from corpus.readers.small_files import read_json_object
@@ -19,7 +20,7 @@ def check_start(settings: Settings, folder: Path | None, tokenizer: Output | Non
     if settings.model.config:
         config = read_model_config(Path(settings.model.config).expanduser().absolute())
         _check_config(config, settings.model.config, settings)
-        return Start(config=config, digest=json_digest(config))
+        return Start(config=config, digest=json_digest(config), positions=config.get("max_position_embeddings"))
     if not folder or not tokenizer:
         return Start()
 
@@ -31,10 +32,11 @@ def check_start(settings: Settings, folder: Path | None, tokenizer: Output | Non
         own = load_tokenizer(import_tokenizer(store, str(folder)).folder).get_vocab()
         if not own.items() <= load_tokenizer(tokenizer.folder).get_vocab().items():
             raise UserError(f"The tokenizer has other ids than {name} learned. Leave out --tokenizer to use its own.")
-    weights = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    weights = sorted(folder.glob("*.safetensors")) or sorted(folder.glob(OLD_WEIGHTS))
     if not weights:
         raise UserError(f"{name} holds no weights. Check --init-from.")
-    return Start(folder=folder, digest=json_digest([config, list(store.digests_of(weights).values())]))
+    digest = json_digest([config, list(store.digests_of(weights).values())])
+    return Start(folder=folder, digest=digest, positions=config.get("max_position_embeddings"))
 
 
 def read_model_config(file: Path) -> dict[str, Any]:

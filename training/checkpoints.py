@@ -12,17 +12,19 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from bert_core.errors import DamagedOutput, UserError
-from bert_core.events import warn
+from bert_core.errors import DamagedOutput, PassingFault, UserError
+from bert_core.events import say, warn
 from bert_core.files import write_text
 from bert_core.manifest import Counters, require_known_version
+from bert_core.mirror import Mirror
 from bert_core.store import Output, Spec, publish
 from corpus.tokenizer import CONFIG_FILE, TOKENIZER_FILE
-from training.jobs import checkpoint_name
+from training.jobs import STATE, checkpoint_name
+from training.ranks import Ranks
 from training.tensors import placed_like, whole
 
 FORMAT_VERSION = 1
-MODEL, OPTIMIZER, STATE = "model.safetensors", "optimizer.safetensors", "state.json"
+MODEL, OPTIMIZER = "model.safetensors", "optimizer.safetensors"
 
 
 class TrainingState(BaseModel):
@@ -60,12 +62,21 @@ def read_state(folder: Path) -> TrainingState:
 class Checkpoints:
     """Every rank calls `save` and `load`. Only the one that `writes` touches what is on disk."""
 
-    def __init__(self, folder: Path, model: Any, optimizer: torch.optim.Optimizer, *, writes: bool = True) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        model: Any,
+        optimizer: torch.optim.Optimizer,
+        *,
+        writes: bool = True,
+        mirror: Mirror | None = None,
+    ) -> None:
         self.folder = folder
         self.config = model.config
         self.optimizer = optimizer
         self.parameters: dict[str, Tensor] = dict(model.named_parameters())
         self.writes = writes
+        self.mirror = mirror
         self._writing: Future[None] | None = None
 
     def of_step(self, step: int) -> Path:
@@ -91,6 +102,19 @@ class Checkpoints:
         if writing:
             writing.result()
 
+    def to_resume(self, ranks: Ranks) -> Path | None:
+        """The first rank's newest whole checkpoint, on every rank's machine."""
+        if self.mirror and self.writes:
+            self.mirror.pull()
+            self.mirror.push()
+        newest = self.newest_whole() if self.writes else None
+        if not (step := ranks.from_first(read_state(newest).step if newest else 0)):
+            return None
+        if self.mirror and not self.writes:
+            self.mirror.pull(checkpoint_name(step))
+            Output.open(self.of_step(step))
+        return self.of_step(step)
+
     def newest_whole(self) -> Path | None:
         for folder in self._newest_first():
             try:
@@ -103,7 +127,7 @@ class Checkpoints:
         return None
 
     @torch.no_grad()
-    def load(self, folder: Path) -> TrainingState:
+    def load(self, folder: Path, scaler: torch.GradScaler | None = None) -> TrainingState:
         moments: dict[str, dict[str, Tensor]] = defaultdict(dict)
         with safe_open(folder / MODEL, "pt") as weights, safe_open(folder / OPTIMIZER, "pt") as optimizer:
             for name, parameter in self.parameters.items():
@@ -113,9 +137,14 @@ class Checkpoints:
                 value, parameter = optimizer.get_tensor(key), self.parameters[name]
                 placed = placed_like(value, parameter) if value.ndim else value.to(parameter.device)
                 moments[name][kind] = placed.clone()  # or it would stay mapped to a file that is soon deleted
-        for name, state in moments.items():
-            self.optimizer.state[self.parameters[name]] = state
-        return read_state(folder)
+        for name, values in moments.items():
+            self.optimizer.state[self.parameters[name]] = values
+        state = read_state(folder)
+        if scaler and state.scaler:
+            scaler.load_state_dict(state.scaler)
+        if self.writes:
+            say(f"Resuming from step {state.step:,}")
+        return state
 
     def _gathered(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         """One at a time, so that no device ever holds more than one sharded tensor whole."""
@@ -137,6 +166,11 @@ class Checkpoints:
         for old in self._newest_first()[keep:]:
             if old != self.of_step(state.best_step or 0):
                 shutil.rmtree(old)
+        try:
+            if self.mirror:
+                self.mirror.push()
+        except PassingFault as fault:
+            warn(f"{fault} The checkpoint of step {state.step:,} stays on its machine until the next is sent.")
 
     def _newest_first(self) -> list[Path]:
         return sorted(self.folder.glob("step-*[0-9]"), reverse=True)

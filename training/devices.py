@@ -5,6 +5,7 @@ import sys
 
 import torch
 
+from bert_core.errors import PipelineError, UserError, explained
 from bert_core.hardware import ACCELERATORS
 
 PEAK_TERAFLOPS = {
@@ -53,3 +54,12 @@ def peak_memory(device: torch.device) -> int:
 def peak_flops(device: torch.device) -> float | None:
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else ""
     return next((teraflops * 1e12 for part, teraflops in PEAK_TERAFLOPS.items() if part in name), None)
+
+
+def explained_failure(error: BaseException) -> PipelineError | None:
+    if not isinstance(error, torch.OutOfMemoryError):
+        return explained(error)
+    return UserError(
+        "A GPU ran out of memory. Lower train.micro_batch_tokens, raise train.zero_stage or set "
+        "train.activation_checkpointing=true. The run resumes with the same result."
+    )

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import transformers
 from safetensors import safe_open
 
 from bert_core.errors import UserError
@@ -22,8 +23,11 @@ def export_checkpoint(checkpoint: Path, folder: Path, tokenizer: Path | None = N
     if not (tokenizer := next((place for place in places if place and (place / TOKENIZER_FILE).is_file()), None)):
         raise UserError(f"{checkpoint} holds no tokenizer. Finish its run, and the run's own is used.")
     with safe_open(checkpoint / MODEL, "pt") as weights:
-        with_pairs = "cls.seq_relationship.weight" in weights.keys()  # noqa: SIM118
-    model = load_model(pretraining_class(with_pairs), checkpoint)
+        names = weights.keys()
+    if "classifier.weight" in names:
+        model = load_model(transformers.AutoModelForSequenceClassification, checkpoint)
+    else:
+        model = load_model(pretraining_class("cls.seq_relationship.weight" in names), checkpoint)
     export(model, tokenizer, folder)
     return model
 

@@ -1,18 +1,20 @@
 """The requests that the flow sends to training code. Importing them loads no torch."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel
 
 from bert_core.hardware import Workers
-from bert_core.ray_handle import Job
+from bert_core.jobs import Job
 from bert_core.settings import LATER_PHASES, EvaluateSettings, Settings, TrainSettings
 from bert_core.store import Output
 from corpus.pair_tasks import PairTask
 from corpus.shards import HELDOUT
 
-MODEL, METRICS, TENSORBOARD = "model", "metrics.json", "tensorboard"
+MODEL, METRICS, TENSORBOARD, LOGS = "model", "metrics.json", "tensorboard", "logs"
+STATE, INTEL_LOG = "state.json", "intel.log"
 RISE = 1.02
 """A held-out loss above its lowest by this factor is more than noise."""
 
@@ -28,9 +30,9 @@ class PhaseData(BaseModel):
     tokens: int
 
     @classmethod
-    def of(cls, samples: Output, shards: Output) -> Self:
+    def of(cls, samples: Output, shards: Output, files: Callable[[Output, str], list[Path]] = Output.read) -> Self:
         rows, tokens = shards.counters["rows"], shards.counters["tokens"]
-        return cls(shards=shards.read(), heldout=samples.read(f"{HELDOUT}/"), rows=rows, tokens=tokens)
+        return cls(shards=files(shards, ""), heldout=files(samples, f"{HELDOUT}/"), rows=rows, tokens=tokens)
 
 
 class Start(BaseModel):
@@ -41,17 +43,53 @@ class Start(BaseModel):
     """Of a new model."""
     digest: str | None = None
     """Of either."""
+    positions: int | None = None
+    """The longest sequence that either can read."""
+
+    def longest_sequence(self, settings: Settings) -> int:
+        return self.positions or max(512, *(phase.samples.length for phase in settings.phases))
 
 
-class TrainJob(Job):
+class WorkerJob(Job):
+    """What every rank is given, under any launcher. The first leaves the results in `folder`."""
+
+    ENTRY: ClassVar[str]
+    """The function that takes the job and a device."""
+
     settings: Settings
     workers: Workers
-    data: list[PhaseData]
     tokenizer: Path
-    token_counts: Path
     start: Start = Start()
     checkpoints: Path
     folder: Path
+    output_dir: Path | None = None
+    tensorboard_dir: Path | None = None
+
+    @property
+    def inputs(self) -> list[Path]:
+        return [self.tokenizer, *filter(None, [self.start.folder])]
+
+    @property
+    def curve_folders(self) -> list[Path]:
+        return [self.checkpoints / TENSORBOARD, *filter(None, [self.tensorboard_dir])]
+
+
+class TrainJob(WorkerJob):
+    ENTRY = "training.pretrain:pretrain"
+
+    data: list[PhaseData]
+    token_counts: Path
+
+    @property
+    def inputs(self) -> list[Path]:
+        files = [file for data in self.data for file in (*data.shards, *data.heldout)]
+        return [*super().inputs, self.token_counts, *files]
+
+
+class FinetuneJob(WorkerJob):
+    ENTRY = "training.task_training:train_on_task"
+
+    task: PairTask
 
 
 def schedules(settings: Settings, data: list[PhaseData]) -> list[TrainSettings]:

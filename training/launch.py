@@ -1,37 +1,41 @@
-"""Runs `pretrain` on Ray Train. Ray places and replaces the workers; checkpoints and results go through the store."""
+"""Runs training on Ray Train. Ray places and replaces the workers; checkpoints and results go through the store."""
 
 import json
 import math
 import os
+import pkgutil
 import uuid
 from contextlib import nullcontext
 from typing import Any
 
 import ray
 import torch
+from pyarrow.fs import FSSpecHandler, PyFileSystem
+from pydantic import TypeAdapter
 from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
-from bert_core.errors import ERRORS_BY_NAME, PipelineError, UserError, explained
-from bert_core.events import EventFile, listening, warn
-from bert_core.files import write_json
+from bert_core import s3
+from bert_core.errors import PipelineError
+from bert_core.events import warn
 from bert_core.hardware import ACCELERATORS
-from training.jobs import TrainJob
+from bert_core.mailbox import Mailbox
+from bert_core.manifest import Counters
+from bert_core.ray_handle import return_to_user_home
+from bert_core.ray_resources import wait_for
+from training.devices import explained_failure
+from training.jobs import METRICS, FinetuneJob, TrainJob
 
 MAX_RESTARTS = 3
-_REFUSAL = "refusal.json"
-_OUT_OF_MEMORY = UserError(
-    "A GPU ran out of memory. Lower train.micro_batch_tokens, raise train.zero_stage or set "
-    "train.activation_checkpointing=true. The run resumes with the same result."
-)
+_REFUSAL, _STARTED = "refusal.json", "started"
 
 
-def train_on_ray(job: TrainJob) -> None:
-    assert job.events_file
-    scratch = job.events_file.parent
+def train_on_ray(job: TrainJob | FinetuneJob) -> Counters:
+    assert job.mailbox
+    mailbox, accelerator = Mailbox(job.mailbox), ACCELERATORS.get(job.workers.device)
+    wait_for(*((accelerator.ray_resource, job.workers.number) if accelerator else ("CPU", 1)))
     # Workers may share a core: Ray would wait without end for cores that the cluster does not have.
     cores_each = ray.cluster_resources().get("CPU", 0) / job.workers.number
-    accelerator = ACCELERATORS.get(job.workers.device)
     resources = {"CPU": min(1, math.floor(cores_each * 100) / 100)}
     if accelerator:
         resources[accelerator.ray_resource] = 1
@@ -46,44 +50,48 @@ def train_on_ray(job: TrainJob) -> None:
         ),
         run_config=RunConfig(
             name=uuid.uuid4().hex,  # Ray resumes whatever lies under a name; our own checkpoints decide instead
-            storage_path=str(scratch),
+            storage_path=job.mailbox[len("s3://") :] if job.is_apart else job.mailbox,
+            storage_filesystem=PyFileSystem(FSSpecHandler(s3.filesystem())) if job.is_apart else None,
             failure_config=FailureConfig(max_failures=MAX_RESTARTS, controller_failure_limit=MAX_RESTARTS),  # type: ignore[call-arg]
         ),
     )
     try:
         trainer.fit()
     except TrainingFailedError as error:
+        mailbox.outcome(_REFUSAL)
         cause = str(error).strip().splitlines()[-1]
         raise PipelineError(
             f"Training failed {MAX_RESTARTS + 1} times, last with: {cause} Run again to resume."
         ) from error
-    if (scratch / _REFUSAL).exists():
-        name, message = json.loads((scratch / _REFUSAL).read_bytes())
-        raise ERRORS_BY_NAME[name](message)
+    mailbox.outcome(_REFUSAL)
+    if job.is_apart:
+        mailbox.receive_folder(job.folder)
+    return dict(json.loads((job.folder / METRICS).read_bytes()))
 
 
 def _work(config: dict[str, Any]) -> None:
-    from training.pretrain import pretrain  # the driver and Ray's controller have no use for transformers
-
-    job = TrainJob.model_validate_json(config["job"])
-    assert job.events_file
-    is_first = ray.train.get_context().get_world_rank() == 0
-    started, refusal = job.events_file.with_name("started"), job.events_file.with_name(_REFUSAL)
-    if refusal.exists():
+    return_to_user_home()
+    job: TrainJob | FinetuneJob = TypeAdapter(TrainJob | FinetuneJob).validate_json(config["job"])
+    assert job.mailbox
+    mailbox, is_first = Mailbox(job.mailbox), ray.train.get_context().get_world_rank() == 0
+    if mailbox.get(_REFUSAL):
         return
     torch.set_num_threads(min(config["threads"], os.cpu_count() or 1))  # Ray would allow one
-    with listening(EventFile(job.events_file).write) if is_first else nullcontext():
-        if is_first and started.exists():
+    with mailbox.attended() if is_first else nullcontext():
+        if is_first and mailbox.get(_STARTED) is not None:
             warn("A training worker failed, and Ray has restarted the workers.")
         elif is_first:
-            started.touch()
+            mailbox.put(_STARTED)
         try:
-            pretrain(job, _own_device(job.workers.device))
+            job.fetch(*job.inputs)
+            pkgutil.resolve_name(job.ENTRY)(job, _own_device(job.workers.device))
+            if is_first and job.is_apart:
+                mailbox.send_folder(job.folder)
         except Exception as error:
             # Another try would end the same way. Raising still frees the ranks that wait for this one,
             # and when Ray restarts them, they find the refusal and return.
-            if failure := _OUT_OF_MEMORY if isinstance(error, torch.OutOfMemoryError) else explained(error):
-                write_json(refusal, [type(failure).__name__, str(failure)])
+            if failure := explained_failure(error):
+                mailbox.put_failure(_REFUSAL, failure)
             raise
 
 

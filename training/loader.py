@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from bert_core.files import json_digest
 from corpus.arrays import flatten, offsets_of, take_rows
-from corpus.masking import Masked, Masker, scramble
-from corpus.shards import INPUT_IDS, MASKED_LABELS, MASKED_POSITIONS, NEXT_SENTENCE_LABEL, open_shard
+from corpus.masking import Masker, scramble
+from corpus.shards import INPUT_IDS, MASKED_LABELS, NEXT_SENTENCE_LABEL, open_shard
+from corpus.stored_masks import has_masks, stored_masks
 from training.batch import Batch, Room, Step, long_tensor
 from training.dealing import deal, snug_room
 from training.ranks import Ranks
@@ -100,11 +101,7 @@ class MaskedSteps:
     def batch(self, rows: pa.Table) -> Batch:
         """With the rows' stored masks, or else with new ones."""
         ids, lengths = flatten(rows[INPUT_IDS])
-        if MASKED_LABELS in rows.column_names:
-            within, counts = flatten(rows[MASKED_POSITIONS])
-            masked = Masked(ids, within + np.repeat(offsets_of(lengths)[:-1], counts), flatten(rows[MASKED_LABELS])[0])
-        else:
-            masked = self.masker.mask(ids, lengths, rows[MASK_SEED].to_numpy())
+        masked = stored_masks(rows) if has_masks(rows) else self.masker.mask(ids, lengths, rows[MASK_SEED].to_numpy())
         return replace(
             Batch.of(rows, NEXT_SENTENCE_LABEL),
             input_ids=long_tensor(masked.ids),
@@ -114,5 +111,5 @@ class MaskedSteps:
 
     def _needs(self, rows: pa.Table) -> np.ndarray:
         _, lengths = flatten(rows[INPUT_IDS])
-        masked = flatten(rows[MASKED_LABELS])[1] if MASKED_LABELS in rows.column_names else self.masker.most(lengths)
+        masked = flatten(rows[MASKED_LABELS])[1] if has_masks(rows) else self.masker.most(lengths)
         return np.stack([lengths, masked, np.ones_like(lengths)])

@@ -87,9 +87,9 @@ class Learner:
             losses += shares.detach()
         return losses
 
-    def _update(self, learning_rate: float, clip_norm: float) -> Tensor:
+    def _update(self, learning_rate: float, clip_norm: float | None) -> Tensor:
         self.scaler.unscale_(self.optimizer)
-        gradient_norm = whole(nn.utils.clip_grad_norm_(self._parameters, clip_norm))
+        gradient_norm = whole(nn.utils.clip_grad_norm_(self._parameters, clip_norm or torch.inf))
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
         self.scaler.step(self.optimizer)

@@ -2,18 +2,18 @@
 
 import math
 import time
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.tensorboard import SummaryWriter
 
+from bert_core import pause
 from bert_core.errors import UserError
 from bert_core.events import Curve, Progress, emit, warn
 from training.checkpoints import TrainingState
 from training.devices import peak_flops, peak_memory
-from training.jobs import RISE
+from training.jobs import RISE, WorkerJob
+from training.logs import Curves, Stretch, open_logs
 from training.loop import Learner, StepResult
 from training.model.costs import training_flops
 from training.phase import Phase
@@ -27,14 +27,17 @@ BLOW_UP = 1.5
 class Monitor:
     """Every rank makes the same calls; only the first one writes."""
 
-    def __init__(self, state: TrainingState, learner: Learner, config: Any, phases: list[Phase], folder: Path) -> None:
+    def __init__(
+        self, state: TrainingState, learner: Learner, config: Any, phases: list[Phase], job: WorkerJob
+    ) -> None:
         self.state = state
         self.learner = learner
         self.config = config
         self.phases = phases
-        # Points past the resumed step come from an attempt that was lost.
-        purge_step = state.step + 1 if state.step else 0
-        self._writer = SummaryWriter(str(folder), purge_step=purge_step) if learner.ranks.is_first else None
+        self.is_asked_to_pause = False
+        """The same on every rank."""
+        self._curves = Curves(job.curve_folders, state.step) if learner.ranks.is_first else None
+        self._logs = open_logs(job, state.step, learner.ranks.size) if learner.ranks.is_first else []
         self._unread: list[StepResult] = []
         self._latest_loss: float | None = None
         self._has_warned = False
@@ -53,8 +56,11 @@ class Monitor:
         if not self._unread:
             return
         results, self._unread = self._unread, []
-        losses = self.learner.ranks.sum(torch.stack([result.losses for result in results]).mean(0))
-        word_loss, pair_loss = losses.tolist()
+        own_losses = torch.stack([result.losses for result in results])
+        asked = own_losses.new_full((1, 2), pause.requested.is_set())  # it rides along, to save a reduction
+        *step_losses, (pause_requests, _) = self.learner.ranks.sum(torch.cat([own_losses, asked])).tolist()
+        self.is_asked_to_pause = pause_requests > 0
+        word_loss, pair_loss = np.mean(step_losses, axis=0).tolist()
         gradient_norms = torch.stack([result.gradient_norm for result in results])
         if self.learner.scaler.is_enabled():  # it skips a step that overflows, and lowers its scale
             gradient_norms = gradient_norms.nan_to_num(0, 0)
@@ -67,13 +73,19 @@ class Monitor:
         self.state.seconds_waited += (waited := sum(result.seconds_waited for result in results))
         self.state.flops += (flops := training_flops(self.config, lengths, self._phase.train.mask_rate))
         self._latest_loss = word_loss
-        if self._writer:
+        if self._curves:
             speed = self.speed(int(lengths.sum()), len(lengths), flops, waited, seconds)
             figures = {"loss": word_loss, "learning_rate": results[-1].learning_rate, "gradient_norm": gradient_norm}
-            for name, value in (figures | speed | {"next_sentence_loss": pair_loss or None}).items():
-                if value is not None:
-                    self._writer.add_scalar(f"train/{name}", value, self.state.step)
+            figures |= speed | {"next_sentence_loss": pair_loss or None}
+            self._curves.add(self.state.step, {f"train/{name}": value for name, value in figures.items()})
             self._show_progress(word_loss, speed)
+        for log in self._logs:
+            scale = self.learner.scaler.get_scale() if self.learner.scaler.is_enabled() else None
+            log.add(
+                Stretch(results, step_losses, seconds, scale),
+                self.state,
+                is_last=self.state.step == self.phases[-1].last_step,
+            )
         self.restart_clock()
 
     def speed(self, tokens: int, sequences: int, flops: float, waited: float, seconds: float) -> dict[str, Any]:
@@ -93,9 +105,8 @@ class Monitor:
         if not math.isfinite(loss) or loss > BLOW_UP * max(start or 0, math.log(self.config.vocab_size)):
             raise self._diverged(f"the held-out loss is {loss:.3g}")
         self.state.curve.append({"step": self.state.step, "train_loss": self._latest_loss, "heldout_loss": loss})
-        if self._writer:
-            self._writer.add_scalar("heldout/loss", loss, self.state.step)
-            self._writer.flush()
+        if self._curves:
+            self._curves.add(self.state.step, {"heldout/loss": loss}, flush=True)
             emit(Curve(rows=self.state.curve))
             self._warn_if_rising(loss)
         self.restart_clock()
@@ -105,8 +116,8 @@ class Monitor:
         self._clock = time.perf_counter()
 
     def close(self) -> None:
-        if self._writer:
-            self._writer.close()
+        if self._curves:
+            self._curves.close()
 
     @property
     def _phase(self) -> Phase:

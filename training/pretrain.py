@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from bert_core.errors import DamagedOutput, UserError
+from bert_core.errors import DamagedOutput, Paused, UserError
 from bert_core.events import say, warn
 from bert_core.files import file_digest, write_json
-from bert_core.hardware import ACCELERATORS
+from bert_core.mirror import Mirror
 from corpus.tokenizer import TOKENIZER_FILE, load_tokenizer, load_vocabulary
 from training.checkpoints import Checkpoints, TrainingState, open_checkpoint, read_state
 from training.export import export_checkpoint
 from training.fast_path import set_up
-from training.jobs import METRICS, MODEL, TENSORBOARD, TrainJob, deciding_settings
+from training.jobs import LOGS, METRICS, MODEL, TENSORBOARD, TrainJob, deciding_settings
 from training.model.build import pretraining_model
 from training.model.heads import Pretrainer
 from training.monitor import Monitor
@@ -25,8 +25,6 @@ from training.ranks import Ranks
 
 def pretrain(job: TrainJob, device: torch.device) -> None:
     """Continues from the newest whole checkpoint. The first rank leaves model, metrics and curves in `job.folder`."""
-    if device.type in ACCELERATORS and device.index is not None:
-        torch.accelerator.set_device_index(device)
     Pretraining(job, Ranks.current(device)).run()
 
 
@@ -42,12 +40,15 @@ class Pretraining:
         self.phases = plan_phases(
             job.settings, job.data, vocabulary, ranks, setup.room, fixed_shapes=setup.fixed_shapes
         )
-        self.checkpoints = Checkpoints(job.checkpoints, model, self.learner.optimizer, writes=ranks.is_first)
+        mirror = Mirror.of(job.checkpoints, job.store)
+        self.checkpoints = Checkpoints(
+            job.checkpoints, model, self.learner.optimizer, writes=ranks.is_first, mirror=mirror
+        )
 
     def run(self) -> None:
         state = self._resume()
         first_step = state.step
-        monitor = Monitor(state, self.learner, self.config, self.phases, self.job.checkpoints / TENSORBOARD)
+        monitor = Monitor(state, self.learner, self.config, self.phases, self.job)
         with closing(monitor):
             try:
                 if not state.curve:
@@ -69,33 +70,30 @@ class Pretraining:
         done = state.step - phase.earlier_steps
         for result in self.learner.steps(phase.load_step, phase.train, done, phase.earlier_steps):
             monitor.add(result)
-            if not phase.checks_after(result.step):
-                continue
-            monitor.read_losses()
-            monitor.add_heldout(loss := phase.heldout.loss(self.learner))
-            if phase.saves_after(result.step):
-                if state.best_loss is None or loss < state.best_loss:
+            if phase.checks_after(result.step):
+                monitor.read_losses()
+                monitor.add_heldout(loss := phase.heldout.loss(self.learner))
+                if phase.saves_after(result.step) and (state.best_loss is None or loss < state.best_loss):
                     state.best_step, state.best_loss = result.step, loss
+            pauses = monitor.is_asked_to_pause and result.step < self.phases[-1].last_step
+            if pauses or phase.saves_after(result.step):
                 state.scaler = self.learner.scaler.state_dict()
                 self.checkpoints.save(state, self.job.tokenizer, phase.train.keep_checkpoints)
                 monitor.restart_clock()
+            if pauses:
+                self.checkpoints.wait()
+                step = self.ranks.from_first(state.step)  # no rank may fail the group while the first still writes
+                raise Paused(f"Paused, with a checkpoint of step {step:,}. The same command continues from there.")
 
     def _resume(self) -> TrainingState:
-        newest = self.checkpoints.newest_whole() if self.ranks.is_first else None
         identity = self._identity()
-        if not (step := self.ranks.from_first(read_state(newest).step if newest else 0)):
+        if not (folder := self.checkpoints.to_resume(self.ranks)):
             return TrainingState(identity=identity)
-        folder = self.checkpoints.of_step(step)
         theirs = read_state(folder).identity or identity
         if differing := sorted(name for name in theirs | identity if theirs.get(name) != identity.get(name)):
             listed = "; ".join(f"{name} was {theirs.get(name)} and is {identity.get(name)}" for name in differing)
             raise UserError(f"{folder} is from another run: {listed}. Move it away, or give it to --init-from.")
-        state = self.checkpoints.load(folder)
-        if state.scaler:
-            self.learner.scaler.load_state_dict(state.scaler)
-        if self.ranks.is_first:
-            say(f"Resuming from step {state.step:,}")
-        return state
+        return self.checkpoints.load(folder, self.learner.scaler)
 
     def _identity(self) -> dict[str, Any]:
         identity: dict[str, Any] = {"the tokenizer": file_digest(self.job.tokenizer / TOKENIZER_FILE)[:12]}
@@ -119,7 +117,8 @@ class Pretraining:
     def _write_results(self, state: TrainingState, metrics: dict[str, Any]) -> None:
         job, heldout, step = self.job, self.phases[-1].heldout, self._step_to_export(state)
         model = export_checkpoint(self.checkpoints.of_step(step), job.folder / MODEL, job.tokenizer)
-        shutil.copytree(job.checkpoints / TENSORBOARD, job.folder / TENSORBOARD, dirs_exist_ok=True)
+        for name in (TENSORBOARD, *[LOGS] * bool(job.settings.train.log)):
+            shutil.copytree(job.checkpoints / name, job.folder / name, dirs_exist_ok=True)
         results = {
             "steps": state.step,
             "exported_step": step,

@@ -7,6 +7,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from bert_core.hardware import ACCELERATORS
+
 
 @dataclass(frozen=True)
 class Ranks:
@@ -16,7 +18,9 @@ class Ranks:
 
     @classmethod
     def current(cls, device: torch.device) -> Self:
-        """From the process group that the launcher made, if it made one."""
+        """From the process group that the launcher made, if it made one. `device` becomes the current one."""
+        if device.type in ACCELERATORS and device.index is not None:
+            torch.accelerator.set_device_index(device)
         return cls(device, dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else cls(device)
 
     @property

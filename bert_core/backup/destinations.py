@@ -33,7 +33,7 @@ class Destination(Protocol):
 
 
 def open_destination(url: str) -> Destination:
-    if url.lower().startswith("s3://"):
+    if s3.is_url(url):
         return Bucket(url)
     if "://" in url and not url.startswith("file://"):
         raise UserError(f"Cannot keep backups at {url}. Give s3://BUCKET/PREFIX or a folder.")

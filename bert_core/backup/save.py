@@ -12,6 +12,7 @@ from bert_core.backup.destinations import Destination
 from bert_core.events import Progress, emit
 from bert_core.files import files_under
 from bert_core.manifest import MANIFEST, Counters, FileEntry, Manifest
+from bert_core.mirror import Mirror
 from bert_core.record import UNFINISHED, RunRecord
 from bert_core.store import Output
 from bert_core.workspace import Workspace
@@ -70,7 +71,10 @@ def _items(workspace: Workspace, run: str) -> list[Item]:
     run_folder = workspace.runs / run
     keys = RunRecord.read(run_folder).outputs
     outputs = {kind: workspace.store.get(kind, keys[kind]) for kind in KINDS if kind in keys}
-    for folder in sorted(workspace.store.checkpoints(keys["train"]).glob("step-*[0-9]")):
+    checkpoints = workspace.store.checkpoints(keys["train"])
+    if mirror := Mirror.of(checkpoints, workspace.store):
+        mirror.pull("step-")
+    for folder in sorted(checkpoints.glob("step-*[0-9]")):
         if checkpoint := Output.find(folder):
             outputs[f"{CHECKPOINTS}/{folder.name}"] = checkpoint
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from bert_core.errors import UserError
 
 _NOT_TEXT = re.compile(
-    r"\..*|__MACOSX|Thumbs\.db|desktop\.ini|~\$.*|_SUCCESS|.*-multistream-index.*|dumpstatus\.json|"
-    r".*(md5|sha\d+)sums(\.txt)?",
+    r"\..*|__MACOSX|Thumbs\.db|desktop\.ini|~\$.*|_SUCCESS|_(common_)?metadata|.*-multistream-index.*|"
+    r"dumpstatus\.json|.*(md5|sha\d+)sums(\.txt)?",
     re.IGNORECASE,
 )
 """What systems and tools leave beside the text."""

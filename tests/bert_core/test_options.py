@@ -13,7 +13,8 @@ from bert_core.settings import LATER_PHASES, TrainSettings
 
 @pytest.mark.parametrize("recipe", built_in_recipes())
 def test_every_built_in_recipe_is_valid_and_names_a_corpus(recipe):
-    assert resolve_settings(recipe).corpus.sources
+    brings_its_own = recipe in ("nlpl-phase1", "intel-bert-large", "accelerate-mrpc")  # the user's shards, or MRPC
+    assert bool(resolve_settings(recipe).corpus.sources) != brings_its_own
 
 
 def test_bert_base_takes_the_fast_path_and_says_so():

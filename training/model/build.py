@@ -29,7 +29,7 @@ def pretraining_model(settings: Settings, tokenizer: Path, start: Start, token_c
         model = load_model(model_class, start.folder)
         _add_words(model, read_new_words(tokenizer), vocabulary.size)
         return model
-    positions = max(512, *(phase.samples.length for phase in settings.phases))
+    positions = start.longest_sequence(settings)
     values: dict[str, Any] = {"max_position_embeddings": positions} | (start.config or _config_of(settings.model))
     values |= {"pad_token_id": vocabulary.pad, "vocab_size": max(vocabulary.size, values.get("vocab_size", 0))}
     if values["model_type"] == "modernbert":

@@ -1,0 +1,54 @@
+"""The kinds of values that settings take, each with its limits."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
+
+_CREDENTIALS_IN_URL = re.compile(
+    r"^\w+://[^/?#]*@|^\w+://[^/:]*:(?!\d+/)[^@]*@|^\w+://.*[?&][\w-]*(signature|sig|token|key|secret|password|credential)=",
+    re.IGNORECASE,
+)
+
+
+def _without_credentials(location: str) -> str:
+    if _CREDENTIALS_IN_URL.search(location):
+        raise ValueError("the URL holds credentials, which would show in logs and in the UI. Use one without them")
+    return location
+
+
+def _no_url(folder: str) -> str:
+    if "://" in folder:
+        raise ValueError("give a folder, and not a URL. --backup copies a run to S3")
+    return folder
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        b"text".decode(name, "ignore")
+    except (LookupError, UnicodeError):
+        raise ValueError(f"Python knows no text encoding {name!r}") from None
+    return name
+
+
+def as_list(value: object) -> object:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def _without_exponent(value: object) -> object:
+    """Tokens are counted in billions, and written as 2e9."""
+    is_scientific = isinstance(value, str) and re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d\d?", value)
+    return float(str(value)) if is_scientific else value
+
+
+Location = Annotated[str, Field(min_length=1), AfterValidator(_without_credentials)]
+Folder = Annotated[str, Field(min_length=1), AfterValidator(_no_url)]
+ColumnName = Annotated[str, Field(coerce_numbers_to_str=True)]
+Probability = Annotated[float, Field(ge=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+Count = Annotated[PositiveInt, BeforeValidator(_without_exponent)]
+Length = Annotated[int, Field(ge=8, le=8192)]
+MaskRate = Annotated[float, Field(gt=0, lt=1)]
+Encoding = Annotated[str, AfterValidator(_known_encoding)]

@@ -1,0 +1,182 @@
+"""Finds the shards among a user's files, on disk or on S3, and reads them with every row checked."""
+
+import re
+import tokenize
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from bert_core import s3
+from bert_core.errors import UserError
+from bert_core.events import say, warn
+from bert_core.manifest import MANIFEST
+from corpus.arrays import flatten, to_numpy
+from corpus.formats import FORMATS
+from corpus.formats.base import LONGEST_ROW, Refused, ShardFormat, require
+from corpus.formats.lexicon import Lexicon
+from corpus.shards import BIN, INPUT_IDS, MASKED_LABELS, MASKED_POSITIONS
+from corpus.sources import local
+from corpus.sources import s3 as s3_source
+from corpus.stored_masks import has_masks
+
+SNIFFED_FILES = 3
+S3_BLOCK_BYTES = 4 << 20
+_NAMED_AS_SHARD = re.compile(r"\.(hdf5|h5|tf_?records?(-\d+-of-\d+)?|parquet_\d+)(\.gz)?$", re.IGNORECASE)
+_NAMED_AS_HELDOUT = re.compile(r"(?<![a-z])(test|eval|valid|validation|dev)(?![a-z])", re.IGNORECASE)
+_LIBRARY_ERRORS = (pa.ArrowException, OSError, ValueError, KeyError, TypeError, IndexError, RuntimeError)
+_NPY_ERRORS = (SyntaxError, tokenize.TokenError)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A file that may be a shard."""
+
+    name: str
+    """As the user knows it."""
+    location: str
+    """Where its bytes are: a path or an s3:// URL."""
+    size: int
+
+    @staticmethod
+    def local(path: Path) -> "Candidate":
+        return Candidate(str(path), str(path), path.stat().st_size)
+
+    @property
+    def file_name(self) -> str:
+        return PurePosixPath(self.name).name
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """Whatever goes wrong while it is open is told under the file's name."""
+        try:
+            with ExitStack() as stack:
+                if s3.is_url(self.location):
+                    stack.enter_context(s3.explained(f"read {self.location}"))
+                    options = {"block_size": S3_BLOCK_BYTES, "cache_type": "blockcache", "size": self.size}
+                    yield stack.enter_context(s3.filesystem().open(self.location, **options))
+                else:
+                    yield stack.enter_context(Path(self.location).open("rb"))
+        except Refused as refusal:
+            raise UserError(f"{self.name} {refusal}") from None
+        except (*_LIBRARY_ERRORS, *_NPY_ERRORS, OverflowError) as error:
+            cause = " ".join(str(error).split())[:200]
+            raise UserError(f"{self.name} is damaged or cut off ({cause}). Fetch it again, or move it away.") from None
+
+    def find_format(self) -> ShardFormat | None:
+        with self.open() as stream:
+            head = stream.read(16)
+            return next((each for each in FORMATS.values() if each.recognises(head, stream)), None)
+
+
+@dataclass(frozen=True)
+class ShardFile(Candidate):
+    format: ShardFormat
+    is_heldout: bool = False
+    """By its name, as with NVIDIA's `_test_` files."""
+
+    def count(self) -> int:
+        with self.open() as stream:
+            return self.format.count(stream)
+
+    def read(self, lexicon: Lexicon | None) -> Iterator[pa.Table]:
+        with self.open() as stream:
+            for rows in filter(len, self.format.read(stream, lexicon)):
+                _check(rows)
+                if lexicon and (sign := lexicon.misfit(rows)):
+                    raise Refused(f"does not fit the vocabulary: {sign}. Give the one that made it.")
+                yield rows
+
+
+def files_at(source: str) -> list[Candidate]:
+    if s3.is_url(source):
+        return [Candidate(file.location, file.location, file.size or 0) for file in s3_source.list_files(source)]
+    return list(map(Candidate.local, local.list_files(source)))
+
+
+def shards_at(source: str) -> list[ShardFile]:
+    if not a_shard_among(files := files_at(source)):
+        raise UserError(f"{source} holds no shards: no Parquet of LDDL's or ours, no HDF5 and no TFRecord.")
+    return shards_among(files)
+
+
+def a_shard_among(files: list[Candidate]) -> ShardFile | None:
+    """Looks into a few files only, so that a corpus of a million texts is not opened twice."""
+    named = [file for file in files if _NAMED_AS_SHARD.search(file.name)]
+    tables = [file for file in files if file.name.lower().endswith(".parquet")]
+    largest = sorted(files, key=lambda file: -file.size)
+    for file in dict.fromkeys(file for some in (named, tables, largest) for file in some[:SNIFFED_FILES]):
+        if found := file.find_format():
+            return ShardFile(file.name, file.location, file.size, found)
+    if named:
+        raise _no_shard(named[0])
+    return None
+
+
+def shards_among(files: list[Candidate], *, alone: bool = False) -> list[ShardFile]:
+    """Other files are passed over with a warning, unless the shards must be `alone`."""
+    formats = {file: file.find_format() for file in files}
+    shards = [ShardFile(file.name, file.location, file.size, found) for file, found in formats.items() if found]
+    if other := next((shard for shard in shards if shard.format is not shards[0].format), None):
+        raise UserError(
+            f"{shards[0].name} is {shards[0].format.name} and {other.name} is {other.format.name}. "
+            "Give a folder or a glob with one format."
+        )
+    patterns = {_pattern(shard) for shard in shards}
+    others = [file for file, found in formats.items() if not found and file.file_name != MANIFEST]
+    for file in others:
+        if _NAMED_AS_SHARD.search(file.name) or _pattern(file) in patterns:
+            raise _no_shard(file)
+    if others and alone:
+        raise UserError(f"{shards[0].name} is a finished shard, and {others[0].name} is none. Give shards or text.")
+    if others:
+        listed = ", ".join(file.file_name for file in others[:3]) + ", …" * (len(others) > 3)
+        warn(f"Beside the shards lie files that are none, and are not read: {listed} ({len(others):,} in all).")
+    shards = _without_originals(shards)
+    is_heldout = [bool(_NAMED_AS_HELDOUT.search(shard.file_name)) for shard in shards]
+    if all(is_heldout):
+        return shards
+    return [replace(shard, is_heldout=flag) for shard, flag in zip(shards, is_heldout, strict=True)]
+
+
+def _pattern(file: Candidate) -> str:
+    return re.sub(r"\d+", "0", file.file_name)
+
+
+def _no_shard(file: Candidate) -> UserError:
+    cause = (
+        "is compressed. Unpack it" if file.name.lower().endswith(".gz") else "is damaged at its start. Fetch it again"
+    )
+    return UserError(f"{file.name} is named like a shard, and {cause}, or move it away.")
+
+
+def _without_originals(shards: list[ShardFile]) -> list[ShardFile]:
+    """LDDL's `--keep-orig` leaves every row twice in one folder: in `part.*` and in the balanced `shard-*`."""
+    balanced = {
+        PurePosixPath(shard.name).parent for shard in shards if re.match(r"shard-\d+\.parquet", shard.file_name)
+    }
+    kept = [
+        shard
+        for shard in shards
+        if not (re.match(r"part\.\d+\.parquet", shard.file_name) and PurePosixPath(shard.name).parent in balanced)
+    ]
+    if len(kept) < len(shards):
+        say(f"{len(shards) - len(kept):,} part.* files are not read, since the balanced shard-* files hold their rows.")
+    return kept
+
+
+def _check(rows: pa.Table) -> None:
+    ids, lengths = flatten(rows[INPUT_IDS])
+    require(lengths.min() > 0 and ids.min() >= 0, "a row is empty or has a negative id")
+    require(lengths.max() <= LONGEST_ROW, f"a row has over {LONGEST_ROW:,} tokens")
+    if BIN in rows.column_names:
+        require(to_numpy(rows[BIN]).min() >= 0, "a bin's number is negative")
+    if has_masks(rows):
+        (positions, counts), (labels, label_counts) = flatten(rows[MASKED_POSITIONS]), flatten(rows[MASKED_LABELS])
+        require(np.array_equal(counts, label_counts), "a row's mask positions and labels differ in number")
+        is_inside = (positions > 0) & (positions < np.repeat(lengths, counts))
+        require(is_inside.all() and labels.min(initial=0) >= 0, "a masked position lies outside its row")
