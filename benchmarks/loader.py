@@ -1,25 +1,33 @@
-"""The loader alone on one core, with dynamic masks, against transformers' collator on rows already in memory.
+"""The loaders alone, on one core.
 
-    python benchmarks/loader.py --data DIR [--json]
+    python benchmarks/loader.py --data DIR [--lddl-python PYTHON] [--json]
 
+`ShardLoader` and LDDL's loader each read one epoch of the same LDDL shards, in batches of 64.
+
+Training's own loader draws masks, as does transformers' collator on rows that are already in memory.
 Ours reads Parquet, shuffles, deals, masks and fills fixed shapes, in a process of its own for each case. It reads as
 many tokens from the shards as they are and from each named 100 times, to show that its memory does not follow them.
 """
 
+import json
 import multiprocessing
 import os
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
-from common import VOCABULARY, arguments, report, result, wikipedia_files
+from common import HERE, VOCABULARY, argument_parser, in_turn, report, result, run_on_one_core, wikipedia_files
 from data_stages import run_stages
 
 from bert_core.options import resolve_settings
 from bert_core.store import Store
+from corpus.convert import Conversion, Target
+from corpus.formats.lexicon import Lexicon
+from corpus.formats.shard_files import shards_at
 from corpus.masking import Masker
 from corpus.preprocess import TOKENIZER
 from corpus.shards import INPUT_IDS
@@ -27,8 +35,13 @@ from corpus.tokenizer import load_vocabulary
 from training.batch import Room
 from training.loader import MaskedSteps, SampleStream
 from training.ranks import Ranks
+from training.shard_loader import ShardLoader
 
 BATCH_SIZE, OUR_TOKENS, THEIR_STEPS = 256, 100_000_000, 30
+LDDL_CASES = {
+    "lddl-512-binned-masked": [],
+    "lddl-128": ["samples.length=128", "samples.static_masks=false", "samples.bin_size=null", "samples.duplicates=1"],
+}
 
 
 def ours(shards: list[Path], tokenizer: Path, whole_words: bool) -> tuple[float, int]:
@@ -58,13 +71,45 @@ def theirs(shards: list[Path], tokenizer: Path) -> float:
     return sum(len(row[INPUT_IDS]) for row in rows) / (time.perf_counter() - started)
 
 
+def our_epoch(shards: Path, vocabulary: Path) -> float:
+    torch.set_num_threads(1)
+    loader = ShardLoader(shards, vocabulary)
+    started = time.perf_counter()
+    return sum(len(batch["input_ids"]) for batch in loader) / (time.perf_counter() - started)
+
+
+def their_epoch(python: Path, shards: Path, vocabulary: Path) -> float:
+    output = run_on_one_core([python, HERE / "peers/lddl_loader.py", shards, vocabulary]).output
+    epoch = json.loads(output.splitlines()[-1])
+    return float(epoch["samples"] / epoch["seconds"])
+
+
+def against_lddl(case: str, data: Path, python: Path, fresh: ProcessPoolExecutor) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as name:
+        store, shards, vocabulary = Store(Path(name, "store")), Path(name, "lddl"), data / VOCABULARY
+        settings = resolve_settings("lddl-phase2", ["samples.duplicates=2", "balance.shards=4", *LDDL_CASES[case]])
+        samples, native = run_stages(wikipedia_files(data), vocabulary, store, settings)
+        shards.mkdir()
+        Conversion(shards_at(str(native.folder)), Target(to="lddl"), Lexicon(samples.folder / TOKENIZER)).run(shards)
+        mine, peer = in_turn(
+            3,
+            lambda: fresh.submit(our_epoch, shards, vocabulary).result(),
+            lambda: their_epoch(python, shards, vocabulary),
+        )
+    return result(case, "LDDL", mine, peer, "samples/s")
+
+
 def main() -> None:
-    options, results = arguments(__doc__), []
+    parser = argument_parser(__doc__)
+    parser.add_argument("--lddl-python", type=lambda path: Path(path).absolute(), metavar="PYTHON")
+    options, results = parser.parse_args(), []
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     with (
         tempfile.TemporaryDirectory() as folder,
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh,
     ):
+        for case in LDDL_CASES if options.lddl_python else []:
+            results.append(against_lddl(case, options.data, options.lddl_python, fresh))
         texts, settings = wikipedia_files(options.data), resolve_settings("bert-base")
         samples, output = run_stages(texts, options.data / VOCABULARY, Store(Path(folder)), settings)
         shards, tokenizer = output.read(), samples.folder / TOKENIZER

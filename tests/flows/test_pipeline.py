@@ -10,15 +10,8 @@ import pytest
 from tests.support import texts
 from tests.support.commands import Command, run, wait_until
 from tests.support.prepared import TINY, flip_byte
-from tests.support.served import up
 
 STAGES = ["download", "preprocess", "balance", "train", "evaluate", "backup"]
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with up(tmp_path_factory.mktemp("server")) as served:
-        yield served
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pkgutil
 import subprocess
 import sys
 import tempfile
@@ -10,10 +11,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from pydantic import TypeAdapter
 from safetensors.torch import load_file
 
 from training import fast_path
-from training.jobs import TrainJob
+from training.jobs import FinetuneJob, TrainJob
 from training.loop import Learner
 from training.pretrain import pretrain
 
@@ -54,7 +56,7 @@ def interrupt(job, step):
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Learner, "steps", stopping)
-        pretrain(job, CPU)
+        pkgutil.resolve_name(job.ENTRY)(job, CPU)
 
 
 def on_workers(count, *orders):
@@ -77,7 +79,7 @@ def work(folder, count, rank):
     fast_path.COMPILER = "aot_eager"  # the same graphs and guards, with no C++ to build
     torch.distributed.init_process_group("gloo", f"file://{folder}/meeting-point", rank=rank, world_size=count)
     for text, how in json.loads(Path(folder, "orders").read_text()):
-        job = TrainJob.model_validate_json(text)
+        job = TypeAdapter(TrainJob | FinetuneJob).validate_json(text)
         if how == "count":
             with torch.profiler.profile() as profile:
                 pretrain(job, CPU)
@@ -86,7 +88,7 @@ def work(folder, count, rank):
         elif how:
             interrupt(job, how)
         else:
-            pretrain(job, CPU)
+            pkgutil.resolve_name(job.ENTRY)(job, CPU)
         torch.distributed.barrier()
     torch.distributed.destroy_process_group()
 
