@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+PACKAGES := import site; print(site.getsitepackages()[0])
 
-.PHONY: run test lint install
+.PHONY: run test drills lint install
 
 run: .venv/installed  ## Run the demo. ARGS="--steps 200" passes options on.
 	$(BIN)/bert-pipeline run $(ARGS)
 
 test: .venv/installed-dev  ## Run the tests. ARGS="tests/corpus" picks some.
 	$(BIN)/python -m pytest $(ARGS)
+
+drills: .venv/installed-dev .venv/cluster/installed  ## Clusters in network namespaces, as root. ARGS="-k slurm" picks some.
+	unshare --net --mount $(BIN)/python -m pytest tests/drills $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -31,3 +35,10 @@ $(BIN)/python:
 	@echo "Installing into .venv, with the test tools. This takes a few minutes, once."
 	$(INSTALL) '.[dev]'
 	@touch $@ .venv/installed
+
+# What a drill's Ray nodes have: our dependencies and Ray's dashboard, but none of our code.
+.venv/cluster/installed: constraints.txt | .venv/installed-dev
+	$(BIN)/python -m venv .venv/cluster
+	$(BIN)/python -c '$(PACKAGES)' > "$$(.venv/cluster/bin/python -c '$(PACKAGES)')/dependencies.pth"
+	.venv/cluster/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt 'ray[default]'
+	@touch $@

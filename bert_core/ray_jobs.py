@@ -144,7 +144,10 @@ class RayJobs:
                 f"Cannot reach Ray's Jobs API at {self.address}: {error}. Check --ray-address."
             ) from None
         if answer.status_code in (401, 403):
-            raise UserError(f"The Ray cluster at {self.address} wants another token. Put it in RAY_AUTH_TOKEN.")
+            raise UserError(
+                f"The Ray cluster at {self.address} refuses us. Put its token in RAY_AUTH_TOKEN, "
+                "or if it has none, set RAY_AUTH_MODE=disabled."
+            )
         if answer.status_code == 404 and not must_exist:
             return {}
         if answer.is_server_error or answer.status_code in (400, 429):  # 400: another run has just taken the name
@@ -158,6 +161,8 @@ class RayJobs:
 
 def _token() -> str:
     """From where Ray's own tools take it."""
+    if os.environ.get("RAY_AUTH_MODE", "").lower() == "disabled":  # such a cluster refuses any token
+        return ""
     named = os.environ.get("RAY_AUTH_TOKEN_PATH")
     file = Path(named or "~/.ray/auth_token").expanduser()
     if not (token := os.environ.get("RAY_AUTH_TOKEN", "")) and (named or file.is_file()):

@@ -38,14 +38,19 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
-def s3(tmp_path_factory):
+def s3_host():
+    return "127.0.0.1"
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory, s3_host):
     """A client of MinIO if BERT_PIPELINE_TEST_MINIO names its program, and else of moto's server."""
     port = free_port()
     if minio := os.environ.get("BERT_PIPELINE_TEST_MINIO"):
         folder = tmp_path_factory.mktemp("minio")
-        command = [minio, "server", "--address", f"127.0.0.1:{port}", "--certs-dir", folder / "certs", folder / "data"]
+        command = [minio, "server", "--address", f"{s3_host}:{port}", "--certs-dir", folder / "certs", folder / "data"]
     else:
-        command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
+        command = [sys.executable, "-m", "moto.server", "--host", s3_host, "--port", str(port)]
     settings = {
         "MINIO_ROOT_USER": "test-key",
         "MINIO_ROOT_PASSWORD": "test-secret",
@@ -56,8 +61,8 @@ def s3(tmp_path_factory):
         command, env=os.environ | settings, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     ) as server:
         try:
-            wait_for_port(port)
-            os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{port}"
+            wait_for_port(port, s3_host)
+            os.environ["AWS_ENDPOINT_URL"] = f"http://{s3_host}:{port}"
             yield boto3.Session().client("s3")
         finally:
             server.kill()

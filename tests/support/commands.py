@@ -30,19 +30,19 @@ def wait_until(condition, seconds=300):
     return result
 
 
-def wait_for_port(port):
+def wait_for_port(port, host="127.0.0.1"):
     def is_open():
         with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
+            return probe.connect_ex((host, port)) == 0
 
     wait_until(is_open, 120)
 
 
 class Command:
-    def __init__(self, *arguments, program="bert-pipeline", cwd=None, **environment):
+    def __init__(self, *arguments, program="bert-pipeline", cwd=None, inside=(), **environment):
         self._files = [tempfile.TemporaryFile() for _ in range(2)]  # noqa: SIM115
         self.process = psutil.Popen(
-            [BIN / program, *map(str, arguments)],
+            [*inside, BIN / program, *map(str, arguments)],
             env=os.environ
             | {"HF_HUB_OFFLINE": "1", "COLUMNS": "200"}
             | environment,  # offline, so that nothing looks for MRPC

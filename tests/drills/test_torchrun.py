@@ -1,0 +1,38 @@
+"""The training stage under two torchrun agents, on two nodes that share the workspace."""
+
+import json
+
+import pytest
+
+from tests.support.commands import Command, run, wait_until
+
+
+def agent(node, options, sizes):
+    variables = {
+        "PET_NNODES": sizes,
+        "PET_NPROC_PER_NODE": "1",
+        "PET_RDZV_ID": "drill",
+        "PET_RDZV_ENDPOINT": "node0:44000",
+    }
+    return Command("train", *options, "--json", inside=node.inside, **variables)
+
+
+@pytest.mark.parametrize("sizes", ["2", "1:2"])
+def test_two_agents_train_from_the_pet_variables_and_the_flow_does_the_rest(nodes, options, server, folder, sizes):
+    options = [*options, "--steps=60"]
+    assert "--until balance" in run("train", *options).error
+    assert run("run", *options, "--until=balance", **server.environment).status == 0
+    with agent(nodes[0], options, sizes) as first, agent(nodes[1], options, sizes) as second:
+        wait_until(lambda: first.status or second.status or (first.status, second.status) == (0, 0), 600)
+        assert (first.status, second.status) == (0, 0), first.stderr + second.stderr
+    trained = json.loads(first.stdout + second.stdout)["metrics"]
+    assert (trained["workers"], trained["steps"]) == (2, 60)
+
+    rest = run("run", *options, "--set=train.device=gpu", "--json", **server.environment)  # as on a login node
+    assert [name for name, stage in rest.json["stages"].items() if not stage["cached"]] == ["evaluate", "backup"]
+    assert not rest.started("raylet")
+
+    alone = [*options, f"--home={folder}/alone"]
+    assert run("run", *alone, "--until=balance", "--tokenizer", rest.json["model"], **server.environment).status == 0
+    single = run("train", *alone, "--tokenizer", rest.json["model"], "--json").json["metrics"]
+    assert (single["workers"], single["heldout_loss"]) == (1, pytest.approx(trained["heldout_loss"], abs=1e-3))
