@@ -72,7 +72,10 @@ def _plan(settings: Settings, record: RunRecord, workspace: Workspace) -> Traini
 def _become_torchrun(settings: Settings) -> NoReturn:
     """It reads each of its options from a `PET_*` variable, and starts this command again for each rank."""
     is_group = bool(os.environ.get("PET_RDZV_ENDPOINT"))
-    defaults = {"PYTHONSAFEPATH": "1"}  # a `tasks.py` in the current folder must not shadow ours
+    defaults = {
+        "PYTHONSAFEPATH": "1",  # a `tasks.py` in the current folder must not shadow ours
+        "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",  # or a restarted group finds the old one's addresses, and hangs
+    }
     if is_group:
         defaults["PET_RDZV_BACKEND"] = "c10d"  # torchrun's own default needs each node's rank, and is not elastic
     elif "PET_MASTER_ADDR" not in os.environ:

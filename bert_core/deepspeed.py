@@ -28,6 +28,7 @@ _RENAMED = {
     "optimizer.params.weight_decay": "train.weight_decay",
     "seed": "train.seed",
 }
+_PRECISIONS = {"bf16.enabled": "bf16", "bfloat16.enabled": "bf16", "fp16.enabled": "fp16"}
 _OPTIMIZERS = {"adam": "adamw", "adamw": "adamw", "lamb": "lamb", "muon": "muon"}
 _SCHEDULES = {"warmupdecaylr": "linear", "warmupcosinelr": "cosine", "warmuplr": "linear"}
 _TRUE_OF_US = {
@@ -50,9 +51,13 @@ def is_config(file: Path) -> bool:
 
 def settings_from(file: Path, rest: Settings) -> dict[str, Any]:
     """`rest` gives the length, the steps and the workers, from which DeepSpeed's counts are converted."""
-    config = {key: value for key, value in _read(file).items() if value != "auto"}  # those are left to the recipe
+    config = _read(file)
+    is_precision_open = any(config.get(key) == "auto" for key in _PRECISIONS)
+    config = {key: value for key, value in config.items() if value != "auto"}  # those are left to the recipe
     try:
-        values = _batch(config, rest) | _precision(config) | _optimizer(config) | _schedule(config, rest)
+        values = (
+            _batch(config, rest) | _precision(config, is_precision_open) | _optimizer(config) | _schedule(config, rest)
+        )
         values |= _tensorboard(config, file.parent)
     except ValueError as error:
         raise UserError(f"In {file}, {error}.") from None
@@ -71,18 +76,17 @@ def _batch(config: dict[str, Any], rest: Settings) -> dict[str, Any]:
         total = micro * (accumulation or 1) * workers
     if accumulation and total and workers and not micro:
         micro = -(-total // (accumulation * workers))
-    elif accumulation and not micro:
+    elif accumulation and (not micro or (workers and total != micro * accumulation * workers)):
         config[_ACCUMULATION] = accumulation
     values = {"train.batch_size": total, "train.micro_batch_tokens": micro and micro * rest.samples.length}
     return {name: value for name, value in values.items() if value}
 
 
-def _precision(config: dict[str, Any]) -> dict[str, Any]:
-    keys = {"bf16.enabled": "bf16", "bfloat16.enabled": "bf16", "fp16.enabled": "fp16"}
-    given = {precision: _switch(config, key) for key, precision in keys.items() if key in config}
+def _precision(config: dict[str, Any], is_open: bool) -> dict[str, Any]:
+    given = {precision: _switch(config, key) for key, precision in _PRECISIONS.items() if key in config}
     if len(enabled := [precision for precision, is_on in given.items() if is_on]) > 1:
         raise ValueError("bf16 and fp16 are both enabled. Keep one")
-    return {"train.precision": enabled[0] if enabled else "fp32"} if given else {}
+    return {"train.precision": enabled[0] if enabled else "fp32"} if enabled or (given and not is_open) else {}
 
 
 def _optimizer(config: dict[str, Any]) -> dict[str, Any]:

@@ -28,6 +28,7 @@ ACCELERATORS = {
 }
 """By torch's name of the device."""
 
+MOST_WORKERS = 100_000
 UNKNOWN_CAPABILITY = 1000
 """Of a device that is not there yet. Its worker checks the precision again."""
 
@@ -111,4 +112,6 @@ def choose_workers(train: TrainSettings, devices: Devices, where: str) -> Worker
     devices.require(train.precision)
     if train.workers and train.workers > devices.number:
         raise UserError(f"{train.workers} workers need a GPU each, and {where} has {devices.number}. Lower --workers.")
+    if not train.workers and devices.number > MOST_WORKERS:
+        raise UserError(f"The autoscaler of {where} has no limit. Say how many GPUs to take with --workers.")
     return Workers(train.workers or devices.number, devices.kind)

@@ -14,12 +14,14 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from bert_core import pause, s3
-from bert_core.errors import ERRORS_BY_NAME, PipelineError, explained
-from bert_core.events import Event, emit, listening
+from bert_core.errors import ERRORS_BY_NAME, PassingFault, PipelineError, explained
+from bert_core.events import Event, emit, listening, warn
 from bert_core.files import files_under, replacing
 
 REQUEST, RESULT, PAUSE, HEARTBEAT = "request.json", "result.json", "pause", "heartbeat"
 HEARTBEAT_SECONDS = 30
+OUTAGE_SECONDS = 600
+"""A job of days must not use up its stage's retries on the hiccups of S3 or of the cluster's API."""
 _EVENTS = TypeAdapter(list[Event])
 
 
@@ -70,20 +72,25 @@ class Mailbox:
 
     def follow(self, is_running: Callable[[], bool]) -> None:
         """The flow's side: relays the job's events until it has a result, or has ended without one."""
-        beaten_at, is_paused, is_over = float("-inf"), False, False
+        beaten_at, heard_at, is_paused, is_over, is_cut_off = float("-inf"), time.monotonic(), False, False, False
         while not is_over:
             time.sleep(self.poll_seconds)
-            if time.monotonic() - beaten_at > HEARTBEAT_SECONDS:
-                beaten_at = time.monotonic()
-                self.put(HEARTBEAT, uuid.uuid4().bytes)
-            if pause.requested.is_set() and not is_paused:
-                self.put(PAUSE)
-                is_paused = True
-            is_over = not is_running() or self.get(RESULT) is not None
-            for name in self._names("events"):
-                for event in _EVENTS.validate_json(self.get(name) or "[]"):
-                    emit(event)
-                self._delete(name)
+            try:
+                if time.monotonic() - beaten_at > HEARTBEAT_SECONDS:
+                    self.put(HEARTBEAT, uuid.uuid4().bytes)
+                    beaten_at = time.monotonic()
+                if pause.requested.is_set() and not is_paused:
+                    self.put(PAUSE)
+                    is_paused = True
+                is_over = not is_running() or self.get(RESULT) is not None
+                self._relay_events()
+                heard_at, is_cut_off = time.monotonic(), False
+            except PassingFault as fault:
+                if time.monotonic() - heard_at > OUTAGE_SECONDS:
+                    raise
+                if not is_cut_off:
+                    warn(f"{fault} The job goes on meanwhile.")
+                is_cut_off = True
 
     @contextmanager
     def attended(self) -> Iterator[None]:
@@ -124,6 +131,12 @@ class Mailbox:
         for name in self._names("folder"):
             with s3.explained(f"read {self.url}"), replacing(folder / name.removeprefix("folder/")) as temporary:
                 s3.filesystem().get_file(f"{self.url}/{name}", str(temporary))
+
+    def _relay_events(self) -> None:
+        for name in self._names("events"):
+            for event in _EVENTS.validate_json(self.get(name) or "[]"):
+                emit(event)
+            self._delete(name)
 
     def _names(self, folder: str = "") -> list[str]:
         if s3.is_url(self.url):

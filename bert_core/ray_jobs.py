@@ -5,6 +5,7 @@ import io
 import itertools
 import os
 import shlex
+import time
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -22,8 +23,7 @@ from bert_core.workspace import Workspace
 
 SHIPPED_PACKAGES = ("bert_core", "corpus", "training")
 UNFINISHED = ("PENDING", "RUNNING")
-MISSED_POLLS = 30
-"""A job of days must not use up a stage's retries on the API's hiccups."""
+POLL_SECONDS = 2
 
 
 class RayJobs:
@@ -41,7 +41,7 @@ class RayJobs:
         except httpx.InvalidURL:
             raise UserError(f"{address} is no URL. Give --ray-address as http://HOST:8265.") from None
         self._unfinished: set[str] = set()
-        self._missed_polls = 0
+        self._polled_at = float("-inf")
 
     def call(self, function: str, job: Job, build: Build | None = None) -> Any:
         """As `RayHandle.call`. After a passing fault the job goes on, and the next call finds it."""
@@ -108,14 +108,10 @@ class RayJobs:
         return f"gcs://{name}"
 
     def _is_unfinished(self, name: str) -> bool:
-        try:
-            status = self._info(name).get("status")
-        except PassingFault:
-            self._missed_polls += 1
-            if self._missed_polls % MISSED_POLLS:
-                return True
-            raise
-        self._missed_polls = 0
+        if time.monotonic() - self._polled_at < POLL_SECONDS:
+            return True
+        status = self._info(name).get("status")
+        self._polled_at = time.monotonic()
         return status in UNFINISHED
 
     def _failure(self, name: str) -> PipelineError:

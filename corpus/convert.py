@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -26,8 +26,6 @@ from corpus.masking import Masker
 from corpus.samples import with_bins
 from corpus.shards import BIN, COLUMNS, MASK_COLUMNS, PAIR_COLUMNS, ROW_GROUP_ROWS
 from corpus.stored_masks import with_masks, without_masks
-
-INTEL_PREDICTIONS = 76
 
 
 class Target(Section):
@@ -100,10 +98,18 @@ class Conversion:
         }
 
     def _tables(self, label: str) -> Iterator[pa.Table]:
+        masker, columns = self.masker, None
+        if masker and not masker.max_predictions:
+            masker = replace(masker, max_predictions=self.format.expected_predictions)
         for number, source in enumerate(self.sources):
             for index, rows in enumerate(source.read(self.lexicon)):
-                if self.masker:
-                    rows = with_masks(without_masks(rows), self.masker, number << 32 | index)
+                if masker:
+                    rows = with_masks(without_masks(rows), masker, number << 32 | index)
+                if (columns := columns or {*rows.column_names, BIN}) != {*rows.column_names, BIN}:
+                    raise UserError(
+                        f"{source.name} differs from the shards before it in having stored masks, or pairs. "
+                        "Give a folder or a glob with one kind."
+                    )
                 yield with_bins(rows, self.target.bin_size) if self.target.bin_size else rows
             emit(Progress(label=label, done=number + 1, total=len(self.sources), unit="files"))
 
@@ -128,27 +134,31 @@ class Conversion:
         if self.format.needs_pairs and survey.pairs < survey.rows:
             raise UserError(f"{target.to} holds only pairs, and {survey.rows - survey.pairs:,} rows are none.")
         if target.length and survey.longest > target.length:
-            raise UserError(f"A row has {survey.longest} tokens, and --length allows {target.length}. Raise it.")
+            raise UserError(f"A row has {survey.longest} tokens, and the length is {target.length}. Raise --length.")
         if target.max_predictions and survey.most_masked > target.max_predictions:
             raise UserError(
                 f"A row has {survey.most_masked} predictions, and there are {target.max_predictions} slots. "
-                "Raise --max-predictions, or draw masks that fit with --mask."
+                "Raise --max-predictions (in a run, train.max_predictions), or draw masks that fit with --mask."
             )
         if self.format.needs_masks and not survey.masked:
             warn(f"The shards have no stored masks, and trainers that read {target.to} draw none. --mask draws them.")
-        if target.to == "hdf5-varlength" and survey.most_masked > INTEL_PREDICTIONS:
-            warn(f"A row has {survey.most_masked} predictions. Intel's and MLPerf's jobs expect {INTEL_PREDICTIONS}.")
+        widths, expected = self._widths(survey), self.format.expected_predictions
+        if expected and (slots := widths.predictions if self.format.is_padded else survey.most_masked) > expected:
+            warn(f"A row takes {slots} predictions, and MLPerf's and Intel's jobs expect {expected}. See --mask.")
 
         absent = [] if survey.masked else [*MASK_COLUMNS]
         absent += [] if survey.pairs else PAIR_COLUMNS
         absent += [] if self.format.has_bins and survey.bin_rows.total() == survey.rows else [BIN]
-        return Layout([name for name in COLUMNS if name not in absent], self._widths(survey), self.lexicon)
+        return Layout([name for name in COLUMNS if name not in absent], widths, self.lexicon)
 
     def _widths(self, survey: Survey) -> Widths:
         with self.sources[0].open() as stream:
             theirs = self.sources[0].format.widths(stream)
         length = self.target.length or max(theirs.length if theirs else 0, -(-survey.longest // 8) * 8)
-        usual = theirs.predictions if theirs else math.ceil(length * self.format.usual_prediction_share)
+        follows_source = theirs and not (self.masker and self.format.expected_predictions)
+        usual = (
+            theirs.predictions if theirs and follows_source else math.ceil(length * self.format.usual_prediction_share)
+        )
         return Widths(length, self.target.max_predictions or max(usual, survey.most_masked))
 
     def _shard_counts(self, bin_rows: dict[int | None, int]) -> dict[int | None, int]:
@@ -156,13 +166,15 @@ class Conversion:
         wanted = self.target.shards or -(-len(self.sources) // (1 if None in bin_rows else len(source_bins)))
         if self.format.needs_masks and wanted > (rows := sum(bin_rows.values())):  # these have no empty files
             if self.target.shards:
-                raise UserError(f"{rows:,} rows cannot fill {wanted:,} shards. Lower --shards.")
+                raise UserError(f"{rows:,} rows cannot fill {wanted:,} shards. Lower --shards, or balance.shards.")
             wanted = rows
         counts = self.format.shard_counts(bin_rows, wanted)
         for length_bin, count in counts.items():
             if count != wanted:
                 which = "There are" if length_bin is None else f"Bin {length_bin} has"
                 say(f"{which} {count:,} shards: LDDL's loader rejects {wanted:,}, which would be all of one size.")
+        if empty := sum(max(0, count - bin_rows[length_bin]) for length_bin, count in counts.items()):
+            warn(f"{empty:,} shards have no rows, which LDDL's loader cannot read. Ask for fewer shards or bins.")
         return counts
 
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bert_core.errors import UserError
+from bert_core.events import warn
 from bert_core.files import flush_to_disk, write_json
 from bert_core.manifest import Counters
 from bert_core.parallel import map_parts
@@ -94,6 +95,9 @@ def import_shards(job: PreprocessJob) -> Counters:
         source.require_unchanged()
     if not totals["train_samples"] or not totals["heldout_samples"]:
         raise UserError("The shards have too few rows: one is needed to train on, and one to hold out.")
+    highest = int(np.flatnonzero(token_counts)[-1])
+    if totals["train_tokens"] > len(token_counts) > 2 * highest:
+        warn(f"The shards' ids end at {highest:,}, and the vocabulary has {len(token_counts):,}. Is it theirs?")
     np.save(job.folder / TOKEN_COUNTS, token_counts)
     shutil.rmtree(scratch)
     return {

@@ -10,7 +10,9 @@ RUN apt-get update && apt-get install --yes --no-install-recommends g++ wget && 
 
 WORKDIR /opt/bert-pipeline
 COPY . .
-RUN if python -c 'import torch' 2>/dev/null; then echo > constraints.txt; fi \
+RUN if own=$(python -c 'from importlib.metadata import version; print(version("torch"))' 2>/dev/null); then \
+        sed --in-place "s/^torch==.*/torch==$own/; /^\(sympy\|setuptools\)==/d" constraints.txt; \
+    fi \
     && python -m pip install --no-cache-dir --constraint constraints.txt '.[cluster]'
 
 RUN useradd --create-home --uid 10001 bert && install --directory --owner bert /workspace

@@ -1,6 +1,7 @@
 # Prefect with PostgreSQL, a worker, and an S3 server with the bucket "bert", on one machine:
-#     SECRET=$(openssl rand -hex 16) TEXT=/path/to/text docker compose --file deployments/compose.yaml up
-# Keep SECRET for later starts. The UI is at http://127.0.0.1:4200, and runs see TEXT as /text.
+#     echo "SECRET=$(openssl rand -hex 16)" > deployments/.env    # once
+#     TEXT=/path/to/text docker compose --file deployments/compose.yaml up
+# The UI is at http://127.0.0.1:4200, and runs see TEXT as /text.
 name: bert-pipeline
 
 x-image: &image

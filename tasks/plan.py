@@ -32,7 +32,7 @@ from corpus.sources import resolve
 from corpus.sources.files import SourceFile
 from corpus.tokenizer_import import import_tokenizer
 from tasks.start import check_start
-from training.jobs import Start
+from training.jobs import MODEL, Start
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,7 @@ def make_plan(settings: Settings, workspace: Workspace) -> Plan:
         open_destination(settings.store).check_writable()
     for name in ("output_dir", "tensorboard_dir"):
         if settings.trains and (folder := getattr(settings.train, name)):
+            _require_apart_from_inputs(Path(folder).expanduser().resolve(), f"train.{name}", settings)
             _require_writable(Path(folder).expanduser(), f"train.{name}")
 
     request = request_of(settings)
@@ -113,6 +114,15 @@ def make_plan(settings: Settings, workspace: Workspace) -> Plan:
     )
     task = _choose_task(settings, given_mrpc, store)
     return Plan(record, sources, extended, start, task, given_mrpc, destination.url)
+
+
+def _require_apart_from_inputs(folder: Path, setting: str, settings: Settings) -> None:
+    model = Path(settings.model.init_from).expanduser().resolve() if settings.model.init_from else None
+    if model in (folder, folder / MODEL):
+        raise UserError(f"{setting} would write over the model of --init-from. Name another folder.")
+    for source in filter(resolve.is_local, settings.corpus.sources):
+        if folder.is_relative_to(Path(source).expanduser().resolve()):
+            raise UserError(f"{setting} lies in the corpus {source}, and would be read as text. Name another folder.")
 
 
 def _require_writable(folder: Path, setting: str) -> None:

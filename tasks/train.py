@@ -16,7 +16,18 @@ from tasks import report
 from tasks.artifacts import TrainingArtifacts
 from tasks.run import Run
 from tasks.training_plan import TrainingPlan, absolute
-from training.jobs import INTEL_LOG, LOGS, MODEL, RISE, FinetuneJob, PhaseData, TrainJob, checkpoint_name, schedules
+from training.jobs import (
+    INTEL_LOG,
+    LOGS,
+    MODEL,
+    RISE,
+    TENSORBOARD,
+    FinetuneJob,
+    PhaseData,
+    TrainJob,
+    checkpoint_name,
+    schedules,
+)
 
 FEW_HELDOUT_TOKENS = 3000
 """Their 450 targets leave the loss uncertain by more than 0.1."""
@@ -45,6 +56,8 @@ def train(run: Run) -> None:
     artifacts.show_curve(Curve(rows=counters["curve"]))
     if folder := absolute(run.settings.train.output_dir):
         _copy_results(output, folder)
+    if run.handover.is_apart and (folder := absolute(run.settings.train.tensorboard_dir)):
+        shutil.copytree(output.read_folder(TENSORBOARD), folder, dirs_exist_ok=True)
     for log in output.read(f"{LOGS}/{INTEL_LOG}"):
         say(log.read_text().strip())
     if run.settings.train.mode == "finetune":

@@ -45,9 +45,9 @@ class TrainingPlan:
             "start": handover.start(self.start),
             "checkpoints": store.checkpoints(key),
             "folder": partial_of(store.folder("train", key)),
-            "output_dir": absolute(train.output_dir),
-            "tensorboard_dir": absolute(train.tensorboard_dir),
         }
+        if not handover.is_apart:  # else they are folders of another machine
+            common |= {"output_dir": absolute(train.output_dir), "tensorboard_dir": absolute(train.tensorboard_dir)}
         if train.mode == "finetune":
             tokenizer = handover.files(self.outputs[TOKENIZER])[0].parent
             return FinetuneJob(tokenizer=tokenizer, task=read_task(self.outputs["download"]), **common)

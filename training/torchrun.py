@@ -5,6 +5,7 @@ import os
 import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
@@ -16,6 +17,9 @@ from bert_core.settings import TrainSettings
 from training.devices import best_device, explained_failure
 from training.jobs import METRICS, FinetuneJob, TrainJob
 
+LONGEST_WAIT = timedelta(days=7)
+"""For the first rank, which verifies all shards and may wait for another run's lock. NCCL would allow ten minutes."""
+
 
 class Group:
     """The first rank leads: it holds the output's lock, and tells the others the job, or that there is none."""
@@ -24,6 +28,7 @@ class Group:
         self.device = device
         self.is_first = dist.get_rank() == 0
         self.workers = Workers(dist.get_world_size(), device.type)
+        self._patient = dist.new_group(backend="gloo", timeout=LONGEST_WAIT)
 
     def lead(self, job: TrainJob | FinetuneJob) -> Counters:
         self._shared(job.model_dump_json())
@@ -45,7 +50,7 @@ class Group:
 
     def _shared(self, text: str | None) -> str | None:
         box = [text]
-        dist.broadcast_object_list(box, device=self.device)
+        dist.broadcast_object_list(box, 0, self._patient, torch.device("cpu"))
         return box[0]
 
 

@@ -53,6 +53,8 @@ class ShardFormat(ABC):
     """As `inspect` reports it."""
     highest_id = 2**31 - 1
     usual_prediction_share = 20 / 128
+    expected_predictions: int | None = None
+    """The most in a row that the format's own trainers read."""
     is_padded = False
     has_bins = False
     holds_strings = False

@@ -118,6 +118,7 @@ class NvidiaHdf5(ShardFormat):
 class MlperfHdf5(NvidiaHdf5):
     highest_id = 2**15 - 1
     usual_prediction_share = 76 / 512
+    expected_predictions = 76
     id_type = np.int16
     compression = None
 

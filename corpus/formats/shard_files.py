@@ -27,7 +27,7 @@ from corpus.stored_masks import has_masks
 SNIFFED_FILES = 3
 S3_BLOCK_BYTES = 4 << 20
 _NAMED_AS_SHARD = re.compile(r"\.(hdf5|h5|tf_?records?(-\d+-of-\d+)?|parquet_\d+)(\.gz)?$", re.IGNORECASE)
-_NAMED_AS_HELDOUT = re.compile(r"(?<![a-z])(test|eval|valid|validation|dev)(?![a-z])", re.IGNORECASE)
+_SPLIT_NAMES = re.compile(r"(?<![a-z])(train|training|test|eval|valid|validation|dev)(?![a-z])")
 _LIBRARY_ERRORS = (pa.ArrowException, OSError, ValueError, KeyError, TypeError, IndexError, RuntimeError)
 _NPY_ERRORS = (SyntaxError, tokenize.TokenError)
 
@@ -137,10 +137,15 @@ def shards_among(files: list[Candidate], *, alone: bool = False) -> list[ShardFi
         listed = ", ".join(file.file_name for file in others[:3]) + ", …" * (len(others) > 3)
         warn(f"Beside the shards lie files that are none, and are not read: {listed} ({len(others):,} in all).")
     shards = _without_originals(shards)
-    is_heldout = [bool(_NAMED_AS_HELDOUT.search(shard.file_name)) for shard in shards]
+    is_heldout = [_is_named_as_heldout(shard) for shard in shards]
     if all(is_heldout):
         return shards
     return [replace(shard, is_heldout=flag) for shard, flag in zip(shards, is_heldout, strict=True)]
+
+
+def _is_named_as_heldout(file: Candidate) -> bool:
+    """The last such word counts, as in `dev_corpus_training_0`."""
+    return not ["train", *_SPLIT_NAMES.findall(file.file_name.lower())][-1].startswith("train")
 
 
 def _pattern(file: Candidate) -> str:
@@ -156,17 +161,24 @@ def _no_shard(file: Candidate) -> UserError:
 
 def _without_originals(shards: list[ShardFile]) -> list[ShardFile]:
     """LDDL's `--keep-orig` leaves every row twice in one folder: in `part.*` and in the balanced `shard-*`."""
-    balanced = {
-        PurePosixPath(shard.name).parent for shard in shards if re.match(r"shard-\d+\.parquet", shard.file_name)
-    }
-    kept = [
-        shard
-        for shard in shards
-        if not (re.match(r"part\.\d+\.parquet", shard.file_name) and PurePosixPath(shard.name).parent in balanced)
-    ]
-    if len(kept) < len(shards):
-        say(f"{len(shards) - len(kept):,} part.* files are not read, since the balanced shard-* files hold their rows.")
-    return kept
+    bins: dict[object, list[ShardFile]] = {}
+    for shard in shards:
+        bins.setdefault((PurePosixPath(shard.name).parent, shard.format.bin_of(shard.file_name)), []).append(shard)
+    copies: set[ShardFile] = set()
+    for files in bins.values():
+        originals = [file for file in files if re.match(r"part\.\d+\.parquet", file.file_name)]
+        balanced = [file for file in files if re.match(r"shard-\d+\.parquet", file.file_name)]
+        if originals and balanced:
+            before, after = (sum(file.count() for file in some) for some in (originals, balanced))
+            if before != after:
+                raise UserError(
+                    f"{originals[0].name} and its kind hold {before:,} rows, and the shard-* files beside them "
+                    f"{after:,}, as after an unfinished balancing. Give a glob for the kind that is whole."
+                )
+            copies.update(originals)
+    if copies:
+        say(f"{len(copies):,} part.* files are not read, since the balanced shard-* files hold their rows.")
+    return [shard for shard in shards if shard not in copies]
 
 
 def _check(rows: pa.Table) -> None:

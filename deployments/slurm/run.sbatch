@@ -16,6 +16,10 @@ PAUSED=75
 
 head_name=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 head=$(python -P -c 'import socket, sys; print(socket.gethostbyname(sys.argv[1]))' "$head_name")
+if [[ $head == 127.* ]] && ((SLURM_JOB_NUM_NODES > 1)); then
+    echo "$head_name resolves to $head here, which the other nodes cannot reach. Mend its line in /etc/hosts." >&2
+    exit 2
+fi
 address=$head:$((20000 + SLURM_JOB_ID % 10000))
 RAY_AUTH_TOKEN=$(python -P -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_MODE=token RAY_AUTH_TOKEN RAY_USAGE_STATS_ENABLED=0
@@ -42,7 +46,11 @@ export -f start_node
 srun --overlap --kill-on-bad-exit --export=ALL --cpus-per-task="${SLURM_CPUS_PER_TASK:-$SLURM_CPUS_ON_NODE}" \
     bash -c "start_node $address" &
 
-timeout 600 python -P - "$address" "$SLURM_JOB_NUM_NODES" <<'PYTHON'
+give_up() {
+    echo "Ray did not come up on all $SLURM_JOB_NUM_NODES nodes in ten minutes. Can they reach $address?" >&2
+    exit 1
+}
+timeout 600 python -P - "$address" "$SLURM_JOB_NUM_NODES" <<'PYTHON' || give_up
 import contextlib, socket, sys, time, ray
 
 while True:

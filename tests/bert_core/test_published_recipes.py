@@ -124,3 +124,10 @@ def test_a_bad_deepspeed_config_is_explained(tmp_path, config, message):
 def test_fine_tuning_refuses_what_it_would_pass_over():
     with pytest.raises(UserError, match=r"corpus\.sources is for pre-training"):
         resolve_settings("accelerate-mrpc", corpus=["text"])
+
+
+def test_auto_leaves_the_precision_open_and_a_contradicting_accumulation_is_named(tmp_path, notices):
+    config = {"bf16": {"enabled": "auto"}, "fp16": {"enabled": False}, "train_batch_size": 64}
+    config |= {"train_micro_batch_size_per_gpu": 4, "gradient_accumulation_steps": 3}
+    assert with_deepspeed(tmp_path, config, workers=2).train.precision is None
+    assert notices[0].endswith("no effect: gradient_accumulation_steps.")

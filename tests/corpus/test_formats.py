@@ -17,11 +17,13 @@ import pytest
 from tfrecord.reader import tfrecord_loader
 
 from bert_core.errors import UserError
+from corpus.convert import Conversion, Target
 from corpus.formats import FORMATS
 from corpus.formats.describe import describe_shards
 from corpus.formats.lexicon import Lexicon
 from corpus.formats.shard_files import shards_at
 from corpus.formats.tfrecord import masked_crc
+from corpus.masking import Masker
 from corpus.shards import write_samples
 from tests.support import texts
 from tests.support.commands import run
@@ -234,8 +236,34 @@ def test_formats_are_told_by_content_and_lddls_kept_originals_are_not_read_twice
         assert describe_shards(shards_at(str(folder)), toy.lexicon)["format"] == to
     folder = toy.written(tmp_path / "kept", "lddl")
     rows = len(read(folder, toy.lexicon))
-    shutil.copy(folder / "shard-0.parquet", folder / "part.0.parquet")
+    for number, shard in enumerate(sorted(folder.glob("shard-*"))):
+        shutil.copy(shard, folder / f"part.{number}.parquet")
     assert len(read(folder, toy.lexicon)) == rows
+    (folder / "shard-0.parquet").unlink()
+    with pytest.raises(UserError, match="unfinished balancing"):
+        shards_at(str(folder))
+
+
+def test_the_last_word_of_a_name_tells_whether_a_shard_is_held_out(toy, tmp_path):
+    shard = next(toy.written(tmp_path / "source", "hdf5").iterdir())
+    (folder := tmp_path / "named").mkdir()
+    for name in ("dev_corpus_training_0", "latest_0", "training_data_TEST_0"):
+        shutil.copy(shard, folder / f"{name}.hdf5")
+    assert [each.is_heldout for each in shards_at(str(folder))] == [False, False, True]
+
+
+def test_masked_and_unmasked_shards_together_are_refused_by_name(real_data, uncased, tmp_path):
+    (folder := tmp_path / "mixed").mkdir()
+    for name in ("lddl-128", "lddl-512-binned-masked"):
+        shutil.copy(next((real_data / "golden" / name).glob("*.parquet*")), folder / f"{name}.parquet")
+    with pytest.raises(UserError, match=r"masked\.parquet differs from the shards before it"):
+        Conversion(shards_at(str(folder)), Target(to="native"), uncased).run(tmp_path)
+
+
+def test_new_masks_fit_mlperfs_76_slots(real_data, uncased, tmp_path):
+    sources, masker = shards_at(str(real_data / "golden/lddl-512-binned-masked")), Masker(uncased.vocabulary, 0.15)
+    written = Conversion(sources, Target(to="hdf5-mlperf"), uncased, masker).run(tmp_path)
+    assert written["padded_to"] == {"length": 512, "predictions": 76}
 
 
 def test_convert_and_inspect_work_on_s3_and_import_no_torch_ray_or_prefect(toy, tmp_path, s3, bucket):

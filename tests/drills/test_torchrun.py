@@ -17,12 +17,11 @@ def agent(node, options, sizes):
     return Command("train", *options, "--json", inside=node.inside, **variables)
 
 
-@pytest.mark.parametrize("sizes", ["2", "1:2"])
-def test_two_agents_train_from_the_pet_variables_and_the_flow_does_the_rest(nodes, options, server, folder, sizes):
+def test_two_agents_train_from_the_pet_variables_and_the_flow_does_the_rest(nodes, options, server, folder):
     options = [*options, "--steps=60"]
     assert "--until balance" in run("train", *options).error
     assert run("run", *options, "--until=balance", **server.environment).status == 0
-    with agent(nodes[0], options, sizes) as first, agent(nodes[1], options, sizes) as second:
+    with agent(nodes[0], options, "2") as first, agent(nodes[1], options, "2") as second:
         wait_until(lambda: first.status or second.status or (first.status, second.status) == (0, 0), 600)
         assert (first.status, second.status) == (0, 0), first.stderr + second.stderr
     trained = json.loads(first.stdout + second.stdout)["metrics"]
@@ -36,3 +35,19 @@ def test_two_agents_train_from_the_pet_variables_and_the_flow_does_the_rest(node
     assert run("run", *alone, "--until=balance", "--tokenizer", rest.json["model"], **server.environment).status == 0
     single = run("train", *alone, "--tokenizer", rest.json["model"], "--json").json["metrics"]
     assert (single["workers"], single["heldout_loss"]) == (1, pytest.approx(trained["heldout_loss"], abs=1e-3))
+
+
+def test_an_agent_that_comes_late_joins_the_training(nodes, options, server, folder):
+    options = [*options, "--steps=1000000", "--set=train.checkpoint_every=20"]
+    assert run("run", *options, "--until=balance", **server.environment).status == 0
+
+    def steps():
+        return [int(found.name[5:]) for found in folder.glob("home/store/train/*.checkpoints/step-*[0-9]")]
+
+    with agent(nodes[0], options, "1:2") as first:
+        wait_until(lambda: steps() or first.status is not None)
+        with agent(nodes[1], options, "1:2") as second:
+            wait_until(lambda: "on 2 CPU workers" in first.stderr + second.stderr or first.status is not None)
+            joined_at = max(steps())
+            wait_until(lambda: max(steps()) > joined_at + 40 or first.status is not None)
+            assert (first.status, second.status) == (None, None), first.stderr + second.stderr

@@ -77,3 +77,11 @@ def test_a_model_that_does_not_fit_is_refused_at_the_start(tmp_path, config, mes
     texts.write_vocabulary(tmp_path / "model").with_name("config.json").write_text(config)
     with pytest.raises(UserError, match=message):
         make_plan(resolve_settings("demo", init_from=str(tmp_path / "model")), Workspace(tmp_path))
+
+
+def test_results_are_not_written_over_inputs(tmp_path):
+    corpus = str(texts.write_corpus(tmp_path / "text/corpus.jsonl", ["Text."]).parent)
+    for folder, message in [("text/out", "lies in the corpus"), ("out", "would write over the model")]:
+        given = {"corpus": corpus, "init_from": str(tmp_path / "out/model")}
+        with pytest.raises(UserError, match=message):
+            make_plan(resolve_settings("demo", f"train.output_dir={tmp_path / folder}", **given), Workspace(tmp_path))
