@@ -134,7 +134,7 @@ class Conversion:
         if self.format.needs_pairs and survey.pairs < survey.rows:
             raise UserError(f"{target.to} holds only pairs, and {survey.rows - survey.pairs:,} rows are none.")
         if target.length and survey.longest > target.length:
-            raise UserError(f"A row has {survey.longest} tokens, and the length is {target.length}. Raise --length.")
+            raise UserError(f"A row has {survey.longest} tokens, and --length allows {target.length}. Raise it.")
         if target.max_predictions and survey.most_masked > target.max_predictions:
             raise UserError(
                 f"A row has {survey.most_masked} predictions, and there are {target.max_predictions} slots. "

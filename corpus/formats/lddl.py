@@ -102,16 +102,20 @@ def _decoded(table: pa.Table, lexicon: Lexicon | None) -> pa.Table:
 
 
 def _ids_of(texts: pa.Array, lexicon: Lexicon | None) -> tuple[np.ndarray, np.ndarray]:
-    """Of all pieces, and how many each text has."""
+    """Of all pieces, and how many each text has. Each piece keeps the space after it, so splitting copies nothing."""
     has_pieces = to_numpy(pc.binary_length(texts)) > 0
-    split = pc.split_pattern(texts if has_pieces.all() else texts.filter(pa.array(has_pieces)), " ")
+    ended = pc.binary_join_element_wise(texts if has_pieces.all() else texts.filter(pa.array(has_pieces)), "", " ")
+    _, offsets, characters = ended.buffers()
+    text_ends = np.frombuffer(offsets, np.int32, len(ended) + 1)
+    ends = np.append(0, np.flatnonzero(np.frombuffer(characters, np.uint8, text_ends[-1]) == ord(" ")) + 1)
     counts = np.zeros(len(texts), np.int64)
-    counts[has_pieces] = np.diff(to_numpy(split.offsets))
+    counts[has_pieces] = np.diff(np.searchsorted(ends, text_ends))
     if not lexicon:
         return np.zeros(counts.sum(), np.int32), counts
-    ids = pc.index_in(split.values, lexicon.pieces)
+    pieces = pa.StringArray.from_buffers(len(ends) - 1, pa.py_buffer(ends.astype(np.int32)), characters)
+    ids = pc.index_in(pieces, lexicon.pieces_and_spaces)
     if ids.null_count:
-        unknown = split.values.filter(ids.is_null())[0].as_buffer().to_pybytes()[:40].decode(errors="replace")
+        unknown = pieces.filter(ids.is_null())[0].as_buffer().to_pybytes()[:-1][:40].decode(errors="replace")
         raise Refused(f"does not fit the vocabulary, which lacks its piece {unknown!r}. Give the one that made it.")
     return to_numpy(ids), counts
 

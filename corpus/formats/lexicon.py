@@ -39,6 +39,10 @@ class Lexicon:
     def pieces(self) -> pa.Array:
         return pa.array(self.tokens, pa.string())
 
+    @cached_property
+    def pieces_and_spaces(self) -> pa.Array:
+        return pa.array([token and f"{token} " for token in self.tokens], pa.string())
+
     def misfit(self, rows: pa.Table) -> str | None:
         """The sign, if there is one, that another vocabulary made these rows."""
         vocabulary, (ids, lengths) = self.vocabulary, flatten(rows[INPUT_IDS])
