@@ -25,6 +25,13 @@ def to_arrow(values: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
 
 
+def strings_of(texts: list[str]) -> pa.Array:
+    """Like `to_arrow`, without pandas."""
+    encoded = [text.encode() for text in texts]
+    offsets = offsets_of(np.fromiter(map(len, encoded), np.int64)).astype(np.int32)
+    return pa.StringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
+
+
 def to_numpy(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """Of integers, and like `to_arrow` without pandas."""
     values = _whole(column)

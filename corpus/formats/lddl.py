@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from bert_core.errors import UserError
 from bert_core.files import write_json
-from corpus.arrays import flatten, join_spans, offsets_of, rows_of, to_arrow, to_numpy
+from corpus.arrays import flatten, join_spans, offsets_of, rows_of, strings_of, to_arrow, to_numpy
 from corpus.formats.base import AddRows, Layout, Refused, ShardFormat, parquet_schema, parquet_tables, require
 from corpus.formats.lexicon import Lexicon
 from corpus.shards import BIN, INPUT_IDS, MASKED_LABELS, MASKED_POSITIONS, NEXT_SENTENCE_LABEL, SECOND_SEGMENT
@@ -104,11 +104,12 @@ def _decoded(table: pa.Table, lexicon: Lexicon | None) -> pa.Table:
 def _ids_of(texts: pa.Array, lexicon: Lexicon | None) -> tuple[np.ndarray, np.ndarray]:
     """Of all pieces, and how many each text has. Each piece keeps the space after it, so splitting copies nothing."""
     has_pieces = to_numpy(pc.binary_length(texts)) > 0
-    ended = pc.binary_join_element_wise(texts if has_pieces.all() else texts.filter(pa.array(has_pieces)), "", " ")
+    texts = texts if has_pieces.all() else texts.take(to_arrow(np.flatnonzero(has_pieces)))
+    ended = pc.binary_join_element_wise(texts, *strings_of(["", " "]))
     _, offsets, characters = ended.buffers()
     text_ends = np.frombuffer(offsets, np.int32, len(ended) + 1)
     ends = np.append(0, np.flatnonzero(np.frombuffer(characters, np.uint8, text_ends[-1]) == ord(" ")) + 1)
-    counts = np.zeros(len(texts), np.int64)
+    counts = np.zeros(len(has_pieces), np.int64)
     counts[has_pieces] = np.diff(np.searchsorted(ends, text_ends))
     if not lexicon:
         return np.zeros(counts.sum(), np.int32), counts

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from bert_core.store import Store
-from corpus.arrays import flatten, offsets_of
+from corpus.arrays import flatten, offsets_of, strings_of
 from corpus.shards import INPUT_IDS
 from corpus.stored_masks import has_masks, stored_masks
 from corpus.tokenizer import load_tokenizer, load_vocabulary
@@ -41,7 +41,7 @@ class Lexicon:
 
     @cached_property
     def pieces_and_spaces(self) -> pa.Array:
-        return pa.array([token and f"{token} " for token in self.tokens], pa.string())
+        return strings_of([f"{token} " if token else "" for token in self.tokens])
 
     def misfit(self, rows: pa.Table) -> str | None:
         """The sign, if there is one, that another vocabulary made these rows."""
