@@ -16,12 +16,13 @@ deployments:
     schedules: []
 
   - name: nightly
-    description: The whole pipeline, every night at 02:00 UTC. Paused until its schedule is switched on.
+    description: Every night at 02:00 UTC, a new model if anything is new, promoted if it is no worse. Paused at first.
     entrypoint: flows.pipeline.pipeline
     work_pool:
       name: bert-pipeline
     parameters:
       recipe: demo
+      nightly: retrain
     concurrency_limit:
       limit: 1
       collision_strategy: CANCEL_NEW
@@ -30,3 +31,22 @@ deployments:
         cron: "0 2 * * *"
         timezone: UTC
         active: false
+
+  - name: prepare
+    description: From raw text to balanced shards, which a later run of `full` finds done. It needs no GPU.
+    entrypoint: flows.pipeline.pipeline
+    work_pool:
+      name: bert-pipeline
+    parameters:
+      recipe: demo
+      until: balance
+    schedules: []
+
+  - name: evaluate
+    description: The scores of any model on MRPC. What `full` has scored is not scored again.
+    entrypoint: flows.evaluation.evaluation
+    work_pool:
+      name: bert-pipeline
+    parameters:
+      recipe: demo
+    schedules: []

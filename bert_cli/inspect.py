@@ -9,13 +9,12 @@ from bert_cli.terminal import showing_progress
 from bert_core.errors import DamagedOutput, UserError
 from bert_core.manifest import MANIFEST
 from bert_core.options import resolve_settings
-from bert_core.record import RECORD, UNFINISHED, RunRecord
+from bert_core.record import RECORD, STATE, UNFINISHED, RunRecord
 from bert_core.store import Output
 from bert_core.workspace import Workspace
 from corpus.formats.describe import describe_shards
 from corpus.formats.lexicon import Lexicon
 from corpus.formats.shard_files import shards_at
-from training.jobs import STATE
 
 SHOWN_VALUES = 16
 

@@ -40,6 +40,11 @@ Backup = Annotated[str | None, typer.Option(help=HELP["backup"], metavar="URL")]
 Workers = Annotated[int | None, typer.Option(help=HELP["workers"], metavar="N")]
 Steps = Annotated[int | None, typer.Option(help=HELP["steps"], metavar="N")]
 Mrpc = Annotated[str | None, typer.Option(help=HELP["mrpc"], metavar="DIR")]
+Until = Annotated[str | None, typer.Option(help=HELP["until"], metavar="STAGE")]
+RayAddress = Annotated[str | None, typer.Option(help=HELP["ray_address"], metavar="ADDRESS")]
+Nightly = Annotated[str | None, typer.Option(help=HELP["nightly"], metavar="MODE")]
+Line = Annotated[str | None, typer.Argument(help="The line of models, if there are several.", metavar="NAME")]
+LinesBackup = Annotated[str | None, typer.Option("--backup", help="Where its runs are backed up.", metavar="URL")]
 Vocab = Annotated[str | None, typer.Option(help="The shards' vocab.txt, or a tokenizer.", metavar="FILE")]
 Set = Annotated[list[str] | None, typer.Option(help=HELP["set"], metavar="KEY=VALUE")]
 
@@ -59,8 +64,9 @@ def run(
     backup: Backup = None,
     workers: Workers = None,
     steps: Steps = None,
-    until: Annotated[str | None, typer.Option(help=HELP["until"], metavar="STAGE")] = None,
-    ray_address: Annotated[str | None, typer.Option(help=HELP["ray_address"], metavar="ADDRESS")] = None,
+    until: Until = None,
+    ray_address: RayAddress = None,
+    nightly: Nightly = None,
     set: Set = None,
     home: Home = None,
     as_json: Json = False,
@@ -70,6 +76,30 @@ def run(
     from bert_cli.run import run_flow
 
     run_flow(parameters, as_json)
+
+
+@app.command()
+def check(
+    recipe: Recipe = DEMO,
+    corpus: Corpus = None,
+    tokenizer: Tokenizer = None,
+    init_from: InitFrom = None,
+    mrpc: Mrpc = None,
+    backup: Backup = None,
+    workers: Workers = None,
+    steps: Steps = None,
+    until: Until = None,
+    ray_address: RayAddress = None,
+    nightly: Nightly = None,
+    set: Set = None,
+    home: Home = None,
+    as_json: Json = False,
+) -> None:
+    """Report every problem of a run, what is cached, and what the rest will take. It does no work."""
+    parameters = {name: value for name, value in locals().items() if name in HELP}
+    from bert_cli.check import check_run
+
+    check_run(parameters, as_json)
 
 
 @app.command()
@@ -107,6 +137,49 @@ def up(
     from bert_cli.up import serve
 
     serve(port, recipe, nightly)
+
+
+@app.command()
+def runs(home: Home = None, as_json: Json = False) -> None:
+    """List the workspace's runs, with their states and scores."""
+    from bert_cli.runs import list_runs
+
+    list_runs(as_json)
+
+
+@app.command()
+def history(name: Line = None, backup: LinesBackup = None, home: Home = None, as_json: Json = False) -> None:
+    """List the nightly models: promoted, rejected, and which is the latest."""
+    from bert_cli.history import show_history
+
+    show_history(name, backup, as_json)
+
+
+@app.command()
+def rollback(
+    name: Line = None,
+    to: Annotated[str | None, typer.Option(help="Any run in the history, even a rejected one.", metavar="RUN")] = None,
+    backup: LinesBackup = None,
+    home: Home = None,
+    as_json: Json = False,
+) -> None:
+    """Point `latest` at the model that was promoted before it, here and in the backup."""
+    from bert_cli.history import roll_back
+
+    roll_back(name, to, backup, as_json)
+
+
+@app.command()
+def gc(
+    keep: Annotated[int, typer.Option(help="How many of the newest runs to keep.", min=0, metavar="N")] = 5,
+    yes: Annotated[bool, typer.Option("--yes", help="Free it without asking.")] = False,
+    home: Home = None,
+    as_json: Json = False,
+) -> None:
+    """Show, and then free, what no kept run needs. The latest model and the one before it are always kept."""
+    from bert_cli.gc import collect_garbage
+
+    collect_garbage(keep, yes, as_json)
 
 
 @app.command()

@@ -10,9 +10,13 @@ from bert_core.workspace import Workspace
 def restore_run(url: str, as_json: bool) -> None:
     resolve_settings(backup=url)  # refuses credentials in the URL
     workspace = Workspace.current()
-    with showing_progress(workspace.log_file):
+    with workspace.in_use(), showing_progress(workspace.log_file):
         restored = restore(workspace, url)
     if as_json:
-        summary.print_json({"run": restored.run, "model": str(restored.model)})
+        summary.print_json(
+            {"run": restored.run, "model": restored.model and str(restored.model), "step": restored.step}
+        )
     else:
-        summary.print_rows([("Restored", f"{restored.run}, every byte verified"), ("Model", str(restored.model))])
+        unfinished = ("Next", f"its own `bert-pipeline run` command continues from step {restored.step or 0:,}")
+        rest = ("Model", str(restored.model)) if restored.model else unfinished
+        summary.print_rows([("Restored", f"{restored.run}, every byte verified"), rest])

@@ -14,7 +14,7 @@ from bert_core.errors import Paused, PipelineError
 from bert_core.events import say
 from bert_core.options import resolve_settings
 from bert_core.workspace import Workspace
-from tasks.plan import check_locally
+from tasks.plan import refuse_early
 
 
 def run_flow(parameters: dict[str, Any], as_json: bool) -> None:
@@ -33,7 +33,7 @@ def run_flow(parameters: dict[str, Any], as_json: bool) -> None:
 def _run(parameters: dict[str, Any]) -> dict[str, Any]:
     signal.signal(signal.SIGUSR1, lambda number, frame: pause.requested.set())
     settings, workspace = resolve_settings(**parameters), Workspace.current()
-    check_locally(settings, workspace)  # the flow checks again, but only once a server is up
+    refuse_early(settings, workspace)  # the flow checks again, but only once a server is up
     with showing_progress(workspace.log_file), ExitStack() as stack:
         if api_url := os.environ.get("PREFECT_API_URL"):
             require_server(api_url)
@@ -47,4 +47,5 @@ def _run(parameters: dict[str, Any]) -> dict[str, Any]:
         from tasks.logs import flush_to_server
 
         stack.callback(flush_to_server)
-        return dict(pipeline(**parameters))
+        result: Any = pipeline(**parameters)
+        return dict(result)

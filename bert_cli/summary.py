@@ -1,6 +1,7 @@
 """The few lines that a command ends on."""
 
 import json
+from datetime import datetime
 from typing import Any
 
 from rich.console import Console
@@ -15,7 +16,10 @@ def print_json(result: dict[str, Any]) -> None:
 
 
 def print_run(result: dict[str, Any]) -> None:
-    stages, metrics = result["stages"], result["metrics"]
+    stages, metrics, night = result["stages"], result["metrics"], result.get("nightly")
+    if night and not result["model"]:
+        print_rows([*_night_rows(night), ("Log", result["log"])])
+        return
     rows = [("Stages", ", ".join(f"{name} {_outcome(stage)}" for name, stage in stages.items()))]
     if loader := metrics.get("loader"):
         speed = f"{loader['samples_per_second']:,.0f} samples/s in one process, over {loader['batches']:,} batches"
@@ -32,6 +36,7 @@ def print_run(result: dict[str, Any]) -> None:
     rows += [("Report", result["report"]), ("Log", result["log"])]
     last_path = [stage["path"] for stage in stages.values() if stage["path"]][-1]
     rows.append(("Model", result["model"]) if result["model"] else ("Output", last_path))
+    rows += _night_rows(night) if night else []
 
     console = _console()
     if metrics.get("filled_in"):
@@ -54,6 +59,25 @@ def print_rows(rows: list[tuple[str, str]]) -> None:
     width = max(len(label) for label, _ in rows)
     for label, value in rows:
         _console().print(Text.assemble((f"  {label:{width}}  ", "dim"), value))
+
+
+def print_table(header: list[str], rows: list[list[str]], when_empty: str) -> None:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in [header, *rows] if rows else [[when_empty]]:
+        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=False)).rstrip()
+        _console().print(Text(line, "dim" if row is header else ""))
+
+
+def local_time(moment: str) -> str:
+    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M}"
+
+
+def _night_rows(night: dict[str, Any]) -> list[tuple[str, str]]:
+    outcome = ": ".join(filter(None, [night["outcome"], "; ".join(night["reasons"])]))
+    return [
+        ("Nightly", outcome),
+        ("Latest", f"{night['latest_run']}, at {night['latest']}" if night["latest"] else "none"),
+    ]
 
 
 def _console() -> Console:

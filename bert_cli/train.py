@@ -1,15 +1,19 @@
 """`bert-pipeline train`: the training stage of a prepared run, under torchrun. It needs neither Ray nor Prefect."""
 
 import os
+import signal
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any, NoReturn
 
 from bert_cli import summary
 from bert_cli.terminal import showing_progress
+from bert_core import pause
+from bert_core.backup.live import backing_up_checkpoints
 from bert_core.errors import DamagedOutput, UserError
 from bert_core.events import say
+from bert_core.files import locked
 from bert_core.hardware import usable_devices
 from bert_core.options import resolve_settings
 from bert_core.processes import python_module
@@ -38,14 +42,21 @@ def train_stage(parameters: dict[str, Any], as_json: bool) -> None:
     from training.torchrun import joined
 
     with ExitStack() as stack:
+        # torchrun asks so before it regroups, and passes a scheduler's request on.
+        signal.signal(signal.SIGTERM, lambda number, frame: pause.requested.set())
         group = stack.enter_context(joined(settings.train))
         if not group.is_first:
             group.follow()
             return
         stack.enter_context(showing_progress(workspace.log_file))
+        stack.enter_context(workspace.in_use())
+        stack.enter_context(locked(workspace.runs / record.name))
         plan, store = _plan(settings, record, workspace), workspace.store
         say(f"Run {record.name}, on {group.workers}")
-        output = store.build(plan.spec, lambda folder: group.lead(plan.job(group.workers, Handover(store))))
+        record.training = plan.spec.key
+        record.write(workspace.runs / record.name)
+        with nullcontext() if store.find(plan.spec) else backing_up_checkpoints(workspace, record, settings):
+            output = store.build(plan.spec, lambda folder: group.lead(plan.job(group.workers, Handover(store))))
         record.outputs["train"] = output.manifest.key
         record.write(workspace.runs / record.name)
         group.dismiss()

@@ -3,6 +3,8 @@
 import errno
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _USERS_TO_MEND = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG)
 
@@ -17,8 +19,20 @@ class UserError(PipelineError):
     exit_status = 2
 
 
+class Diverged(UserError):
+    """Training has ruined the model."""
+
+
 class PassingFault(PipelineError):
     """A fault that may be gone in a moment, such as a cut connection. Retried with back-off."""
+
+
+class Stalled(PassingFault):
+    """Training is running, and takes no steps."""
+
+
+class WorkersFailed(PipelineError):
+    """Ray has restarted them as often as it may."""
 
 
 class DamagedOutput(PipelineError):
@@ -40,4 +54,46 @@ def explained(error: BaseException) -> PipelineError | None:
     return error if isinstance(error, PipelineError) else None
 
 
-ERRORS_BY_NAME = {kind.__name__: kind for kind in (PipelineError, UserError, PassingFault, DamagedOutput, Paused)}
+ERRORS_BY_NAME = {
+    kind.__name__: kind
+    for kind in (PipelineError, UserError, Diverged, PassingFault, WorkersFailed, DamagedOutput, Paused)
+}
+
+
+class Problems:
+    """Gathers what is wrong, so that the user hears of all of it at once."""
+
+    def __init__(self) -> None:
+        self.found: dict[str, PipelineError] = {}
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        try:
+            yield
+        except (UserError, PassingFault) as error:
+            self.found |= error.problems.found if isinstance(error, _Several) else {str(error): error}
+
+    def raise_any(self) -> None:
+        """Trying again is worth it only if every one of them may pass."""
+        errors = list(self.found.values())
+        if len(errors) == 1:
+            raise errors[0]
+        if errors:
+            text = "\n- ".join([f"There are {len(errors)} problems.", *self.found])
+            several = (_SeveralFaults if all(isinstance(each, PassingFault) for each in errors) else _SeveralMistakes)(
+                text
+            )
+            several.problems = self
+            raise several
+
+
+class _Several(PipelineError):
+    problems: Problems
+
+
+class _SeveralMistakes(_Several, UserError):
+    pass
+
+
+class _SeveralFaults(_Several, PassingFault):
+    pass

@@ -5,7 +5,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -54,10 +54,14 @@ def files_under(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.is_file())
 
 
+def bytes_in(folder: Path) -> int:
+    return sum(file.stat().st_size for file in files_under(folder))
+
+
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Keeps other processes from writing `path`. The operating system frees the lock when its holder dies."""
-    lock = FileLock(path.parent / ".locks" / path.name)
+    lock = _lock_of(path)
     try:
         lock.acquire(timeout=1)
     except Timeout:
@@ -67,3 +71,13 @@ def locked(path: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def is_locked(path: Path) -> bool:
+    with suppress(Timeout), _lock_of(path).acquire(blocking=False):
+        return False
+    return True
+
+
+def _lock_of(path: Path) -> FileLock:
+    return FileLock(path.parent / ".locks" / path.name)

@@ -37,7 +37,8 @@ import torch
 device = torch.accelerator.current_accelerator()
 torch.ones(1, device=device or "cuda").sum().item()
 major, minor = torch.cuda.get_device_capability() if device.type == "cuda" else (0, 0)
-print(device.type, torch.accelerator.device_count(), 10 * major + minor)
+memory = torch.get_device_module(device).get_device_properties(0).total_memory
+print(device.type, torch.accelerator.device_count(), 10 * major + minor, memory)
 """
 
 
@@ -46,6 +47,8 @@ class Devices(NamedTuple):
     number: int = 0
     capability: int = 0
     """NVIDIA's, without its point: 80 for an A100."""
+    memory: int = 0
+    """Of one device, in bytes, if it is known."""
 
     def require(self, precision: Precision | None) -> None:
         """A CPU emulates most of what it lacks, which is slow but lets a recipe be tried."""
@@ -91,8 +94,8 @@ def probe_devices(environment: Mapping[str, str]) -> Devices:
     if answer.returncode:
         warn(f"This machine has a GPU that torch cannot use: {answer.stderr.strip().rpartition(os.linesep)[2]}")
         return Devices()
-    kind, number, capability = answer.stdout.split()[-3:]
-    return Devices(kind, int(number), int(capability)) if kind in ACCELERATORS else Devices()
+    kind, *figures = answer.stdout.split()[-4:]
+    return Devices(kind, *map(int, figures)) if kind in ACCELERATORS else Devices()
 
 
 def require_gpu_if_needed(train: TrainSettings, has_gpu: bool, where: str) -> None:
@@ -108,10 +111,11 @@ def choose_workers(train: TrainSettings, devices: Devices, where: str) -> Worker
     require_gpu_if_needed(train, devices.number > 0, where)
     if train.device == "cpu" or not devices.number:
         Devices().require(train.precision)
-        return Workers(train.workers or 1)
+        return Workers(train.workers or train.min_workers or 1)
     devices.require(train.precision)
-    if train.workers and train.workers > devices.number:
-        raise UserError(f"{train.workers} workers need a GPU each, and {where} has {devices.number}. Lower --workers.")
+    if (least := train.min_workers or train.workers or 1) > devices.number:
+        setting = "train.min_workers" if train.min_workers else "--workers"
+        raise UserError(f"{least} workers need a GPU each, and {where} has {devices.number}. Lower {setting}.")
     if not train.workers and devices.number > MOST_WORKERS:
         raise UserError(f"The autoscaler of {where} has no limit. Say how many GPUs to take with --workers.")
     return Workers(train.workers or devices.number, devices.kind)

@@ -8,13 +8,17 @@ MODEL_FILES = ["*.json", "*.txt", "*.model", "*.safetensors"]
 OLD_WEIGHTS = "pytorch_model*.bin"
 
 
+def is_path(name: str) -> bool:
+    return name.startswith((".", "/", "~")) or name.endswith((".txt", ".json")) or Path(name).exists()
+
+
 def locate(name: str, patterns: list[str], what: str) -> Path:
     """The local file or folder. From the Hub, only the top-level files that match `patterns` are fetched."""
     path = Path(name).expanduser().absolute()
     if path.exists():
         return path
     missing = f"There is no {what} at {path}"
-    if name.startswith((".", "/", "~")) or name.endswith((".txt", ".json")):
+    if is_path(name):
         raise UserError(f"{missing}. Check the path.")
 
     from huggingface_hub import errors, snapshot_download

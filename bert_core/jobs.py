@@ -26,6 +26,11 @@ class Job(BaseModel):
         """Whether the machines have no folder in common but S3."""
         return s3.is_url(self.mailbox or "")
 
+    @property
+    def stall_seconds(self) -> float | None:
+        """How long it may be silent, once it is stepping."""
+        return None
+
     def fetch(self, *paths: Path) -> None:
         """Brings files and folders of the store onto this machine, verified. With a shared disk the flow has."""
         if self.store and self.is_apart:

@@ -5,7 +5,7 @@ import shutil
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,14 +14,16 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from bert_core import pause, s3
-from bert_core.errors import ERRORS_BY_NAME, PassingFault, PipelineError, explained
-from bert_core.events import Event, emit, listening, warn
+from bert_core.errors import ERRORS_BY_NAME, PipelineError, explained
+from bert_core.events import Event, emit, listening
 from bert_core.files import files_under, replacing
 
 REQUEST, RESULT, PAUSE, HEARTBEAT = "request.json", "result.json", "pause", "heartbeat"
 HEARTBEAT_SECONDS = 30
-OUTAGE_SECONDS = 600
-"""A job of days must not use up its stage's retries on the hiccups of S3 or of the cluster's API."""
+REFUSAL = "refusal.json"
+"""A worker's failure that another try would only repeat."""
+STEPPING, PAUSABLE = "stepping", b"pausable"
+"""There once the workers have their data. It holds the latter if they can stop at any step."""
 _EVENTS = TypeAdapter(list[Event])
 
 
@@ -52,7 +54,7 @@ class Mailbox:
 
     def remove(self) -> None:
         for name in self._names():
-            self._delete(name)
+            self.delete(name)
         if not s3.is_url(self.url):
             shutil.rmtree(self.url, ignore_errors=True)
 
@@ -70,27 +72,14 @@ class Mailbox:
             raise ERRORS_BY_NAME.get(outcome["error"], RuntimeError)(outcome["message"])
         return outcome
 
-    def follow(self, is_running: Callable[[], bool]) -> None:
-        """The flow's side: relays the job's events until it has a result, or has ended without one."""
-        beaten_at, heard_at, is_paused, is_over, is_cut_off = float("-inf"), time.monotonic(), False, False, False
-        while not is_over:
-            time.sleep(self.poll_seconds)
-            try:
-                if time.monotonic() - beaten_at > HEARTBEAT_SECONDS:
-                    self.put(HEARTBEAT, uuid.uuid4().bytes)
-                    beaten_at = time.monotonic()
-                if pause.requested.is_set() and not is_paused:
-                    self.put(PAUSE)
-                    is_paused = True
-                is_over = not is_running() or self.get(RESULT) is not None
-                self._relay_events()
-                heard_at, is_cut_off = time.monotonic(), False
-            except PassingFault as fault:
-                if time.monotonic() - heard_at > OUTAGE_SECONDS:
-                    raise
-                if not is_cut_off:
-                    warn(f"{fault} The job goes on meanwhile.")
-                is_cut_off = True
+    def relay_events(self) -> bool:
+        """Whether there were any."""
+        names = self._names("events")
+        for name in names:
+            for event in _EVENTS.validate_json(self.get(name) or "[]"):
+                emit(event)
+            self.delete(name)
+        return bool(names)
 
     @contextmanager
     def attended(self) -> Iterator[None]:
@@ -132,19 +121,13 @@ class Mailbox:
             with s3.explained(f"read {self.url}"), replacing(folder / name.removeprefix("folder/")) as temporary:
                 s3.filesystem().get_file(f"{self.url}/{name}", str(temporary))
 
-    def _relay_events(self) -> None:
-        for name in self._names("events"):
-            for event in _EVENTS.validate_json(self.get(name) or "[]"):
-                emit(event)
-            self._delete(name)
-
     def _names(self, folder: str = "") -> list[str]:
         if s3.is_url(self.url):
             return [f"{folder}/{name}".lstrip("/") for name in s3.files_under(f"{self.url}/{folder}".rstrip("/"))]
         files = files_under(Path(self.url, folder))
         return [str(file.relative_to(self.url)) for file in files if file.suffix != ".tmp"]
 
-    def _delete(self, name: str) -> None:
+    def delete(self, name: str) -> None:
         if s3.is_url(self.url):
             with s3.explained(f"delete in {self.url}"):
                 s3.filesystem().rm_file(f"{self.url}/{name}")

@@ -4,9 +4,9 @@ import json
 import os
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import AfterValidator, BaseModel, Field
 
 from bert_core.errors import UserError
 from bert_core.files import file_digest
@@ -23,19 +23,18 @@ def require_known_version(found: object, known: int, where: object) -> None:
         raise UserError(f"{where} has format version {found}, and this release reads up to {known}. Upgrade it.")
 
 
+def stays_inside(path: str) -> str:
+    if "\0" in path or any(part in ("", ".", "..") for part in path.split("/")):
+        raise ValueError(f"the path {path!r} leaves its folder")
+    return path
+
+
 class FileEntry(BaseModel):
-    path: str
+    path: Annotated[str, AfterValidator(stays_inside)]
     size: int
     sha256: str
     modified_ns: int
     etag: str | None = Field(None, description="In a store on S3.")
-
-    @field_validator("path")
-    @classmethod
-    def _stays_inside(cls, path: str) -> str:
-        if "\0" in path or any(part in ("", ".", "..") for part in path.split("/")):
-            raise ValueError(f"the path {path!r} leaves its folder")
-        return path
 
     @classmethod
     def of(cls, file: Path, path: str) -> "FileEntry":

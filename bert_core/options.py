@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from bert_core import deepspeed
 from bert_core.errors import UserError
 from bert_core.recipes import DEMO, built_in_recipes, parse_value, read_recipe
+from bert_core.setting_types import hide_credentials
 from bert_core.settings import LATER_PHASES, RUN_LENGTHS, Section, Settings
 
 HELP = {
@@ -24,6 +25,8 @@ HELP = {
     "until": "The last stage to run: download, preprocess, balance, train, evaluate or backup.",
     "ray_address": "A running Ray cluster: http://HOST:8265 for its Jobs API, or on one of its nodes HOST:PORT or "
     "auto. Without it, Ray starts here.",
+    "nightly": "retrain, or continue from the promoted model. The run then ends at once if nothing is new, "
+    "and its model becomes the latest only if it is no worse.",
     "set": "Any other setting as section.key=value, such as train.learning_rate=3e-4. Several can be given.",
 }
 
@@ -36,6 +39,7 @@ _SETTING_OF_OPTION = {
     "workers": "train.workers",
     "steps": "train.steps",
     "until": "until",
+    "nightly": "nightly",
     "ray_address": "ray_address",
 }
 _PATHS_OR_HUB_NAMES = ("tokenizer.source", "model.init_from")
@@ -62,7 +66,7 @@ _DISPLACED = {
 
 def resolve_settings(recipe: str = DEMO, set: list[str] | str | None = None, **options: object) -> Settings:
     """The recipe, overridden by a DeepSpeed config, by `set`, and by the named options."""
-    values = _recipe_values(recipe)
+    values = _recipe_values(_refusing_credentials(recipe, "--recipe"))
     overrides = dict(_parse_assignment(text) for text in ([set] if isinstance(set, str) else set or []) if text)
     # A form sends an untouched field as an empty one.
     overrides |= {_SETTING_OF_OPTION[name]: value for name, value in options.items() if value not in (None, "", [])}
@@ -114,8 +118,15 @@ def _overridden(values: dict[str, object], overrides: dict[str, object]) -> dict
     return values
 
 
+def _refusing_credentials(text: str, option: str) -> str:
+    """Before any other message could quote them."""
+    if (shown := hide_credentials(text)) != text:
+        raise UserError(f"{option} {shown}: the credentials would show in logs and in the UI. Use a URL without them.")
+    return text
+
+
 def _parse_assignment(text: str) -> tuple[str, object]:
-    name, equals, value = text.partition("=")
+    name, equals, value = _refusing_credentials(text, "--set").partition("=")
     if not equals:
         raise UserError(f"--set takes section.key=value, and {text!r} has no '='.")
     return name.strip(), parse_value(value.strip(), f"--set {name}")

@@ -11,6 +11,7 @@ from typing import Any
 from bert_core.errors import PassingFault
 from bert_core.events import say
 from bert_core.files import write_text
+from bert_core.following import Follower
 from bert_core.jobs import Build, Job, write_request
 from bert_core.mailbox import REQUEST, RESULT, Mailbox
 from bert_core.processes import Child, python_module
@@ -59,7 +60,7 @@ class RayHandle:
             try:
                 with suppress(BrokenPipeError):  # a driver that died is reported below
                     driver.send(name)
-                mailbox.follow(lambda: driver.running)
+                Follower(mailbox, lambda: driver.running, job.stall_seconds).follow()
                 if not (outcome := mailbox.outcome(RESULT)):
                     raise PassingFault(f"Ray stopped unexpectedly. Its output is in {self.workspace.log_file}")
                 return outcome["value"]

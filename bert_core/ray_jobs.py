@@ -13,9 +13,10 @@ from typing import Any
 
 import httpx
 
-from bert_core.errors import PassingFault, PipelineError, UserError
+from bert_core.errors import PassingFault, PipelineError, Stalled, UserError
 from bert_core.events import say
 from bert_core.files import json_digest
+from bert_core.following import Follower
 from bert_core.jobs import Build, Job, write_request
 from bert_core.mailbox import REQUEST, RESULT, Mailbox
 from bert_core.ray_handle import APART_VARIABLE, RAY_SETTINGS
@@ -47,7 +48,12 @@ class RayJobs:
         """As `RayHandle.call`. After a passing fault the job goes on, and the next call finds it."""
         name = self._submitted(function, job.model_copy(update={"store": job.store or self.workspace.store}), build)
         mailbox = self._mailbox(name)
-        mailbox.follow(lambda: self._is_unfinished(name))
+        try:
+            Follower(mailbox, lambda: self._is_unfinished(name), job.stall_seconds).follow()
+        except Stalled:
+            self.close()
+            mailbox.remove()  # so that the retry does not attach to it
+            raise
         if mailbox.get(RESULT) is None:
             failure = self._failure(name)
             self._unfinished.discard(name)

@@ -1,6 +1,8 @@
 """What a Ray cluster has to train on, or can grow to. It runs in the driver."""
 
+import math
 import os
+import time
 
 import ray
 from ray.util.placement_group import placement_group, remove_placement_group
@@ -11,7 +13,7 @@ from bert_core.events import say
 from bert_core.hardware import ACCELERATORS, UNKNOWN_CAPABILITY, Devices, probe_devices
 from bert_core.jobs import Job
 
-WAIT_MINUTES = 30
+QUIET_SECONDS, REMINDER_SECONDS = 10, 60
 
 
 def cluster_devices(job: Job) -> Devices:
@@ -30,15 +32,21 @@ def cluster_devices(job: Job) -> Devices:
     return Devices()
 
 
-def wait_for(resource: str, count: int) -> None:
-    """Asks the autoscaler for what is missing, and gives up in the end, which Ray never would."""
-    if (present := int(ray.cluster_resources().get(resource, 0))) >= count:
-        return
-    say(f"Waiting up to {WAIT_MINUTES} minutes for the cluster to grow from {present} to {count} {resource}s")
-    reservation = placement_group([{resource: 1}] * count)
+def wait_for(resource: str, count: int, minutes: float) -> None:
+    """Asks the autoscaler for what is missing or taken, and gives up in the end, which Ray never would."""
+    reservation, deadline = placement_group([{resource: 1}] * count), time.monotonic() + 60 * minutes
     try:
-        if not reservation.wait(60 * WAIT_MINUTES):
-            raise PipelineError(f"The cluster did not grow to {count} {resource}s. Check its autoscaler and quotas.")
+        patience = QUIET_SECONDS
+        while not reservation.wait(max(1, min(patience, deadline - time.monotonic()))):
+            free, present = (int(some().get(resource, 0)) for some in (ray.available_resources, ray.cluster_resources))
+            state = f"{count} {resource}s are needed, and {free} of the cluster's {present} are free"
+            if (left := deadline - time.monotonic()) <= 0:
+                raise PipelineError(
+                    f"After {minutes:g} minutes, {state}. Check its other jobs, its autoscaler and its quotas, "
+                    "or raise train.wait_minutes."
+                )
+            say(f"Waiting for resources, {math.ceil(left / 60)} more minutes at most: {state}")
+            patience = REMINDER_SECONDS
     finally:
         remove_placement_group(reservation)
 

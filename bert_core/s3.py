@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from bert_core.errors import PassingFault, PipelineError, UserError
+from bert_core.setting_types import hide_credentials
 
 _PASSING_CODES = {"RequestTimeout", "SlowDown", "Throttling"}
 
@@ -19,6 +20,8 @@ def client_options() -> dict[str, Any]:
     if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):
         if not endpoint.lower().startswith(("http://", "https://")):
             raise UserError("AWS_ENDPOINT_URL must start with http:// or https://.")
+        if hide_credentials(endpoint) != endpoint:  # errors quote it
+            raise UserError("AWS_ENDPOINT_URL holds credentials. Give them in AWS_ACCESS_KEY_ID and its secret.")
         # Some S3-compatible stores reject the checksums that boto3 adds by default. Our manifests check the bytes.
         options |= {"request_checksum_calculation": "when_required", "response_checksum_validation": "when_required"}
     return options

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
+HIDDEN = "<a URL with credentials>"
 _CREDENTIALS_IN_URL = re.compile(
     r"^\w+://[^/?#]*@|^\w+://[^/:]*:(?!\d+/)[^@]*@|^\w+://.*[?&][\w-]*(signature|sig|token|key|secret|password|credential)=",
     re.IGNORECASE,
@@ -15,6 +16,11 @@ def _without_credentials(location: str) -> str:
     if _CREDENTIALS_IN_URL.search(location):
         raise ValueError("the URL holds credentials, which would show in logs and in the UI. Use one without them")
     return location
+
+
+def hide_credentials(text: str) -> str:
+    """Replaces each URL in `text` that holds some."""
+    return re.sub(r"\w+://\S+", lambda url: HIDDEN if _CREDENTIALS_IN_URL.search(url[0]) else url[0], text)
 
 
 def _no_url(folder: str) -> str:
@@ -43,6 +49,8 @@ def _without_exponent(value: object) -> object:
 
 Location = Annotated[str, Field(min_length=1), AfterValidator(_without_credentials)]
 Folder = Annotated[str, Field(min_length=1), AfterValidator(_no_url)]
+Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]*$", max_length=100)]
+"""Safe as a folder, as a part of a key on S3, and in Prefect."""
 ColumnName = Annotated[str, Field(coerce_numbers_to_str=True)]
 Probability = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]

@@ -22,6 +22,7 @@ from bert_core.setting_types import (
     Length,
     Location,
     MaskRate,
+    Name,
     Positive,
     Probability,
     Seed,
@@ -35,6 +36,7 @@ STAGES: tuple[Stage, ...] = get_args(Stage)
 ArchitectureName = Literal["bert", "megatron-bert", "modernbert"]
 Schedule = Literal["linear", "cosine", "polynomial"]
 ShardFormatName = Literal["native", "lddl", "hdf5", "hdf5-mlperf", "hdf5-varlength", "tfrecord"]
+Nightly = Literal["retrain", "continue"]
 Precision = Literal["fp32", "tf32", "bf16", "fp16", "fp8"]
 
 RUN_LENGTHS = ("steps", "tokens", "epochs")
@@ -194,6 +196,7 @@ class TrainSettings(OptimizerSettings):
     UNKEYED = frozenset(
         {"device", "workers", "micro_batch_tokens", "zero_stage", "activation_checkpointing", "compile"}
         | {"heldout_every", "checkpoint_every", "keep_checkpoints", "output_dir", "tensorboard_dir"}
+        | {"min_workers", "wait_minutes", "stall_minutes"}
     )
 
     mode: Literal["pretrain", "finetune", "loader"] = "pretrain"
@@ -207,6 +210,9 @@ class TrainSettings(OptimizerSettings):
     export: Literal["last", "best"] | None = None
     device: Literal["auto", "cpu", "gpu"] = "auto"
     workers: PositiveInt | None = None
+    min_workers: PositiveInt | None = None
+    wait_minutes: Positive = 30
+    stall_minutes: Positive = 30
     micro_batch_tokens: PositiveInt | None = None
     zero_stage: int = Field(0, ge=0, le=3)
     activation_checkpointing: bool = False
@@ -267,6 +273,13 @@ class BackupSettings(Section):
     url: Location | None = None
 
 
+class PromotionSettings(Section):
+    name: Name | None = None
+    old_share: Annotated[float, Field(gt=0, le=1)] = 0.25
+    loss_tolerance: Share = 0.01
+    score_tolerance: Share = 0.02
+
+
 AnySection = TypeVar("AnySection", bound=Section)
 
 
@@ -278,6 +291,7 @@ class Settings(Section):
     recipe: str
     note: str | None = None
     until: Stage = "backup"
+    nightly: Nightly | None = None
     ray_address: Location | None = None
     deepspeed: Location | None = None
     store: Annotated[Location, Field(pattern=r"^s3://.")] | None = None
@@ -291,6 +305,7 @@ class Settings(Section):
     phase3: PhaseSettings = PhaseSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
     backup: BackupSettings = BackupSettings()
+    promotion: PromotionSettings = PromotionSettings()
 
     def reaches(self, stage: Stage) -> bool:
         """Running the loader alone leaves no model to evaluate or to back up."""
@@ -306,8 +321,8 @@ class Settings(Section):
         return (self.ray_address or "").lower().startswith(("http://", "https://"))
 
     def keyed(self) -> dict[str, Any]:
-        sections = {name: value.keyed() for name, value in self if isinstance(value, Section) and name != "backup"}
-        return {name: values for name, values in sections.items() if values}
+        sections = {name: value.keyed() for name, value in self if isinstance(value, Section)}
+        return {name: values for name, values in sections.items() if values and name not in ("backup", "promotion")}
 
     @property
     def phases(self) -> list[Self]:
@@ -347,6 +362,10 @@ class Settings(Section):
             raise ValueError("ray_address takes the Jobs API's http://HOST:8265, the head's HOST:PORT, or 'auto'")
         if self.balance.emit == "lddl" and self.samples.objective == "mlm":
             raise ValueError("LDDL's format holds only pairs. Set samples.objective=mlm-nsp")
+        if self.nightly and (self.until != "backup" or self.train.mode != "pretrain"):
+            raise ValueError("a nightly run pre-trains, and goes through all stages. Leave out until and train.mode")
+        if self.train.workers and (self.train.min_workers or 1) > self.train.workers:
+            raise ValueError("train.min_workers is above --workers, which is the most")
         return self
 
     @model_validator(mode="after")

@@ -121,7 +121,12 @@ def publish(folder: Path, spec: Spec, builder: Builder, *, resume: bool = False)
     if not resume:
         shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True, exist_ok=True)
-    counters = builder(partial)
+    try:
+        counters = builder(partial)
+    except Exception:
+        if not resume:  # it is of no use, and may be what fills the disk
+            shutil.rmtree(partial, ignore_errors=True)
+        raise
     for leftover in partial.rglob(".*.tmp") if resume else []:
         leftover.unlink()
     files = [path for path in files_under(partial) if path != partial / MANIFEST]

@@ -1,8 +1,11 @@
 """The workspace: the one folder that the pipeline writes to."""
 
+import fcntl
 import functools
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -31,6 +34,21 @@ class Workspace:
                 f"Cannot write to the workspace {home}: {error.strerror}. Name another with --home or {HOME_VARIABLE}."
             ) from None
         return cls(home.resolve(), store_url)
+
+    @contextmanager
+    def in_use(self, *, alone: bool = False) -> Iterator[None]:
+        """Any number of runs may hold it, or else one command that deletes. The lock dies with its holder."""
+        (self.home / ".locks").mkdir(exist_ok=True)
+        with (self.home / ".locks/workspace").open("a+") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+            except BlockingIOError:
+                raise UserError(f"A run is using {self.home}. Try again when it has ended.") from None
+            yield
+
+    @property
+    def models(self) -> Path:
+        return self.home / "models"
 
     @property
     def store(self) -> Store:

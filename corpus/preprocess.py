@@ -39,6 +39,8 @@ class PreprocessJob(Job):
     tokenizer_key: str | None
     """Trained on the corpus if None."""
     evaluation_sentences: tuple[str, ...] = ()
+    least_heldout_limit: int = 0
+    """What an earlier night held out stays so."""
 
 
 def corpus_digest(files: list[CorpusFile]) -> str:
@@ -63,7 +65,8 @@ def preprocess(job: PreprocessJob) -> Counters:
     vocabulary = load_vocabulary(job.folder / TOKENIZER)
     parts = _tokenized_parts(job, tokenizer, texts, [piece.file.weight for piece in pieces], scratch)
 
-    sampler = Sampler(job.folder, scratch, settings, vocabulary, select(parts, settings.corpus, drops))
+    heldout_limit = select(parts, settings.corpus, drops, job.least_heldout_limit)
+    sampler = Sampler(job.folder, scratch, settings, vocabulary, heldout_limit)
     counters = _add_up(
         map_parts(sampler, groups_of(parts, settings), "Making samples", "parts", beside_driver=True),
         vocabulary,
@@ -79,6 +82,7 @@ def preprocess(job: PreprocessJob) -> Counters:
         ),
         "tokens": sum(part.tokens.counters["tokens"] for part in parts),
         "slow_because": next(filter(None, (part.tokens.counters["slow_because"] for part in parts)), None),
+        "heldout_limit": heldout_limit,
         "tokenizer_key": tokenizer.manifest.key,
         USES: tokenizer.as_used,
     }

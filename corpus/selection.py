@@ -34,7 +34,7 @@ class Part:
         return documents, np.fromfile(self.verdicts, np.uint8) == KEPT
 
 
-def select(parts: list[Part], corpus: CorpusSettings, drops: Drops) -> int:
+def select(parts: list[Part], corpus: CorpusSettings, drops: Drops, least_limit: int = 0) -> int:
     """Writes the verdicts and counts the drops. Returns the greatest hash of a document that is held out."""
     files = [part.tokens.read_file(TOKENS_FILE) for part in parts]
     for part in parts:
@@ -56,7 +56,11 @@ def select(parts: list[Part], corpus: CorpusSettings, drops: Drops) -> int:
         _count_drops(part, verdicts, lengths, drops)
         if len(hashes := to_numpy(documents["split_hash"])[verdicts == KEPT]):
             extremes += [int(hashes.min()), int(hashes.max())]
-    return _heldout_limit(extremes, corpus.heldout_fraction, drops)
+    return _heldout_limit(extremes, max(limit_of(corpus), least_limit), drops)
+
+
+def limit_of(corpus: CorpusSettings) -> int:
+    return int(corpus.heldout_fraction * 2**64)
 
 
 def _count_drops(part: Part, verdicts: np.ndarray, lengths: np.ndarray, drops: Drops) -> None:
@@ -69,7 +73,7 @@ def _count_drops(part: Part, verdicts: np.ndarray, lengths: np.ndarray, drops: D
                 drops.add(f"documents: {why}", text, count=0)
 
 
-def _heldout_limit(extremes: list[int], fraction: float, drops: Drops) -> int:
+def _heldout_limit(extremes: list[int], wanted: int, drops: Drops) -> int:
     """The share asked for, but never none and never all."""
     if len(set(extremes)) < 2:
         raise UserError(
@@ -77,4 +81,4 @@ def _heldout_limit(extremes: list[int], fraction: float, drops: Drops) -> int:
             f"{drops.aside()}, and one must be held out. Add more text, "
             "or cut plain text into documents with --set corpus.text_documents=blocks or lines."
         )
-    return min(max(int(fraction * 2**64), min(extremes)), max(extremes) - 1)
+    return min(max(wanted, min(extremes)), max(extremes) - 1)

@@ -63,6 +63,7 @@ def check_settings(settings: Settings, shard: str) -> None:
     given = {
         "corpus.max_documents": settings.corpus.max_documents,
         "corpus.weights": settings.corpus.weights,
+        "nightly=continue": settings.nightly == "continue",
         "samples in a later phase": any(phase.samples != settings.samples for phase in settings.phases),
     }
     if name := next((name for name, value in given.items() if value), None):

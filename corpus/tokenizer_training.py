@@ -1,9 +1,9 @@
 """Trains a WordPiece vocabulary on a bounded sample of the corpus."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from tokenizers import normalizers, trainers
+from tokenizers import Tokenizer, normalizers, trainers
 
 from bert_core.events import say
 from bert_core.manifest import Counters
@@ -22,21 +22,26 @@ def train_tokenizer(store: Store, settings: TokenizerSettings, texts: list[Outpu
 
     def build(folder: Path) -> Counters:
         say(f"Training a WordPiece vocabulary of {settings.vocab_size:,} tokens")
-        tokenizer = wordpiece(None, lowercase=settings.lowercase, strip_accents=settings.strip_accents)
-        # Composed and decomposed accents must be one letter, as they are to a reader.
-        tokenizer.normalizer = normalizers.Sequence([normalizers.NFC(), tokenizer.normalizer])
-        trainer = trainers.WordPieceTrainer(
-            vocab_size=settings.vocab_size,
-            special_tokens=list(BERT_SPECIALS.values()),
-            limit_alphabet=settings.vocab_size // 3,  # each letter can take two entries, with and without "##"
-            show_progress=False,
-        )
-        tokenizer.train_from_iterator(_sample(texts), trainer)
-        tokenizer.model.max_input_chars_per_word = LONGEST_WORD
+        tokenizer = trained_on(_sample(texts), settings)
         save_tokenizer(tokenizer, BERT_SPECIALS, folder)
         return {"size": tokenizer.get_vocab_size()}
 
     return store.build(Spec("tokenizer", 1, settings.keyed(), {"corpus": corpus_digest}), build)
+
+
+def trained_on(texts: Iterable[str], settings: TokenizerSettings) -> Tokenizer:
+    tokenizer = wordpiece(None, lowercase=settings.lowercase, strip_accents=settings.strip_accents)
+    # Composed and decomposed accents must be one letter, as they are to a reader.
+    tokenizer.normalizer = normalizers.Sequence([normalizers.NFC(), tokenizer.normalizer])
+    trainer = trainers.WordPieceTrainer(
+        vocab_size=settings.vocab_size,
+        special_tokens=list(BERT_SPECIALS.values()),
+        limit_alphabet=settings.vocab_size // 3,  # each letter can take two entries, with and without "##"
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+    tokenizer.model.max_input_chars_per_word = LONGEST_WORD
+    return tokenizer
 
 
 def _sample(texts: list[Output]) -> Iterator[str]:

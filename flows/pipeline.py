@@ -1,33 +1,35 @@
 """The flow: download, preprocess, balance, train, evaluate, back up."""
 
 from collections.abc import Callable
-from contextlib import closing
 from typing import Any
 
-from prefect import flow
+from prefect import State, flow
+from prefect.states import Completed
 
-from bert_core.errors import DamagedOutput
-from bert_core.events import warn
+from bert_core.errors import DamagedOutput, Diverged
+from bert_core.events import say, warn
 from bert_core.options import HELP, resolve_settings
 from bert_core.recipes import DEMO
-from bert_core.settings import Stage
+from bert_core.settings import Nightly, Stage
 from bert_core.workspace import Workspace
 from tasks.backup import backup as back_up
 from tasks.balance import balance
 from tasks.download import download
 from tasks.evaluate import evaluate
 from tasks.logs import logging_to
+from tasks.parameters import forget_credentials
 from tasks.preprocess import preprocess
-from tasks.run import Run, open_ray
+from tasks.promote import gate, night_summary, promote, reject_diverged
+from tasks.run import Run, open_run
 from tasks.train import train
 
-STAGES: dict[Stage, Callable[[Run], None]] = {
-    "download": download,
-    "preprocess": preprocess,
-    "balance": balance,
-    "train": train,
-    "evaluate": evaluate,
-    "backup": back_up,
+STAGES: dict[Stage, list[Callable[[Run], None]]] = {
+    "download": [download],
+    "preprocess": [preprocess],
+    "balance": [balance],
+    "train": [train],
+    "evaluate": [evaluate, gate],
+    "backup": [back_up, promote],
 }
 
 
@@ -43,26 +45,37 @@ def bert_pipeline(
     until: Stage | None = None,
     ray_address: str | None = None,
     set: list[str] | str | None = None,
-) -> dict[str, Any]:
-    parameters = dict(locals())
-    with logging_to(Workspace.current().log_file):
-        settings = resolve_settings(**parameters)
-        workspace = Workspace.current(settings.store)
-        with closing(open_ray(settings, workspace)) as ray:
-            run = Run(settings, workspace, ray)
-            try:
-                run_stages(run)
-            finally:
-                run.keep_log()
+    nightly: Nightly | None = None,
+) -> dict[str, Any] | State[dict[str, Any]]:
+    forget_credentials(parameters := dict(locals()))
+    with logging_to(Workspace.current().log_file), open_run(resolve_settings(**parameters)) as run:
+        if run.night:
+            return run_night(run, is_unchanged=run.night.is_unchanged)
+        run_stages(run)
         run.finish()
         return run.summary()
 
 
+def run_night(run: Run, *, is_unchanged: bool) -> State[dict[str, Any]]:
+    """Its state is named for its outcome: Unchanged, Promoted or Rejected."""
+    try:
+        if is_unchanged:
+            say("Nothing is new since the last attempt, so there is nothing to do.")
+        else:
+            run_stages(run)
+    except Diverged as divergence:
+        reject_diverged(run, divergence)
+    run.finish()
+    night = night_summary(run)
+    message = "; ".join(night["reasons"]) or f"The latest model is {night['latest_run'] or 'still to come'}."
+    return Completed(name=night["outcome"].capitalize(), message=message, data=run.summary() | {"nightly": night})
+
+
 def run_stages(run: Run, repairs_left: int = 5) -> None:
     try:
-        for name, stage in STAGES.items():
-            if run.settings.reaches(name):
-                stage(run)
+        for stage, steps in STAGES.items():
+            for step in steps if run.settings.reaches(stage) else []:
+                step(run)
     except DamagedOutput as damage:
         if not repairs_left:
             raise

@@ -22,6 +22,8 @@ from bert_core.events import Curve, Event, Progress
 PROGRESS_INTERVAL_SECONDS = 5
 MAX_TABLE_ROWS = 200
 DESCRIPTIONS = {
+    "check": "What is cached, and what the rest will take",
+    "gate": "Whether the model is promoted, and why",
     "download": "The files that were read",
     "preprocess": "Documents, tokens and drops",
     "balance": "The rows in each shard",

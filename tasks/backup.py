@@ -7,6 +7,7 @@ from bert_core.backup.save import back_up
 from bert_core.events import say
 from tasks import report
 from tasks.artifacts import publish_markdown
+from tasks.chain import OUTAGE_DELAYS
 from tasks.run import Run
 
 
@@ -15,8 +16,8 @@ def backup(run: Run) -> None:
     if not run.settings.backup.url:
         say(f"No --backup was given, so the backup goes to a folder on this machine: {run.plan.backup_url}")
     run.keep_log()
-    counters = run.as_task(
-        "backup", lambda: back_up(run.workspace, run.record.name, open_destination(run.plan.backup_url))
+    counters = run.chain.task(
+        "backup", lambda: back_up(run.workspace, run.record.name, open_destination(run.plan.backup_url)), OUTAGE_DELAYS
     )
     run.finish_stage("backup", not counters["changed"], started, counters["url"])
     publish_markdown("backup", report.backup(counters))

@@ -3,14 +3,12 @@
 from pathlib import Path
 
 from bert_core.record import in_phase
-from bert_core.store import Spec
 from corpus.balance import BalanceJob
 from corpus.shards import TRAIN
 from tasks import report
 from tasks.emit import emit
 from tasks.run import Run
 
-VERSION = 1
 RAY_FROM_TOKENS = 200_000_000
 """Below this, starting Ray takes longer than it saves."""
 
@@ -33,7 +31,7 @@ def _make_shards(run: Run, phase: int) -> None:
             parts=run.handover.files(samples, f"{TRAIN}/"), tokens=tokens, settings=settings, folder=folder
         )
 
-    spec = Spec("balance", VERSION, settings.keyed(), {"samples": samples.digest(f"{TRAIN}/")})
+    spec = run.specs.balance(phase)
     shards = run.job_stage(
         spec, "corpus.balance:balance", job, is_large=tokens >= RAY_FROM_TOKENS, resume=True, phase=phase
     )

@@ -3,31 +3,17 @@
 from pathlib import Path
 
 from bert_core.errors import UserError
-from bert_core.files import json_digest
 from bert_core.manifest import Counters
-from bert_core.store import USES, Spec
+from bert_core.store import USES
 from corpus.download import Downloader
 from corpus.mrpc import MRPC
 from corpus.mrpc_download import fetch_mrpc, public_origins, write_task
-from corpus.readers.options import ReadOptions
-from corpus.sources.files import CorpusFile
 from tasks import report
 from tasks.run import Run
-
-VERSION = 1
 
 
 def download(run: Run) -> None:
     plan, corpus = run.plan, run.settings.corpus
-    inputs = {"sources": json_digest([source.identity for source in plan.sources])}
-    if plan.task == MRPC:
-        inputs[MRPC] = json_digest(plan.given_mrpc.model_dump()) if plan.given_mrpc else "public"
-    cap = (
-        {"max_documents": corpus.max_documents, **ReadOptions.of(corpus, "").model_dump()}
-        if corpus.max_documents
-        else {}
-    )
-    spec = Spec("download", VERSION, cap, inputs)
 
     def build(folder: Path) -> Counters:
         counters: Counters = {}
@@ -48,17 +34,8 @@ def download(run: Run) -> None:
         return counters
 
     try:
-        output = run.cached_stage(spec, build)
+        output = run.cached_stage(run.specs.download(), build)
     except UserError:
         run.release_pins()  # the pinned dump may be gone or broken, and the next run should look anew
         raise
     run.describe("download", report.download(output.counters))
-
-
-def corpus_files(run: Run) -> list[CorpusFile]:
-    downloader, fetched = (
-        Downloader(run.store, run.settings.corpus, run.plan.sources),
-        run.outputs["download"].counters["files"],
-    )
-    pairs = zip(run.plan.sources, fetched, strict=False)  # a cap leaves some out
-    return [downloader.corpus_file(source, file["key"], file["max_documents"]) for source, file in pairs]

@@ -1,23 +1,16 @@
 """Stage 2: files become samples."""
 
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from bert_core.errors import UserError
 from bert_core.events import warn
-from bert_core.files import json_digest
 from bert_core.manifest import Counters
-from bert_core.settings import Settings
-from bert_core.store import Spec
-from corpus import encode, extract, overlap, shard_import
+from corpus import shard_import
 from corpus.drops import Drops
-from corpus.mrpc import MRPC
-from corpus.mrpc_download import read_task
-from corpus.preprocess import PreprocessJob, corpus_digest
+from corpus.preprocess import PreprocessJob
 from tasks import report
-from tasks.download import corpus_files
 from tasks.run import Run
 
-VERSION = 1
 RAY_FROM_BYTES, RAY_FROM_FILES = 64 << 20, 3000
 """Below both, starting Ray takes longer than it saves."""
 MAX_UNKNOWN_SHARE, MAX_PIECES_PER_WORD = 0.01, 2.2
@@ -32,48 +25,24 @@ def preprocess(run: Run) -> None:
         run.outputs["tokenizer"] = run.plan.tokenizer
         run.remember("tokenizer", run.plan.tokenizer.manifest.key)
         return
-    if shard_import.are_shards(corpus_files(run), run.store):
+    if shard_import.are_shards(run.specs.corpus_files(), run.store):
         _import_shards(run)
         return
-    warnings = [warnings_of(_make_samples(run, settings, phase)) for phase, settings in enumerate(run.settings.phases)]
+    warnings = [warnings_of(_make_samples(run, phase)) for phase in range(len(run.settings.phases))]
     for warning in warnings[0]:
         warn(warning)
 
 
-def _make_samples(run: Run, settings: Settings, phase: int) -> Counters:
-    tokenizer, files = run.plan.tokenizer, corpus_files(run)
-    sentences = _evaluation_sentences(run)
-    keyed = {
-        "versions": {"text": extract.VERSION, "tokens": encode.VERSION, "overlap": overlap.VERSION},
-        "corpus": settings.corpus.keyed() | {"language": settings.corpus.sentence_language},
-        "weights": json_digest([file.weight for file in files]),
-        "samples": settings.samples.keyed(),
-        "tokenizer": tokenizer.digest() if tokenizer else settings.tokenizer.keyed(),
-    }
-    if settings.samples.static_masks:
-        keyed["masks"] = settings.train.model_dump(include={"mask_rate", "whole_word_masking", "max_predictions"})
-    spec = Spec("preprocess", VERSION, keyed, {"corpus": corpus_digest(files), "dev": json_digest(sentences)})
-
-    counters = _run_job(run, spec, "corpus.preprocess:preprocess", settings, phase, sentences)
-    run.describe("preprocess", report.preprocess(counters, settings.samples.length), phase)
+def _make_samples(run: Run, phase: int) -> Counters:
+    counters = _run_job(run, "corpus.preprocess:preprocess", phase)
+    run.describe("preprocess", report.preprocess(counters, run.settings.phases[phase].samples.length), phase)
     return counters
 
 
 def _import_shards(run: Run) -> None:
-    settings, files = run.settings, corpus_files(run)
-    shard_import.check_settings(settings, files[0].name)
-    assert run.plan.tokenizer
-    keyed = {
-        "versions": {"import": shard_import.VERSION},
-        "heldout_fraction": settings.corpus.heldout_fraction,
-        "samples": settings.samples.model_dump(include={"objective", "bin_size", "seed"}),
-        "tokenizer": run.plan.tokenizer.digest(),
-    }
-    # A file's name tells whether it is held out.
-    inputs = {"shards": json_digest([(PurePosixPath(file.name).name, file.digest) for file in files])}
+    settings = run.settings
     for phase in range(len(settings.phases)):
-        spec = Spec("preprocess", VERSION, keyed, inputs)
-        counters = _run_job(run, spec, "corpus.shard_import:import_shards", settings, phase)
+        counters = _run_job(run, "corpus.shard_import:import_shards", phase)
     if counters["longest"] > (limit := run.plan.start.longest_sequence(settings)):
         advice = "Choose another model" if run.plan.start.positions else "Raise samples.length"
         raise UserError(f"A row of the shards has {counters['longest']} tokens, and the model reads {limit}. {advice}.")
@@ -82,19 +51,18 @@ def _import_shards(run: Run) -> None:
     run.describe("preprocess", report.imported(counters))
 
 
-def _run_job(
-    run: Run, spec: Spec, function: str, settings: Settings, phase: int, sentences: tuple[str, ...] = ()
-) -> Counters:
-    tokenizer, files = run.plan.tokenizer, corpus_files(run)
+def _run_job(run: Run, function: str, phase: int) -> Counters:
+    spec, tokenizer, files = run.specs.preprocess(phase), run.plan.tokenizer, run.specs.corpus_files()
 
     def job(folder: Path) -> PreprocessJob:
         return PreprocessJob(
             store=run.store,
             folder=folder,
-            settings=settings,
+            settings=run.settings.phases[phase],
             files=list(map(run.handover.corpus_file, files)),
             tokenizer_key=tokenizer.manifest.key if tokenizer else None,
-            evaluation_sentences=sentences,
+            evaluation_sentences=run.specs.evaluation_sentences(),
+            least_heldout_limit=run.plan.least_heldout_limit,
         )
 
     is_large = sum(file.size for file in files) >= RAY_FROM_BYTES or len(files) >= RAY_FROM_FILES
@@ -118,9 +86,3 @@ def warnings_of(counters: Counters) -> list[str]:
             "Set samples.objective=mlm, or check corpus.text_documents."
         )
     return warnings
-
-
-def _evaluation_sentences(run: Run) -> tuple[str, ...]:
-    if run.plan.task != MRPC or not run.settings.corpus.decontaminate:
-        return ()
-    return tuple(sentence for example in read_task(run.outputs["download"]).dev for sentence in example[:2])

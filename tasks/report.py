@@ -7,7 +7,9 @@ from typing import Any
 from rich.filesize import decimal
 
 from bert_core.manifest import Counters
+from bert_core.model_line import Attempt
 from corpus.drops import Drops
+from tasks.gate import Comparison
 
 MAX_ROWS = 40
 TRAINING_FIGURES: dict[str, tuple[str, Callable[[Any], object]]] = {
@@ -19,6 +21,10 @@ TRAINING_FIGURES: dict[str, tuple[str, Callable[[Any], object]]] = {
     "exported_step": ("Exported step", int),
     "best_step": ("Step of the best checkpoint", int),
 }
+
+
+def check(rows: list[tuple[str, str]]) -> str:
+    return f"## Check\n\n{_table(['What', 'Value'], rows)}"
 
 
 def download(counters: Counters) -> str:
@@ -157,6 +163,16 @@ def one_answer_warning(task: str, scores: Counters) -> str | None:
         f"With {stuck} of {len(scores['seeds'])} seeds the model gave one answer to every {task} pair: "
         "it did not learn the task, and those scores are the floor at best."
     )
+
+
+def gate(verdict: Attempt, promoted: str | None, comparisons: list[Comparison]) -> str:
+    rows = [
+        (each.what.rstrip(","), *(f"{value:.3f}" for value in each[1:4]), "passes" if each.passes else "fails")
+        for each in comparisons
+    ]
+    sentence = f"**{verdict.outcome.capitalize()}**{escape(': ' + '; '.join(verdict.reasons)) * bool(verdict.reasons)}."
+    header = ["What", "This model", promoted or "Its start", "Limit", ""]
+    return "\n\n".join(["## Gate", sentence, *([_table(header, rows)] if rows else [])])
 
 
 def backup(counters: Counters) -> str:

@@ -1,41 +1,43 @@
-"""One run of the flow: what its stages share, and the Prefect task around each of them."""
+"""One run of the flow: its locks, its record, and what its stages share."""
 
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from prefect import State, Task
-from prefect.cache_policies import NO_CACHE
 from prefect.runtime import deployment
 
 from bert_core import pause
-from bert_core.errors import PassingFault, Paused
-from bert_core.events import say, warn
-from bert_core.files import write_text
-from bert_core.hardware import Devices, Workers, choose_workers, usable_devices
+from bert_core.backup.destinations import open_destination
+from bert_core.backup.restore import restore_if_unfinished
+from bert_core.errors import Paused
+from bert_core.events import say
+from bert_core.files import locked, write_text
+from bert_core.hardware import Workers
 from bert_core.jobs import Build, Job, carry_out
 from bert_core.manifest import Counters
-from bert_core.ray_handle import RayHandle
-from bert_core.ray_jobs import RayJobs
+from bert_core.model_line import Attempt, ModelLine
 from bert_core.record import REPORT, UNFINISHED, RunRecord, in_phase, release_pins
 from bert_core.settings import STAGES, Settings
 from bert_core.store import Builder, Output, Spec, partial_of
 from bert_core.workspace import Workspace
 from corpus.shards import EMITTED
+from tasks import report
 from tasks.artifacts import publish_markdown
+from tasks.chain import RETRY_DELAYS, Chain
+from tasks.check import Findings, check
+from tasks.cluster import Ray, find_workers, open_ray
 from tasks.handover import Handover
-from tasks.plan import Plan, make_plan, require_absolute_paths
+from tasks.local_checks import require_absolute_paths
+from tasks.specs import Specs
 from training.jobs import MODEL
 
-RETRY_DELAYS = [1.0, 5.0, 25.0]
-CHECK_RETRY_DELAYS = [1.0, 3.0]
+IMPATIENT_DELAYS = [1.0, 3.0]
 """Someone is waiting to hear whether the run has started."""
-
-Result = TypeVar("Result")
 
 
 @dataclass
@@ -46,70 +48,62 @@ class StageResult:
     skipped: bool = False
 
 
-def open_ray(settings: Settings, workspace: Workspace) -> RayHandle | RayJobs:
-    if settings.ray_address and settings.uses_jobs_api:
-        return RayJobs(workspace, settings.ray_address)
-    return RayHandle(workspace, settings.ray_address)
+@contextmanager
+def open_run(settings: Settings) -> Iterator["Run"]:
+    """Checked, and with nobody else writing its folder. The nights of one line of models take turns."""
+    workspace = Workspace.current(settings.store)
+    with ExitStack() as stack:
+        stack.enter_context(workspace.in_use())
+        if settings.nightly:
+            stack.enter_context(locked(workspace.models / ModelLine.name_of(settings)))
+        run = Run(settings, workspace, stack.enter_context(closing(open_ray(settings, workspace))))
+        if not (run.night and run.night.is_unchanged):
+            stack.enter_context(locked(run.folder))
+            stack.callback(run.keep_log)
+            run.begin()
+        yield run
 
 
 class Run:
-    def __init__(self, settings: Settings, workspace: Workspace, ray: RayHandle | RayJobs) -> None:
+    def __init__(self, settings: Settings, workspace: Workspace, ray: Ray) -> None:
         self.settings = settings
         self.workspace = workspace
         self.store = workspace.store
         self.ray = ray
+        self.chain = Chain(workspace)
         self.handover = Handover(self.store, ray.is_apart)
         self.measured: Counters = {"tasks": {}}
         self.outputs: dict[str, Output] = {}
         self.stages: dict[str, StageResult] = {}
+        self.verdict: Attempt | None = None
+        """Of a nightly run's gate."""
         self._report: dict[str, str] = {}
         self._has_worked = False
-        self._last_task: State[Any] | None = None
+        self._is_revisit = False
 
         if settings.note:
             say(settings.note)
-        self.plan: Plan = self.as_task("check", self._check, CHECK_RETRY_DELAYS)
+        self._findings = self.chain.task("check", self._check, RETRY_DELAYS if settings.nightly else IMPATIENT_DELAYS)
+        assert self._findings.plan
+        self.plan, self.night = self._findings.plan, self._findings.night
+        self.specs = Specs(settings, self.plan, self.store, self.outputs)
         self.record = self.plan.record
         self.folder = workspace.runs / self.record.name
-        earlier = _earlier_record(self.folder)
-        self.record.outputs = earlier.outputs if earlier else {}
-        # Going over the first stages again must not cut back what a longer run has recorded.
-        self._is_revisit = bool(earlier and STAGES.index(settings.until) < STAGES.index(earlier.settings["until"]))
-        if earlier and self._is_revisit:
-            self.record.settings = earlier.settings
+
+    def begin(self) -> None:
+        if earlier := RunRecord.find(self.folder):
+            self.record.outputs, self.record.training = earlier.outputs, earlier.training
+            # Going over the first stages again must not cut back what a longer run has recorded.
+            self._is_revisit = STAGES.index(self.settings.until) < STAGES.index(earlier.settings["until"])
+            if self._is_revisit:
+                self.record.settings = earlier.settings
         self.record.write(self.folder)
         if not self._is_revisit:
             (self.folder / UNFINISHED).write_text("")
 
-    def as_task(
-        self, name: str, work: Callable[[], Result], delays: list[float] = RETRY_DELAYS, **options: Any
-    ) -> Result:
-        """Runs `work` as a Prefect task that follows the one before, and is retried on passing faults only."""
-
-        def attempt() -> Result:
-            return work()
-
-        def should_retry(task: Any, task_run: Any, state: State[Any]) -> bool:
-            if isinstance(state.data, PassingFault) and task_run.run_count <= len(delays):
-                warn(f"{state.data} Trying again in {delays[task_run.run_count - 1]:.0f} s.")
-            return isinstance(state.data, PassingFault)
-
-        prefect_task: Any = Task(
-            attempt,
-            name=name,
-            task_run_name=name,
-            retries=len(delays),
-            retry_delay_seconds=delays,
-            retry_condition_fn=should_retry,
-            **(options or {"cache_policy": NO_CACHE, "persist_result": False}),
-        )
-        state = prefect_task(return_state=True, wait_for=[self._last_task] if self._last_task else None)
-        result: Result = state.result()
-        self._last_task = state
-        return result
-
-    def cached_stage(self, spec: Spec, builder: Builder, *, phase: int = 0) -> Output:
-        return self._stage(spec, lambda: self.store.build(spec, builder), phase)
+    def cached_stage(self, spec: Spec, builder: Builder, *, phase: int = 0, name: str | None = None) -> Output:
+        """A second output of its kind has a `name` that starts with the kind and a dash."""
+        return self._stage(spec, lambda: self.store.build(spec, builder), name or in_phase(spec.kind, phase))
 
     def job_stage(
         self,
@@ -128,7 +122,7 @@ class Run:
             on_ray = is_large or self.settings.ray_address or self.ray.is_running
             (self.ray.call if on_ray else carry_out)(function, job, Build(spec, resume))
 
-        return self._stage(spec, produce, phase)
+        return self._stage(spec, produce, in_phase(spec.kind, phase))
 
     def finish_stage(self, stage: str, cached: bool, started: float, path: str) -> None:
         earlier = self.stages.get(stage, StageResult(cached=True))  # a repair passes through the stages again
@@ -158,10 +152,7 @@ class Run:
 
     @cached_property
     def workers(self) -> Workers:
-        if not self.settings.ray_address:
-            return choose_workers(self.settings.train, usable_devices(), "this machine")
-        devices = Devices(*self.ray.call("bert_core.ray_resources:cluster_devices", Job()))
-        return choose_workers(self.settings.train, devices, f"the Ray cluster at {self.settings.ray_address}")
+        return self._findings.workers or find_workers(self.settings, self.ray)[0]
 
     def release_pins(self) -> None:
         release_pins(self.workspace.runs, self.record.request)
@@ -182,53 +173,37 @@ class Run:
             "run": self.record.name,
             "model": str(self.outputs["train"].folder / MODEL) if "train" in self.outputs else None,
             "emitted": f"{self.outputs['emit'].location}/{EMITTED}" if "emit" in self.outputs else None,
-            "report": str(self.folder / REPORT),
+            "report": str(self.folder / REPORT) if (self.folder / REPORT).exists() else None,
             "log": str(self.workspace.log_file),
             "stages": {stage: asdict(self.stages.get(stage, StageResult(skipped=True))) for stage in STAGES},
             "metrics": metrics | ({"tasks": self.outputs["evaluate"].counters} if "evaluate" in self.outputs else {}),
         }
 
-    def _check(self) -> Plan:
+    def _check(self) -> Findings:
         if deployment.id:
             require_absolute_paths(self.settings)
-        plan = make_plan(self.settings, self.workspace)
-        earlier = _earlier_record(self.workspace.runs / plan.record.name)
-        is_trained = earlier and "train" in earlier.outputs
-        if self.settings.trains and not is_trained:
-            _ = self.workers
-        return plan
+        findings = check(self.settings, self.workspace, self.ray)
+        findings.problems.raise_any()
+        assert findings.plan
+        if findings.estimates:
+            say(f"Expecting {findings.estimates}")
+            publish_markdown("check", report.check(findings.rows()))
+            self._take_over_from_backup(findings.plan.record.name, findings.plan.backup_url)
+        return findings
 
-    def _stage(self, spec: Spec, produce: Callable[[], object], phase: int) -> Output:
-        """Prefect's cache has the store's key, and a hit counts only while the manifest holds."""
+    def _take_over_from_backup(self, name: str, url: str) -> None:
+        if self.settings.backup.url and self.settings.reaches("backup"):
+            earlier = RunRecord.find(self.workspace.runs / name)
+            if not (earlier and earlier.outputs.keys() & {"tokenizer", "train"}):
+                restore_if_unfinished(self.workspace, open_destination(url), name)
+
+    def _stage(self, spec: Spec, produce: Callable[[], object], name: str) -> Output:
         started = time.monotonic()
         cached = self.store.find(spec) is not None
         self._has_worked |= not cached
-        name = in_phase(spec.kind, phase)
         if pause.requested.is_set() and not cached:
             raise Paused(f"Paused before {name}. The same command continues from there.")
-
-        def attempt() -> str:
-            if not self.store.find(spec):  # a job may have finished while its stage waited to be retried
-                produce()
-            return spec.key
-
-        self.as_task(
-            name,
-            attempt,
-            cache_key_fn=lambda context, parameters: f"{spec.kind}-{spec.key}",
-            refresh_cache=not cached,
-            persist_result=True,
-            result_storage=self.workspace.prefect / "results",
-            result_serializer="json",
-        )
-        output = self.outputs[name] = self.store.get(spec.kind, spec.key)
+        output = self.outputs[name] = self.chain.cached_task(name, spec, produce)
         self.remember(name, spec.key)
-        self.finish_stage(spec.kind, cached, started, output.location)
+        self.finish_stage(name.partition("-phase")[0], cached, started, output.location)
         return output
-
-
-def _earlier_record(folder: Path) -> RunRecord | None:
-    try:
-        return RunRecord.read(folder)
-    except (FileNotFoundError, ValueError):
-        return None

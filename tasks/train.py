@@ -3,19 +3,23 @@
 import shlex
 import shutil
 import time
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
-from bert_core.events import Curve, listening, say, warn
+from bert_core.backup.live import backing_up_checkpoints
+from bert_core.errors import PassingFault, WorkersFailed
+from bert_core.events import Curve, Event, Progress, listening, say, warn
 from bert_core.files import replacing
 from bert_core.manifest import Counters
-from bert_core.record import in_phase
+from bert_core.record import checkpoint_name, in_phase
 from bert_core.settings import TrainSettings
 from bert_core.store import Output
 from corpus.preprocess import TOKENIZER
 from tasks import report
 from tasks.artifacts import TrainingArtifacts
 from tasks.run import Run
-from tasks.training_plan import TrainingPlan, absolute
+from tasks.training_plan import absolute
 from training.jobs import (
     INTEL_LOG,
     LOGS,
@@ -25,7 +29,6 @@ from training.jobs import (
     FinetuneJob,
     PhaseData,
     TrainJob,
-    checkpoint_name,
     schedules,
 )
 
@@ -37,7 +40,7 @@ def train(run: Run) -> None:
     if run.settings.train.mode == "loader":
         _time_loader(run)
         return
-    plan, artifacts = TrainingPlan(run.settings, run.plan.start, run.outputs), TrainingArtifacts()
+    plan, artifacts = run.specs.training, TrainingArtifacts()
 
     def announced_job(folder: Path) -> TrainJob | FinetuneJob:
         job = plan.job(run.workers, run.handover)
@@ -49,8 +52,15 @@ def train(run: Run) -> None:
             say(f"Fine-tuning on {job.task.name} on {job.workers}")
         return job
 
-    with listening(artifacts):
-        output = run.job_stage(plan.spec, "training.launch:train_on_ray", announced_job, is_large=True)
+    run.record.training = plan.spec.key
+    run.record.write(run.folder)
+    with ExitStack() as stack:
+        stack.enter_context(listening(artifacts))
+        if not run.store.find(plan.spec):
+            stack.enter_context(backing_up_checkpoints(run.workspace, run.record, run.settings))
+        output = _while_it_gets_further(
+            lambda: run.job_stage(plan.spec, "training.launch:train_on_ray", announced_job, is_large=True)
+        )
     counters = output.counters
     artifacts.show_progress(counters["steps"], counters["steps"])
     artifacts.show_curve(Curve(rows=counters["curve"]))
@@ -65,6 +75,26 @@ def train(run: Run) -> None:
     else:
         run.describe("train", report.train(counters, str(output.folder / MODEL)))
         _judge(run, counters, run.store.checkpoints(plan.spec.key))
+
+
+def _while_it_gets_further(attempt: Callable[[], Output]) -> Output:
+    """A run of days on machines that get taken away would use up any fixed number of retries."""
+    furthest = 0
+
+    def listen(event: Event) -> None:
+        nonlocal furthest
+        if isinstance(event, Progress) and event.unit == "steps":
+            furthest = max(furthest, event.done)
+
+    with listening(listen):
+        while True:
+            before = furthest
+            try:
+                return attempt()
+            except (PassingFault, WorkersFailed) as failure:
+                if furthest == before:
+                    raise
+                warn(f"{failure} Since it got as far as step {furthest:,}, it is started again.")
 
 
 def _judge(run: Run, counters: Counters, checkpoints: Path) -> None:
@@ -98,7 +128,7 @@ def _time_loader(run: Run) -> None:
 
     started = time.monotonic()
     run.ray.close()  # it would compete for the cores
-    figures = run.measured["loader"] = run.as_task("train", measure)
+    figures = run.measured["loader"] = run.chain.task("train", measure)
     run.finish_stage("train", False, started, str(run.outputs["balance"].folder))
     run.describe("train", report.loader(figures))
 

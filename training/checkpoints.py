@@ -17,9 +17,9 @@ from bert_core.events import say, warn
 from bert_core.files import write_text
 from bert_core.manifest import Counters, require_known_version
 from bert_core.mirror import Mirror
+from bert_core.record import STATE, checkpoint_name, checkpoints_in
 from bert_core.store import Output, Spec, publish
 from corpus.tokenizer import CONFIG_FILE, TOKENIZER_FILE
-from training.jobs import STATE, checkpoint_name
 from training.ranks import Ranks
 from training.tensors import placed_like, whole
 
@@ -116,7 +116,7 @@ class Checkpoints:
         return self.of_step(step)
 
     def newest_whole(self) -> Path | None:
-        for folder in self._newest_first():
+        for folder in checkpoints_in(self.folder):
             try:
                 open_checkpoint(folder)
             except DamagedOutput as damage:
@@ -163,7 +163,7 @@ class Checkpoints:
 
         spec = Spec("checkpoint", FORMAT_VERSION, {"step": state.step}, {"train": self.folder.stem})
         publish(self.of_step(state.step), spec, build)
-        for old in self._newest_first()[keep:]:
+        for old in checkpoints_in(self.folder)[keep:]:
             if old != self.of_step(state.best_step or 0):
                 shutil.rmtree(old)
         try:
@@ -171,6 +171,3 @@ class Checkpoints:
                 self.mirror.push()
         except PassingFault as fault:
             warn(f"{fault} The checkpoint of step {state.step:,} stays on its machine until the next is sent.")
-
-    def _newest_first(self) -> list[Path]:
-        return sorted(self.folder.glob("step-*[0-9]"), reverse=True)

@@ -14,12 +14,12 @@ from training.batch import Batch, Room
 from training.devices import capability, total_memory
 from training.loop import Learner
 from training.model.attention import Attention, BucketedAttention, VariableLengthAttention
-from training.model.costs import CPU_MICRO_BATCH_TOKENS, fitting_tokens
 from training.model.encoder import ARCHITECTURES
 from training.model.execution import Execution
 from training.model.heads import Pretrainer
 from training.precision import SHORT_TYPES, choose_precision, prepare_for
 from training.ranks import Ranks
+from training.sizes import CPU_MICRO_BATCH_TOKENS, fitting_tokens
 
 COMPILER = "inductor"
 CHECKED_LENGTHS = [300, 131, 128, 65, 64, 7, 1]

@@ -10,7 +10,7 @@ import pyarrow as pa
 import torch
 import transformers
 
-from bert_core.errors import UserError
+from bert_core.errors import Diverged, UserError
 from bert_core.events import Progress, emit
 from bert_core.manifest import Counters
 from bert_core.parallel import map_parts
@@ -94,7 +94,7 @@ class TaskModel:
             with autocast(precision, device):
                 logits = self.model.logits(Batch.of(self.dev.take(part), LABEL).to(device))
             if not logits.isfinite().all():
-                raise UserError("Fine-tuning diverged: the outputs are no longer numbers. Lower the learning rate.")
+                raise Diverged("Fine-tuning diverged: the outputs are no longer numbers. Lower the learning rate.")
             predictions[part] = logits.argmax(1).cpu().numpy()
         scores = score(predictions, self.dev[LABEL].to_numpy())
         return {"seed": self.seed, **scores, "one_answer": len(set(predictions)) == 1}

@@ -14,13 +14,9 @@ from corpus.pair_tasks import PairTask
 from corpus.shards import HELDOUT
 
 MODEL, METRICS, TENSORBOARD, LOGS = "model", "metrics.json", "tensorboard", "logs"
-STATE, INTEL_LOG = "state.json", "intel.log"
+INTEL_LOG = "intel.log"
 RISE = 1.02
 """A held-out loss above its lowest by this factor is more than noise."""
-
-
-def checkpoint_name(step: int) -> str:
-    return f"step-{step:08}"
 
 
 class PhaseData(BaseModel):
@@ -45,6 +41,8 @@ class Start(BaseModel):
     """Of either."""
     positions: int | None = None
     """The longest sequence that either can read."""
+    knows_new_words: bool = False
+    """Whether the model was trained with the words that were added to its tokenizer."""
 
     def longest_sequence(self, settings: Settings) -> int:
         return self.positions or max(512, *(phase.samples.length for phase in settings.phases))
@@ -68,6 +66,10 @@ class WorkerJob(Job):
     @property
     def inputs(self) -> list[Path]:
         return [self.tokenizer, *filter(None, [self.start.folder])]
+
+    @property
+    def stall_seconds(self) -> float:
+        return 60 * self.settings.train.stall_minutes
 
     @property
     def curve_folders(self) -> list[Path]:
@@ -110,3 +112,10 @@ class EvaluateJob(Job):
     task: PairTask
     use_gpu: bool = True
     """If there is one."""
+
+
+class RescoreJob(Job):
+    model: Path
+    heldout: list[Path]
+    with_pairs: bool
+    use_gpu: bool

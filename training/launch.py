@@ -6,20 +6,24 @@ import os
 import pkgutil
 import uuid
 from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import ray
 import torch
+import torch.distributed as dist
 from pyarrow.fs import FSSpecHandler, PyFileSystem
 from pydantic import TypeAdapter
 from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+from ray.train.backend import Backend
+from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
 from bert_core import s3
-from bert_core.errors import PipelineError
+from bert_core.errors import WorkersFailed
 from bert_core.events import warn
 from bert_core.hardware import ACCELERATORS
-from bert_core.mailbox import Mailbox
+from bert_core.mailbox import PAUSABLE, REFUSAL, STEPPING, Mailbox
 from bert_core.manifest import Counters
 from bert_core.ray_handle import return_to_user_home
 from bert_core.ray_resources import wait_for
@@ -27,26 +31,53 @@ from training.devices import explained_failure
 from training.jobs import METRICS, FinetuneJob, TrainJob
 
 MAX_RESTARTS = 3
-_REFUSAL, _STARTED = "refusal.json", "started"
+RESIZE_SECONDS = 30
+_STARTED = "started"
+
+
+@dataclass
+class _MeetingInAFile(TorchConfig):
+    """Leaves the process group to `_work`. Ray's own would listen on every interface, with no authentication."""
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _NoProcessGroup
+
+
+class _NoProcessGroup(Backend):
+    share_cuda_visible_devices = True
 
 
 def train_on_ray(job: TrainJob | FinetuneJob) -> Counters:
     assert job.mailbox
-    mailbox, accelerator = Mailbox(job.mailbox), ACCELERATORS.get(job.workers.device)
-    wait_for(*((accelerator.ray_resource, job.workers.number) if accelerator else ("CPU", 1)))
-    # Workers may share a core: Ray would wait without end for cores that the cluster does not have.
-    cores_each = ray.cluster_resources().get("CPU", 0) / job.workers.number
-    resources = {"CPU": min(1, math.floor(cores_each * 100) / 100)}
+    mailbox, accelerator, train = Mailbox(job.mailbox), ACCELERATORS.get(job.workers.device), job.settings.train
+    most = job.workers.number
+    least = min(train.min_workers or most, most)
+    if accelerator:
+        wait_for(accelerator.ray_resource, least, train.wait_minutes)
+    else:
+        wait_for("CPU", least if least < most else 1, train.wait_minutes)
+    # A fixed number of workers may share cores: Ray would wait without end for those that the cluster does not have.
+    cores_each = ray.cluster_resources().get("CPU", 0) / most
+    resources = {"CPU": 1 if least < most else min(1, math.floor(cores_each * 100) / 100)}
     if accelerator:
         resources[accelerator.ray_resource] = 1
+    # Ray alone knows how to set Habana's backend up.
+    is_private = not job.settings.ray_address and job.workers.device != "hpu"
+    backend = accelerator.backend if accelerator else "gloo"
     trainer = TorchTrainer(
         _work,
-        train_loop_config={"job": job.model_dump_json(), "threads": max(1, int(cores_each))},
-        torch_config=TorchConfig(backend=accelerator.backend if accelerator else "gloo"),
+        train_loop_config={
+            "job": job.model_dump_json(),
+            "threads": max(1, int(cores_each)),
+            "own_backend": backend if is_private else None,
+        },
+        torch_config=(_MeetingInAFile if is_private else TorchConfig)(backend=backend),
         scaling_config=ScalingConfig(
-            num_workers=job.workers.number,
+            num_workers=(least, most) if least < most else most,
             use_gpu="GPU" in resources,
             resources_per_worker=resources,
+            elastic_resize_monitor_interval_s=RESIZE_SECONDS,
         ),
         run_config=RunConfig(
             name=uuid.uuid4().hex,  # Ray resumes whatever lies under a name; our own checkpoints decide instead
@@ -58,12 +89,10 @@ def train_on_ray(job: TrainJob | FinetuneJob) -> Counters:
     try:
         trainer.fit()
     except TrainingFailedError as error:
-        mailbox.outcome(_REFUSAL)
+        mailbox.outcome(REFUSAL)
         cause = str(error).strip().splitlines()[-1]
-        raise PipelineError(
-            f"Training failed {MAX_RESTARTS + 1} times, last with: {cause} Run again to resume."
-        ) from error
-    mailbox.outcome(_REFUSAL)
+        raise WorkersFailed(f"Training failed {MAX_RESTARTS + 1} times, last with: {cause.rstrip('.')}.") from error
+    mailbox.outcome(REFUSAL)
     if job.is_apart:
         mailbox.receive_folder(job.folder)
     return dict(json.loads((job.folder / METRICS).read_bytes()))
@@ -73,17 +102,24 @@ def _work(config: dict[str, Any]) -> None:
     return_to_user_home()
     job: TrainJob | FinetuneJob = TypeAdapter(TrainJob | FinetuneJob).validate_json(config["job"])
     assert job.mailbox
-    mailbox, is_first = Mailbox(job.mailbox), ray.train.get_context().get_world_rank() == 0
-    if mailbox.get(_REFUSAL):
+    mailbox, context = Mailbox(job.mailbox), ray.train.get_context()
+    is_first, size = context.get_world_rank() == 0, context.get_world_size()
+    if mailbox.get(REFUSAL):
         return
+    if backend := config["own_backend"]:
+        meeting = dist.FileStore(f"{job.mailbox}/group-{broadcast_from_rank_zero(uuid.uuid4().hex)}", size)
+        dist.init_process_group(backend, store=meeting, rank=context.get_world_rank(), world_size=size)
     torch.set_num_threads(min(config["threads"], os.cpu_count() or 1))  # Ray would allow one
     with mailbox.attended() if is_first else nullcontext():
         if is_first and mailbox.get(_STARTED) is not None:
-            warn("A training worker failed, and Ray has restarted the workers.")
+            mailbox.delete(STEPPING)
+            warn(f"A worker failed or the cluster changed. Ray has restarted the workers, {size} of them.")
         elif is_first:
             mailbox.put(_STARTED)
         try:
             job.fetch(*job.inputs)
+            if is_first:
+                mailbox.put(STEPPING, PAUSABLE if isinstance(job, TrainJob) else b"")
             pkgutil.resolve_name(job.ENTRY)(job, _own_device(job.workers.device))
             if is_first and job.is_apart:
                 mailbox.send_folder(job.folder)
@@ -91,7 +127,7 @@ def _work(config: dict[str, Any]) -> None:
             # Another try would end the same way. Raising still frees the ranks that wait for this one,
             # and when Ray restarts them, they find the refusal and return.
             if failure := explained_failure(error):
-                mailbox.put_failure(_REFUSAL, failure)
+                mailbox.put_failure(REFUSAL, failure)
             raise
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from bert_core import pause
-from bert_core.errors import UserError
+from bert_core.errors import Diverged
 from bert_core.events import Curve, Progress, emit, warn
 from training.checkpoints import TrainingState
 from training.devices import peak_flops, peak_memory
@@ -20,6 +20,8 @@ from training.phase import Phase
 from training.precision import SHORT_TYPES
 
 LOG_EVERY = 10
+SIGN_OF_LIFE_SECONDS = 10
+"""Slow steps are told one by one, so that they are not taken for a stall."""
 BLOW_UP = 1.5
 """A held-out loss this many times that of blind guessing has diverged, though it is still a number."""
 
@@ -41,6 +43,7 @@ class Monitor:
         self._unread: list[StepResult] = []
         self._latest_loss: float | None = None
         self._has_warned = False
+        self._detail, self._shown_at = "", time.monotonic()
         self._clock = time.perf_counter()
 
     def add(self, result: StepResult) -> None:
@@ -50,6 +53,8 @@ class Monitor:
         self._unread.append(result)
         if result.step % LOG_EVERY == 0:
             self.read_losses()
+        elif self._curves and time.monotonic() - self._shown_at > SIGN_OF_LIFE_SECONDS:
+            self._show_progress()
 
     def read_losses(self) -> None:
         """Waits for the device, and stops a run that has diverged. Called before anything is saved."""
@@ -78,7 +83,8 @@ class Monitor:
             figures = {"loss": word_loss, "learning_rate": results[-1].learning_rate, "gradient_norm": gradient_norm}
             figures |= speed | {"next_sentence_loss": pair_loss or None}
             self._curves.add(self.state.step, {f"train/{name}": value for name, value in figures.items()})
-            self._show_progress(word_loss, speed)
+            self._detail = _detail(word_loss, speed)
+            self._show_progress()
         for log in self._logs:
             scale = self.learner.scaler.get_scale() if self.learner.scaler.is_enabled() else None
             log.add(
@@ -123,12 +129,9 @@ class Monitor:
     def _phase(self) -> Phase:
         return self.phases[self.state.phase]
 
-    def _show_progress(self, loss: float, speed: dict[str, Any]) -> None:
-        detail = f"loss {loss:.2f}, {speed['tokens_per_second']:,.0f} tokens/s"
-        if speed["flops_utilisation"]:
-            detail += f", {speed['flops_utilisation']:.0%} of the peak"
-        total = self.phases[-1].last_step
-        emit(Progress(label="Training", done=self.state.step, total=total, unit="steps", detail=detail))
+    def _show_progress(self) -> None:
+        self._shown_at, total = time.monotonic(), self.phases[-1].last_step
+        emit(Progress(label="Training", done=self.state.step, total=total, unit="steps", detail=self._detail))
 
     def _warn_if_rising(self, loss: float) -> None:
         """Once for each rise."""
@@ -141,8 +144,13 @@ class Monitor:
             )
         self._has_warned = is_risen
 
-    def _diverged(self, sign: str) -> UserError:
-        return UserError(
+    def _diverged(self, sign: str) -> Diverged:
+        return Diverged(
             f"Training diverged by step {self.state.step}: {sign}. "
             "Lower train.learning_rate. Earlier checkpoints are kept."
         )
+
+
+def _detail(loss: float, speed: dict[str, Any]) -> str:
+    utilisation = f", {speed['flops_utilisation']:.0%} of the peak" if speed["flops_utilisation"] else ""
+    return f"loss {loss:.2f}, {speed['tokens_per_second']:,.0f} tokens/s{utilisation}"

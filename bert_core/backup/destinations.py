@@ -29,7 +29,16 @@ class Destination(Protocol):
     def upload(self, file: Path, name: str, entry: FileEntry) -> None: ...
     def download(self, name: str, file: Path) -> None: ...
     def read(self, name: str) -> bytes | None: ...
+    def delete(self, name: str) -> None: ...
     def folders(self) -> list[str]: ...
+
+
+def write(destination: Destination, name: str, text: str) -> None:
+    """Readers see all of the old text, or all of the new."""
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch, "text")
+        file.write_text(text, encoding="utf-8")
+        destination.upload(file, name, FileEntry.of(file, name))
 
 
 def open_destination(url: str) -> Destination:
@@ -64,6 +73,12 @@ class Folder:
 
     def read(self, name: str) -> bytes | None:
         return (self.root / name).read_bytes() if (self.root / name).is_file() else None
+
+    def delete(self, name: str) -> None:
+        with self._writing():
+            (self.root / name).unlink(missing_ok=True)
+        with suppress(OSError):  # unless it holds more
+            (self.root / name).parent.rmdir()
 
     def folders(self) -> list[str]:
         return [path.name for path in self.root.glob("*") if path.is_dir()]
@@ -115,6 +130,10 @@ class Bucket:
         with s3.explained(f"read {self.url}"), _absent_is_fine():
             return self.client.get_object(Bucket=self.bucket, Key=self.prefix + name)["Body"].read()
         return None
+
+    def delete(self, name: str) -> None:
+        with s3.explained(f"delete in {self.url}"):
+            self.client.delete_object(Bucket=self.bucket, Key=self.prefix + name)
 
     def folders(self) -> list[str]:
         with s3.explained(f"list {self.url}"):

@@ -1,6 +1,5 @@
 """Copies a run to `<destination>/<run>/`: what changed first, and the manifest last."""
 
-import tempfile
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -8,12 +7,13 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from bert_core.backup.destinations import Destination
+from bert_core.backup.destinations import Destination, write
+from bert_core.backup.unfinished import UnfinishedBackup, free_place, numbered
 from bert_core.events import Progress, emit
 from bert_core.files import files_under
 from bert_core.manifest import MANIFEST, Counters, FileEntry, Manifest
 from bert_core.mirror import Mirror
-from bert_core.record import UNFINISHED, RunRecord
+from bert_core.record import UNFINISHED, RunRecord, checkpoints_in
 from bert_core.store import Output
 from bert_core.workspace import Workspace
 
@@ -28,26 +28,28 @@ class Item(NamedTuple):
     entry: FileEntry
     output: Output | None = None
 
+    def send(self, destination: Destination, place: str) -> bool:
+        """False if it was there already."""
+        name = f"{place}/{self.entry.path}"
+        if destination.holds(name, self.entry):
+            return False
+        if self.output and self.file.name != MANIFEST:  # never copy damage over a good backup
+            self.output.read(self.file.relative_to(self.output.folder).as_posix())
+        destination.upload(self.file, name, self.entry)
+        return True
+
 
 def back_up(workspace: Workspace, run: str, destination: Destination) -> Counters:
     items = _items(workspace, run)
+    while_training = free_place(destination, run)
     place, stored = _choose_place(destination, run, items)
     # A record or report that differs in paths or worker counts stays as it was first backed up.
     items = [item._replace(entry=kept) if (kept := _kept(destination, place, item, stored)) else item for item in items]
     total = sum(item.entry.size for item in items)
 
-    def send(item: Item) -> bool:
-        name = f"{place}/{item.entry.path}"
-        if destination.holds(name, item.entry):
-            return False
-        if item.output and item.file.name != MANIFEST:  # never copy damage over a good backup
-            item.output.read(item.file.relative_to(item.output.folder).as_posix())
-        destination.upload(item.file, name, item.entry)
-        return True
-
     uploaded, done = [], 0
     with ThreadPoolExecutor(PARALLEL_FILES) as pool:
-        for item, was_sent in zip(items, pool.map(send, items), strict=True):
+        for item, was_sent in zip(items, pool.map(lambda item: item.send(destination, place), items), strict=True):
             uploaded += [item.entry] if was_sent else []
             done += item.entry.size
             emit(Progress(label="Backing up", done=done, total=total, unit="bytes"))
@@ -55,10 +57,9 @@ def back_up(workspace: Workspace, run: str, destination: Destination) -> Counter
     manifest = Manifest(kind="backup", version=1, key=run, files=[item.entry for item in items])
     changed = bool(uploaded) or _listing(manifest.files) != _listing(stored.values())
     if changed:
-        with tempfile.TemporaryDirectory() as scratch:
-            file = Path(scratch) / MANIFEST
-            file.write_text(manifest.to_json(), encoding="utf-8")
-            destination.upload(file, f"{place}/{MANIFEST}", FileEntry.of(file, MANIFEST))
+        write(destination, f"{place}/{MANIFEST}", manifest.to_json())
+    for each in {place, while_training}:
+        UnfinishedBackup(destination, each).clear(but=_listing(manifest.files) if each == place else ())
     return {
         "url": f"{destination.url}/{place}",
         "changed": changed,
@@ -74,7 +75,7 @@ def _items(workspace: Workspace, run: str) -> list[Item]:
     checkpoints = workspace.store.checkpoints(keys["train"])
     if mirror := Mirror.of(checkpoints, workspace.store):
         mirror.pull("step-")
-    for folder in sorted(checkpoints.glob("step-*[0-9]")):
+    for folder in reversed(checkpoints_in(checkpoints)):
         if checkpoint := Output.find(folder):
             outputs[f"{CHECKPOINTS}/{folder.name}"] = checkpoint
 
@@ -83,6 +84,12 @@ def _items(workspace: Workspace, run: str) -> list[Item]:
         for file in files_under(run_folder)
         if file.name != UNFINISHED and not file.name.startswith(".")
     ]
+    return items + items_of(outputs)
+
+
+def items_of(outputs: dict[str, Output]) -> list[Item]:
+    """Each output's files and its manifest, in the folder that it is named by."""
+    items = []
     for place, output in outputs.items():
         for entry in output.manifest.files:
             items.append(
@@ -102,7 +109,7 @@ def _choose_place(destination: Destination, run: str, items: list[Item]) -> tupl
     """The folder, and what it lists. A finished backup is never overwritten: another model goes to `<run>-2`."""
     ours = _listing(item.entry for item in items if item.output and item.file.name != MANIFEST)
     for number in count(1):
-        place = run if number == 1 else f"{run}-{number}"
+        place = numbered(run, number)
         stored = []
         with suppress(ValueError):
             stored = Manifest.parse(destination.read(f"{place}/{MANIFEST}") or b"", f"{destination.url}/{place}").files

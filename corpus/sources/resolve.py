@@ -1,11 +1,10 @@
 """Turns the sources that the user named into files, pinning what could move."""
 
 import re
-from pathlib import Path
 
 from pydantic import BaseModel
 
-from bert_core.errors import UserError
+from bert_core.errors import Problems, UserError
 from bert_core.settings import CorpusSettings
 from bert_core.store import Store
 from corpus.readers.plain import SMALL_FILE_CHARACTERS
@@ -26,35 +25,37 @@ def is_local(source: str) -> bool:
     return not (is_url or source == python_docs.NAME or wikipedia.is_wikipedia(source))
 
 
-def local_files(corpus: CorpusSettings) -> list[Path]:
+def require_sources(corpus: CorpusSettings) -> None:
     if not corpus.sources:
         raise UserError(f"There is no corpus. Give --corpus: {_FORMS}.")
-    return [file for source in corpus.sources if is_local(source) for file in local.list_files(source)]
 
 
 def pin(corpus: CorpusSettings, pinned: Pins) -> Pins:
     """Resolves the sources whose meaning moves with time, unless `pinned` has them."""
-    return Pins(
-        dumps={
-            source: pinned.dumps.get(source) or wikipedia.find_dump(source, corpus.mirror)
-            for source in filter(wikipedia.is_wikipedia, corpus.sources)
-        },
-        data_sets={
-            source: pinned.data_sets.get(source) or hub.list_files(source)
-            for source in filter(hub.is_hub, corpus.sources)
-        },
-    )
+    pins, problems = Pins(), Problems()
+    for source in corpus.sources:
+        with problems.noted():
+            if wikipedia.is_wikipedia(source):
+                pins.dumps[source] = pinned.dumps.get(source) or wikipedia.find_dump(source, corpus.mirror)
+            elif hub.is_hub(source):
+                pins.data_sets[source] = pinned.data_sets.get(source) or hub.list_files(source)
+    problems.raise_any()
+    return pins
 
 
 def resolve(corpus: CorpusSettings, pins: Pins, store: Store) -> list[SourceFile]:
     """Every file once, in the order given."""
     files: dict[str, SourceFile] = {}
+    problems = Problems()
     for source, weight in zip(corpus.sources, corpus.weights or [1.0] * len(corpus.sources), strict=True):
-        found = _files_of(source, corpus, pins, store)
+        found = []
+        with problems.noted():
+            found = _files_of(source, corpus, pins, store)
         for file in found:
             # It is keyed, and says nothing about a large file, which must stay cached when a second one joins it.
             among_many = len(found) > 1 and (file.size or 0) < 4 * SMALL_FILE_CHARACTERS
             files.setdefault(file.location, file.model_copy(update={"weight": weight, "among_many": among_many}))
+    problems.raise_any()
     return list(files.values())
 
 

@@ -12,7 +12,7 @@ from corpus import shard_import
 from corpus.parts import read_part
 from corpus.shard_import import import_shards
 from corpus.stored_masks import without_masks
-from tasks.plan import check_locally
+from tasks.local_checks import check_locally
 from tests.support import texts
 from tests.support.prepared import digests, preprocess_job, tiny_settings
 from tests.support.shards import ToyShards, multiset, read

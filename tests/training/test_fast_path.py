@@ -24,10 +24,11 @@ from training.loop import Learner
 from training.model import attention, heads
 from training.model.attention import Attention, BucketedAttention, VariableLengthAttention
 from training.model.build import pretraining_model
-from training.model.costs import fitting_tokens, training_flops
+from training.model.costs import training_flops
 from training.model.execution import Execution
 from training.model.heads import Pretrainer
 from training.ranks import Ranks
+from training.sizes import fitting_tokens
 
 META = torch.device("meta")
 MODERN = transformers.ModernBertConfig(hidden_size=128, num_attention_heads=2, num_hidden_layers=2)

@@ -12,12 +12,13 @@ from safetensors import SafetensorError
 
 from bert_core.errors import UserError
 from bert_core.events import warn
-from bert_core.settings import ModelSettings, Settings
+from bert_core.settings import Settings
 from corpus.masking import log_frequencies
 from corpus.new_words import read_new_words
 from corpus.readers.small_files import read_json_object
 from corpus.tokenizer import Vocabulary, load_vocabulary
 from training.jobs import Start
+from training.sizes import config_of
 
 transformers.logging.disable_progress_bar()
 
@@ -27,10 +28,10 @@ def pretraining_model(settings: Settings, tokenizer: Path, start: Start, token_c
     model_class, vocabulary = pretraining_class(settings.samples.objective == "mlm-nsp"), load_vocabulary(tokenizer)
     if start.folder:
         model = load_model(model_class, start.folder)
-        _add_words(model, read_new_words(tokenizer), vocabulary.size)
+        _add_words(model, {} if start.knows_new_words else read_new_words(tokenizer), vocabulary.size)
         return model
     positions = start.longest_sequence(settings)
-    values: dict[str, Any] = {"max_position_embeddings": positions} | (start.config or _config_of(settings.model))
+    values: dict[str, Any] = {"max_position_embeddings": positions} | (start.config or config_of(settings.model))
     values |= {"pad_token_id": vocabulary.pad, "vocab_size": max(vocabulary.size, values.get("vocab_size", 0))}
     if values["model_type"] == "modernbert":
         values |= dict.fromkeys(["cls_token_id", "bos_token_id"], vocabulary.cls)
@@ -91,27 +92,3 @@ def _add_words(model: Any, pieces_of_words: dict[int, list[int]], size: int) -> 
             weight[word] = weight[pieces].mean(0)
         if decoder.bias is not None:
             decoder.bias[word] = decoder.bias[pieces].min()
-
-
-def _config_of(model: ModelSettings) -> dict[str, Any]:
-    sizes = {
-        "model_type": model.architecture,
-        "num_hidden_layers": model.layers,
-        "hidden_size": model.hidden_size,
-        "num_attention_heads": model.head_count,
-        "initializer_range": model.init_std or 0.02,
-    }
-    if model.architecture != "modernbert":
-        return sizes | {
-            "intermediate_size": model.intermediate_size or 4 * model.hidden_size,
-            "hidden_dropout_prob": model.dropout,
-            "attention_probs_dropout_prob": model.attention_dropout,
-        }
-    return sizes | {
-        "intermediate_size": model.intermediate_size or 3 * model.hidden_size // 2,
-        "local_attention": model.local_attention or 128,
-        "embedding_dropout": model.dropout,
-        "mlp_dropout": model.dropout,
-        "attention_dropout": model.attention_dropout,
-        "classifier_pooling": "mean",  # without pairs, nothing trains the state of [CLS] to sum up its sequence
-    }

@@ -1,0 +1,58 @@
+"""`bert-pipeline history` and `rollback`."""
+
+from pydantic import TypeAdapter, ValidationError
+
+from bert_cli import summary
+from bert_cli.terminal import showing_progress
+from bert_core.errors import UserError
+from bert_core.model_line import LINK, ModelLine
+from bert_core.options import resolve_settings
+from bert_core.setting_types import Name
+from bert_core.workspace import Workspace
+
+
+def show_history(name: str | None, backup: str | None, as_json: bool) -> None:
+    line = _line(name, backup)
+    history = line.history
+    if as_json:
+        attempts = history.model_dump(mode="json")["attempts"]
+        summary.print_json({"name": line.name, "latest": history.latest and history.latest.run, "attempts": attempts})
+        return
+    rows = [
+        [
+            summary.local_time(each.time.isoformat()),
+            each.run,
+            each.outcome + " (latest)" * (each is history.latest),
+            f"{each.heldout_loss:.3f}" if each.heldout_loss else "",
+            ", ".join(f"{task} {score:.3f}" for task, score in each.scores.items()),
+            "; ".join(each.reasons),
+        ]
+        for each in history.attempts
+    ]
+    summary.print_table(["Time", "Run", "Outcome", "Held-out loss", "Score", ""], rows, "")
+
+
+def roll_back(name: str | None, run: str | None, backup: str | None, as_json: bool) -> None:
+    line = _line(name, backup)
+    with line.workspace.in_use(), showing_progress(line.workspace.log_file):
+        latest = line.roll_back(run)
+    if as_json:
+        summary.print_json({"name": line.name, "latest": latest.run, "model": str(line.folder / LINK)})
+    else:
+        summary.print_rows([("Latest", latest.run), ("Model", str(line.folder / LINK))])
+
+
+def _line(name: str | None, backup: str | None) -> ModelLine:
+    resolve_settings(backup=backup)  # refuses credentials in the URL
+    workspace = Workspace.current()
+    known = [line.name for line in ModelLine.all_in(workspace)]
+    advice = f"Name one of {', '.join(known)}" if known else "Its name is the recipe's. Give it, and --backup URL"
+    try:
+        line = ModelLine(workspace, TypeAdapter(Name).validate_python(name or " ".join(known)), backup)
+    except ValidationError:
+        raise UserError(f"Which line of nightly models is meant, in {workspace.home}? {advice}.") from None
+    if backup:
+        line.sync()
+    if not line.history.attempts:
+        raise UserError(f"No nightly run of {line.name} has finished, in {backup or workspace.home}. {advice}.")
+    return line

@@ -1,0 +1,68 @@
+"""`bert-pipeline runs`."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from bert_cli import summary
+from bert_core.files import is_locked
+from bert_core.manifest import MANIFEST, Counters, Manifest
+from bert_core.model_line import ModelLine
+from bert_core.record import RECORD, UNFINISHED, RunRecord, checkpoints_in, newest_first
+from bert_core.workspace import Workspace
+
+
+def list_runs(as_json: bool) -> None:
+    workspace = Workspace.current()
+    histories = [line.history for line in ModelLine.all_in(workspace)]
+    outcomes = {
+        each.run: each.outcome for history in histories for each in history.attempts if each.outcome != "rolled back"
+    }
+    verdicts = {**outcomes, **{history.latest.run: "latest" for history in histories if history.latest}}
+    runs = [_describe(folder, record, workspace, verdicts) for folder, record in newest_first(workspace.runs)]
+    if as_json:
+        summary.print_json({"runs": runs})
+        return
+    rows = [
+        [
+            run["run"],
+            summary.local_time(run["updated"]),
+            run["state"],
+            f"{run['steps']:,}" if run["steps"] else "",
+            f"{run['heldout_loss']:.3f}" if run["heldout_loss"] else "",
+            ", ".join(f"{task} {each['accuracy']:.3f} / {each['f1']:.3f}" for task, each in run["tasks"].items()),
+        ]
+        for run in runs
+    ]
+    header = ["Run", "Updated", "State", "Steps", "Held-out loss", "Accuracy / F1"]
+    summary.print_table(header, rows, f"There are no runs in {workspace.home}.")
+
+
+def _describe(folder: Path, record: RunRecord, workspace: Workspace, verdicts: dict[str, str]) -> dict[str, Any]:
+    trained, scores = (_counters(workspace, record, kind) for kind in ("train", "evaluate"))
+    checkpoints = checkpoints_in(workspace.store.checkpoints(record.training)) if record.training else []
+    return {
+        "run": record.name,
+        "updated": datetime.fromtimestamp((folder / RECORD).stat().st_mtime, UTC).isoformat(timespec="seconds"),
+        "state": "running" if is_locked(folder) else verdicts.get(record.name) or _state(folder, record),
+        "steps": trained.get("steps") or next((int(each.name.partition("-")[2]) for each in checkpoints), None),
+        "heldout_loss": trained.get("heldout_loss"),
+        "tasks": {
+            task: {name: each[name] for name in ("accuracy", "f1")}
+            for task, each in (scores or trained.get("tasks", {})).items()
+        },
+    }
+
+
+def _state(folder: Path, record: RunRecord) -> str:
+    if not (folder / UNFINISHED).exists():  # a later run of the same request takes the marker away too
+        return "finished" if "train" in record.outputs else "unfinished"
+    return f"done until {stage}" if (stage := (folder / UNFINISHED).read_text()) else "unfinished"
+
+
+def _counters(workspace: Workspace, record: RunRecord, kind: str) -> Counters:
+    with suppress(KeyError, FileNotFoundError, ValueError):
+        file = workspace.store.folder(kind, record.outputs[kind]) / MANIFEST
+        return Manifest.parse(file.read_bytes(), file).counters
+    return {}

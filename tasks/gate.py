@@ -1,0 +1,41 @@
+"""Whether a candidate is worse than the promoted model, by more than chance."""
+
+import math
+from statistics import fmean, variance
+from typing import NamedTuple
+
+from bert_core.manifest import Counters
+from bert_core.settings import PromotionSettings
+
+LONE_SEEDS_SPREAD = 0.02
+"""The standard deviation that is assumed where one seed cannot show it."""
+
+
+class Comparison(NamedTuple):
+    what: str
+    candidate: float
+    other: float
+    limit: float
+    """The worst that the candidate may be."""
+    passes: bool
+
+    def __str__(self) -> str:
+        return f"{self.what} is {self.candidate:.3f} against {self.other:.3f}, and the limit is {self.limit:.3f}"
+
+
+def compare_losses(what: str, candidate: float, other: float, settings: PromotionSettings) -> Comparison:
+    limit = other * (1 + settings.loss_tolerance)
+    return Comparison(what, candidate, other, limit, candidate <= limit)
+
+
+def compare_scores(task: str, candidate: Counters, promoted: Counters, settings: PromotionSettings) -> Comparison:
+    """The margin is two standard errors of the difference between the seeds' means, or else the tolerance."""
+    ours, theirs = ([score_of(seed) for seed in scores["seeds"]] for scores in (candidate, promoted))
+    noise = sum((variance(seeds) if len(seeds) > 1 else LONE_SEEDS_SPREAD**2) / len(seeds) for seeds in (ours, theirs))
+    limit = fmean(theirs) - max(2 * math.sqrt(noise), settings.score_tolerance)
+    return Comparison(f"the {task} score", fmean(ours), fmean(theirs), limit, fmean(ours) >= limit)
+
+
+def score_of(scores: Counters) -> float:
+    """As in GLUE's table."""
+    return fmean([scores["accuracy"], scores["f1"]])

@@ -1,0 +1,134 @@
+"""All that decides each stage's output. Raise a version when a change of code changes that stage's result."""
+
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from bert_core.files import json_digest
+from bert_core.record import in_phase
+from bert_core.settings import EvaluateSettings, Settings, Stage
+from bert_core.store import Output, Spec, Store
+from corpus import encode, extract, overlap, shard_import
+from corpus.download import Downloader
+from corpus.mrpc import MRPC
+from corpus.mrpc_download import TASK_FILE, read_task
+from corpus.preprocess import corpus_digest
+from corpus.readers.options import ReadOptions
+from corpus.shards import HELDOUT_DOCUMENTS, TRAIN
+from corpus.sources.files import CorpusFile
+from tasks.plan import Plan
+from tasks.training_plan import TrainingPlan
+from training.jobs import MODEL
+
+VERSIONS = {"download": 1, "preprocess": 1, "balance": 1, "evaluate": 1, "rescore": 1}
+
+
+def spec_of(kind: str, settings: dict[str, object], inputs: dict[str, str]) -> Spec:
+    return Spec(kind, VERSIONS[kind], settings, inputs)
+
+
+def evaluation_spec(settings: EvaluateSettings, model: str, task: str, data: str) -> Spec:
+    """From the digests of the model and of the task's data."""
+    return spec_of("evaluate", settings.keyed(), {"model": model, task: data})
+
+
+@dataclass(frozen=True)
+class Specs:
+    """Each needs the `outputs` of the stages before it."""
+
+    settings: Settings
+    plan: Plan
+    store: Store
+    outputs: dict[str, Output] = field(default_factory=dict)
+
+    def download(self) -> Spec:
+        plan, corpus = self.plan, self.settings.corpus
+        inputs = {"sources": json_digest([source.identity for source in plan.sources])}
+        if plan.task == MRPC:
+            inputs[MRPC] = json_digest(plan.given_mrpc.model_dump()) if plan.given_mrpc else "public"
+        cap = {"max_documents": corpus.max_documents, **ReadOptions.of(corpus, "").model_dump()}
+        return spec_of("download", cap if corpus.max_documents else {}, inputs)
+
+    def preprocess(self, phase: int) -> Spec:
+        settings, tokenizer, files = self.settings.phases[phase], self.plan.tokenizer, self.corpus_files()
+        if shard_import.are_shards(files, self.store):
+            return self._import(files)
+        keyed: dict[str, object] = {
+            "versions": {"text": extract.VERSION, "tokens": encode.VERSION, "overlap": overlap.VERSION},
+            "corpus": settings.corpus.keyed() | {"language": settings.corpus.sentence_language},
+            "weights": json_digest([file.weight for file in files]),
+            "samples": settings.samples.keyed(),
+            "tokenizer": tokenizer.digest() if tokenizer else settings.tokenizer.keyed(),
+        }
+        if settings.samples.static_masks:
+            keyed["masks"] = settings.train.model_dump(include={"mask_rate", "whole_word_masking", "max_predictions"})
+        if self.plan.least_heldout_limit:
+            keyed["least_heldout_limit"] = self.plan.least_heldout_limit
+        inputs = {"corpus": corpus_digest(files), "dev": json_digest(self.evaluation_sentences())}
+        return spec_of("preprocess", keyed, inputs)
+
+    def balance(self, phase: int) -> Spec:
+        samples = self.outputs[in_phase("preprocess", phase)]
+        return spec_of("balance", self.settings.balance.keyed(), {"samples": samples.digest(f"{TRAIN}/")})
+
+    @property
+    def training(self) -> TrainingPlan:
+        return TrainingPlan(self.settings, self.plan.start, self.outputs)
+
+    def evaluate(self, trained: Output) -> Spec:
+        assert self.plan.task
+        if self.plan.task == MRPC:
+            data = self.outputs["download"].digest(TASK_FILE)
+        else:
+            data = self.outputs["preprocess"].digest(f"{HELDOUT_DOCUMENTS}/")
+        return evaluation_spec(self.settings.evaluate, trained.digest(f"{MODEL}/"), self.plan.task, data)
+
+    def corpus_files(self) -> list[CorpusFile]:
+        downloader = Downloader(self.store, self.settings.corpus, self.plan.sources)
+        pairs = zip(
+            self.plan.sources, self.outputs["download"].counters["files"], strict=False
+        )  # a cap leaves some out
+        return [downloader.corpus_file(source, file["key"], file["max_documents"]) for source, file in pairs]
+
+    def evaluation_sentences(self) -> tuple[str, ...]:
+        if self.plan.task != MRPC or not self.settings.corpus.decontaminate:
+            return ()
+        return tuple(sentence for example in read_task(self.outputs["download"]).dev for sentence in example[:2])
+
+    def find_cached(self) -> list[Stage]:
+        """The stages that are done, up to the first that is not. It fills `outputs` with theirs."""
+
+        def find(name: str, spec: Spec) -> bool:
+            if output := self.store.find(spec):
+                self.outputs[name] = output
+            return output is not None
+
+        if not find("download", self.download()):
+            return []
+        cached: list[Stage] = ["download"]
+        if self.settings.train.mode == "finetune":
+            assert self.plan.tokenizer
+            self.outputs["tokenizer"] = self.plan.tokenizer
+            return ["download", "train"] if find("train", self.training.spec) else cached
+        phases = range(len(self.settings.phases))
+        if not all(find(in_phase("preprocess", phase), self.preprocess(phase)) for phase in phases):
+            return cached
+        if not all(find(in_phase("balance", phase), self.balance(phase)) for phase in phases):
+            return [*cached, "preprocess"]
+        cached += ["preprocess", "balance"]
+        if not find("train", self.training.spec):
+            return cached
+        is_evaluated = self.plan.task and find("evaluate", self.evaluate(self.outputs["train"]))
+        return [*cached, "train", "evaluate"] if is_evaluated else [*cached, "train"]
+
+    def _import(self, files: list[CorpusFile]) -> Spec:
+        shard_import.check_settings(self.settings, files[0].name)
+        assert self.plan.tokenizer
+        keyed: dict[str, object] = {
+            "versions": {"import": shard_import.VERSION},
+            "heldout_fraction": self.settings.corpus.heldout_fraction,
+            "samples": self.settings.samples.model_dump(include={"objective", "bin_size", "seed"}),
+            "tokenizer": self.plan.tokenizer.digest(),
+        }
+        # A file's name tells whether it is held out.
+        inputs = {"shards": json_digest([(PurePosixPath(file.name).name, file.digest) for file in files])}
+        return spec_of("preprocess", keyed, inputs)
