@@ -1,11 +1,10 @@
 """What a run will take, worked out before it starts."""
 
-import time
+import os
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-import numpy as np
 from rich.filesize import decimal
 
 from bert_core.hardware import UNKNOWN_CAPABILITY, Devices, Workers
@@ -29,7 +28,7 @@ PROCESS_BYTES = 600 << 20
 TEXT_BYTES_PER_SECOND = 3e6
 DENSE_TERAFLOPS = {100: 2250, 90: 989, 89: 362, 86: 150, 80: 312, 75: 65, 0: 125}
 """By NVIDIA's capability. A device that cannot be asked is taken for an A100."""
-GPU_UTILISATION, CPU_UTILISATION = 0.35, 0.35
+GPU_UTILISATION, CORE_FLOPS = 0.35, 30e9
 
 
 @dataclass(frozen=True)
@@ -172,9 +171,4 @@ def _flops_per_second(workers: Workers, devices: Devices) -> float:
         capability = devices.capability if 0 < devices.capability < UNKNOWN_CAPABILITY else 80
         teraflops = next(figure for least, figure in DENSE_TERAFLOPS.items() if capability >= least)
         return GPU_UTILISATION * 1e12 * teraflops * workers.number
-    matrix, timings = np.ones((512, 512), np.float32), []
-    for _ in range(5):
-        started = time.perf_counter()
-        _ = matrix @ matrix
-        timings.append(time.perf_counter() - started)
-    return CPU_UTILISATION * 2 * len(matrix) ** 3 / min(timings)
+    return CORE_FLOPS * (os.cpu_count() or 1)

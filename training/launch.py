@@ -7,6 +7,7 @@ import pkgutil
 import uuid
 from contextlib import nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -14,10 +15,11 @@ import torch
 import torch.distributed as dist
 from pyarrow.fs import FSSpecHandler, PyFileSystem
 from pydantic import TypeAdapter
-from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+from ray.train import RunConfig, TrainingFailedError
 from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.v2.api.config import FailureConfig, ScalingConfig
 
 from bert_core import s3
 from bert_core.errors import WorkersFailed
@@ -83,7 +85,7 @@ def train_on_ray(job: TrainJob | FinetuneJob) -> Counters:
             name=uuid.uuid4().hex,  # Ray resumes whatever lies under a name; our own checkpoints decide instead
             storage_path=job.mailbox[len("s3://") :] if job.is_apart else job.mailbox,
             storage_filesystem=PyFileSystem(FSSpecHandler(s3.filesystem())) if job.is_apart else None,
-            failure_config=FailureConfig(max_failures=MAX_RESTARTS, controller_failure_limit=MAX_RESTARTS),  # type: ignore[call-arg]
+            failure_config=FailureConfig(max_failures=MAX_RESTARTS, controller_failure_limit=MAX_RESTARTS),
         ),
     )
     try:
@@ -107,8 +109,9 @@ def _work(config: dict[str, Any]) -> None:
     if mailbox.get(REFUSAL):
         return
     if backend := config["own_backend"]:
-        meeting = dist.FileStore(f"{job.mailbox}/group-{broadcast_from_rank_zero(uuid.uuid4().hex)}", size)
-        dist.init_process_group(backend, store=meeting, rank=context.get_world_rank(), world_size=size)
+        meeting = Path(job.mailbox, f"group-{broadcast_from_rank_zero(uuid.uuid4().hex)}")
+        store = dist.FileStore(str(meeting), size)  # type: ignore[attr-defined]
+        dist.init_process_group(backend, store=store, rank=context.get_world_rank(), world_size=size)
     torch.set_num_threads(min(config["threads"], os.cpu_count() or 1))  # Ray would allow one
     with mailbox.attended() if is_first else nullcontext():
         if is_first and mailbox.get(_STARTED) is not None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 from pathlib import Path
 
@@ -83,7 +84,12 @@ def test_with_only_s3_in_common_a_run_is_attached_to_again_and_cancelled(nodes, 
     longer = [*on_s3, "--steps=1000000", "--set=train.checkpoint_every=50", "--init-from", result["model"]]
     with start(cluster, *longer) as cancelled:
         wait_until(lambda: "Training: " in cancelled.stderr or cancelled.status is not None, 900)
-        wait_until(lambda: keys().count("/state.json") > 7 or cancelled.status is not None)
+        wait_until(
+            lambda: (
+                len(set(re.findall(r"(\w+)\.checkpoints/step-\d+/manifest", keys()))) == 2
+                or cancelled.status is not None
+            )
+        )
         assert cancelled.status is None, cancelled.stderr
         cluster.trainers()[1][0].kill()
         wait_until(lambda: "Resuming from step" in cancelled.stderr or cancelled.status is not None)
