@@ -33,11 +33,11 @@ def deployments(server):
     return {deployment["name"]: deployment for deployment in server.post("deployments/filter")}
 
 
-def deployment_run(server, **parameters):
+def deployment_run(server, name="full", **parameters):
     arguments = [
         "deployment",
         "run",
-        "bert-pipeline/full",
+        f"bert-pipeline/{name}",
         "--watch",
         "--watch-interval",
         2,
@@ -47,12 +47,17 @@ def deployment_run(server, **parameters):
     return Command(*arguments, program="prefect", **server.environment)
 
 
-def test_up_says_how_to_start_a_run_and_registers_both_deployments(server):
+def test_up_says_how_to_start_a_run_and_registers_the_deployments(server):
     printed = server.command.stdout
     assert "demo (this machine has no GPU)" in printed
     assert f"PREFECT_API_URL={server.ui}/api {BIN}/prefect deployment run bert-pipeline/full --watch" in printed
     full, nightly = deployments(server)["full"], deployments(server)["nightly"]
-    assert full["parameters"] == nightly["parameters"] == {"recipe": "demo"}
+    assert {name: each["parameters"] for name, each in deployments(server).items()} == {
+        "full": {"recipe": "demo"},
+        "nightly": {"recipe": "demo", "nightly": "retrain"},
+        "prepare": {"recipe": "demo", "until": "balance"},
+        "evaluate": {"recipe": "demo"},
+    }
     assert [schedule["active"] for schedule in nightly["schedules"]] == [False]
     assert {
         name: field["description"] for name, field in full["parameter_openapi_schema"]["properties"].items()
@@ -74,19 +79,20 @@ def test_a_mistake_in_a_deployment_run_is_in_its_state(server):
 
 def test_a_real_dump_becomes_a_model_on_s3(real_data, server, mirror, s3, bucket, tmp_path):
     mirror.add_dump("20261201", [(real_data / DUMP).read_bytes()])
-    watched = deployment_run(
-        server,
-        recipe="bert-tiny",
-        corpus=["wikipedia:en"],
-        mrpc=str(real_data / "mrpc"),
-        backup=f"s3://{bucket}/models",
-        workers=2,
-        steps=100,
-        set=[f"corpus.mirror={mirror.url}", "balance.shards=3", "evaluate.seeds=1", "evaluate.epochs=1"],
-    ).wait()
+    parameters = {
+        "recipe": "bert-tiny",
+        "corpus": ["wikipedia:en"],
+        "mrpc": str(real_data / "mrpc"),
+        "backup": f"s3://{bucket}/models",
+        "workers": 2,
+        "steps": 100,
+        "set": [f"corpus.mirror={mirror.url}", "balance.shards=3", "evaluate.seeds=1", "evaluate.epochs=1"],
+    }
+    assert deployment_run(server, "prepare", **parameters).wait().status == 0
+    watched = deployment_run(server, **parameters).wait()
     assert watched.status == 0, watched.stdout
     assert [(task["name"], task["state_name"]) for task in server.tasks(7)] == [
-        (name, "Completed") for name in ["check", *STAGES]
+        (name, "Cached" if name in STAGES[:3] else "Completed") for name in ["check", *STAGES]
     ]
     artifacts = server.artifacts()
     assert "| 0.684 | 0.812 |" in artifacts["evaluate"]
@@ -98,6 +104,10 @@ def test_a_real_dump_becomes_a_model_on_s3(real_data, server, mirror, s3, bucket
     assert metrics["heldout_loss"] < metrics["curve"][0]["heldout_loss"] - 1
     if shutil.which("chromium"):
         look_at_the_run(server, Path(os.environ.get("BERT_PIPELINE_TEST_SCREENSHOTS", tmp_path)))
+
+    scoring = {name: parameters[name] for name in ("recipe", "mrpc", "set")}
+    assert deployment_run(server, "evaluate", model=str(model), **scoring).wait().status == 0
+    assert (server.tasks(3)[-1]["state_name"], server.artifacts()["evaluate"]) == ("Cached", artifacts["evaluate"])
 
 
 def look_at_the_run(server, screenshots):
@@ -137,7 +147,10 @@ def test_a_plain_prefect_deploy_registers_the_same_deployments(server):
 def test_stopping_up_in_mid_run_leaves_no_process(tmp_path):
     with up(tmp_path, "--recipe", "bert-tiny", "--nightly") as served:
         nightly = deployments(served)["nightly"]
-        assert (nightly["parameters"], nightly["schedules"][0]["active"]) == ({"recipe": "bert-tiny"}, True)
+        assert (nightly["parameters"], nightly["schedules"][0]["active"]) == (
+            {"recipe": "bert-tiny", "nightly": "retrain"},
+            True,
+        )
         served.post(f"deployments/{deployments(served)['full']['id']}/create_flow_run", parameters={"recipe": "demo"})
         wait_until(lambda: served.command.started("raylet"))
     assert served.command.survivors() == []

@@ -5,14 +5,17 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
+from tests.drills.deployment import RUNS_PROCESSES, Deployment, processes
 from tests.support import texts
 from tests.support.commands import wait_until
 from tests.support.prepared import TINY
+from tests.support.s3_proxy import S3Proxy
 from tests.support.served import up
 
 SUBNET = "10.77.0"
@@ -71,7 +74,7 @@ def network(tmp_path_factory):
     shell("ip", "address", "add", f"{SUBNET}.1/24", "dev", "switch")
     shell("ip", "link", "set", "switch", "up")
     names = {"127.0.0.1": "localhost", f"{SUBNET}.1": socket.gethostname()}
-    names |= {f"{SUBNET}.{10 + number}": f"node{number}" for number in range(2)}
+    names |= {f"{SUBNET}.{10 + number}": f"node{number}" for number in range(3)}
     hosts = tmp_path_factory.mktemp("etc") / "hosts"
     hosts.write_text("".join(f"{address} {name}\n" for address, name in names.items()))
     shell("mount", "--bind", hosts, "/etc/hosts")
@@ -88,11 +91,44 @@ def server(tmp_path_factory, network):
         yield served
 
 
+@pytest.fixture(scope="session")
+def deployment(tmp_path_factory, network, s3):
+    yield (started := Deployment(tmp_path_factory.mktemp("prefect")))
+    started.stop()
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    """The parameters of a run whose loss is always the same, with a checkpoint every 100 steps."""
+    inputs = tmp_path_factory.mktemp("inputs")
+    settings = [*TINY, "model.dropout=0.1", "train.checkpoint_every=100", "evaluate.tasks=[]"]
+    corpus, tokenizer = (
+        texts.write_corpus(inputs / "corpus.jsonl", texts.documents(200)),
+        texts.write_vocabulary(inputs),
+    )
+    return {"recipe": "bert-tiny", "corpus": str(corpus), "tokenizer": str(tokenizer), "steps": 1500, "set": settings}
+
+
+@pytest.fixture
+def proxy(s3):
+    with S3Proxy(os.environ["AWS_ENDPOINT_URL"]) as running:
+        yield running
+
+
+@pytest.fixture(autouse=True)
+def no_leftovers():
+    """So that a drill that fails does not fail the next."""
+    yield
+    for process in processes("prefect.engine", "flow-run execute", *RUNS_PROCESSES):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 @pytest.fixture
 def nodes():
-    both = [Node(0), Node(1)]
-    yield both
-    for node in both:
+    running = [Node(0), Node(1)]
+    yield running
+    for node in running:
         node.switch_off()
 
 

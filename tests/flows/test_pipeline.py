@@ -73,7 +73,7 @@ def test_a_run_goes_through_all_six_stages_and_leaves_no_process(first, s3):
 
 
 def test_each_stage_publishes_its_artifacts(first):
-    assert first.artifacts.keys() == {*STAGES, "train-progress", "train-loss"}
+    assert first.artifacts.keys() == {"check", *STAGES, "train-progress", "train-loss"}
     assert first.artifacts["train-progress"] == 100
     assert [row["step"] for row in json.loads(first.artifacts["train-loss"])] == list(range(0, 201, 20))
 

@@ -18,6 +18,8 @@ class Mirror(ThreadingHTTPServer):
         self.cut_at = []
         """Connections for data files are cut at each of these offsets in turn."""
         self.statuses = []
+        self.data_statuses = []
+        """As `statuses`, for data files only."""
         self.ignores_ranges = False
         self.delay = 0
         self.connections = self.most_connections = 0
@@ -58,8 +60,9 @@ class _Handler(BaseHTTPRequestHandler):
         with mirror.lock:
             mirror.connections -= 1
 
-        if mirror.statuses or self.path not in mirror.files:
-            self.send_error(mirror.statuses.pop(0) if mirror.statuses else 404)
+        statuses = mirror.statuses or (mirror.data_statuses if self.path.endswith(".bz2") else [])
+        if statuses or self.path not in mirror.files:
+            self.send_error(statuses.pop(0) if statuses else 404)
             return
         content = mirror.files[self.path]
         start, end = 0, len(content)

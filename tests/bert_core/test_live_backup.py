@@ -1,0 +1,135 @@
+import json
+import os
+import shutil
+
+import pytest
+
+from bert_core.backup.destinations import open_destination, write
+from bert_core.backup.live import LiveBackup
+from bert_core.backup.restore import restore
+from bert_core.backup.save import back_up
+from bert_core.errors import PassingFault, UserError
+from bert_core.record import RunRecord, checkpoint_name, checkpoints_in
+from bert_core.store import Spec, publish
+from bert_core.workspace import Workspace
+from tests.support.prepared import flip_byte
+from tests.support.s3_proxy import FAULTS, S3Proxy
+
+
+def writing(**files):
+    def build(folder):
+        for name, content in files.items():
+            (folder / name.replace("_", ".")).write_text(content)
+        return {}
+
+    return build
+
+
+class Training:
+    def __init__(self, home, url):
+        self.workspace, self.url = Workspace(home), url
+        tokenizer = self.workspace.store.build(Spec("tokenizer", 1), writing(tokenizer_json="words")).manifest.key
+        self.record = RunRecord(name="run1", request="", settings={}, pins={}, outputs={"tokenizer": tokenizer})
+        self.record.training = Spec("train", 1).key
+        self.live = LiveBackup(self.workspace, self.record, url, keep=2)
+
+    def save(self, step, best=None, weights="weights"):
+        state = json.dumps({"step": step, "best_step": best})
+        build = writing(model_safetensors=f"{weights} {step}" * 1000, state_json=state)
+        folder = self.live.checkpoints / checkpoint_name(step)
+        return publish(folder, Spec("checkpoint", 1), lambda there: build(there) | {"step": step}).folder
+
+    def restored(self, home):
+        home.mkdir()
+        step = restore(Workspace(home), self.url).step
+        folders = checkpoints_in(Workspace(home).store.checkpoints(self.record.training))
+        assert int(folders[0].name[5:]) == step
+        return {int(each.name[5:]): (each / "model.safetensors").read_text().split()[0] for each in folders}
+
+
+def keys(s3, bucket):
+    return {each["Key"] for each in s3.list_objects_v2(Bucket=bucket).get("Contents", [])}
+
+
+def test_the_last_two_and_the_best_are_kept_and_no_other_key_is_touched(tmp_path, s3, bucket):
+    training = Training(tmp_path / "home", f"s3://{bucket}")
+    foreign = {
+        "run1/checkpoints/step-00000001/notes.txt",
+        "run1/checkpoints/step-00000000/state.json",
+        "run10/state.json",
+    }
+    for key in foreign:
+        s3.put_object(Bucket=bucket, Key=key, Body=b"theirs")
+    for step in range(1, 7):
+        training.save(step, best=min(step, 2))
+        assert (training.live.catch_up(), training.live.catch_up()) == (step, None)
+    assert training.restored(tmp_path / "elsewhere").keys() == {2, 5, 6}
+    assert {key.split("/")[2] for key in keys(s3, bucket) - foreign if "step-" in key} == set(
+        map(checkpoint_name, (2, 5, 6))
+    )
+
+    training.save(7, best=7)
+    for step in range(1, 6):
+        shutil.rmtree(training.live.checkpoints / checkpoint_name(step))
+    training.record.outputs["train"] = training.workspace.store.build(
+        Spec("train", 1), writing(metrics_json="{}")
+    ).manifest.key
+    training.record.write(training.workspace.runs / "run1")
+    listed = back_up(training.workspace, "run1", open_destination(training.url))["files"]
+    assert keys(s3, bucket) == {*foreign, "run1/manifest.json", *(f"run1/{path}" for path in listed)}
+
+
+def test_a_checkpoint_that_training_deletes_during_its_upload_arrives_whole(tmp_path, monkeypatch):
+    training = Training(tmp_path / "home", str(tmp_path / "backups"))
+    folder, kind = training.save(1), type(open_destination(training.url))
+    upload = kind.upload
+    monkeypatch.setattr(kind, "upload", lambda *given: (shutil.rmtree(folder, ignore_errors=True), upload(*given)))
+    assert training.live.catch_up() == 1
+    assert training.restored(tmp_path / "elsewhere") == {1: "weights"}
+
+
+def test_damage_is_not_sent_and_a_step_that_is_made_again_replaces_the_old_one(tmp_path, notices):
+    training = Training(tmp_path / "home", str(tmp_path / "backups"))
+    for step in (1, 2):
+        training.save(step)
+        training.live.catch_up()
+    flip_byte((damaged := training.save(3)) / "model.safetensors")
+    assert training.live.catch_up() is None
+    assert notices == [f"{damaged} is damaged: model.safetensors fails its SHA-256 check. It is not backed up."]
+    shutil.rmtree(damaged)
+    training.save(2, weights="other")
+    training.live.catch_up()
+    assert training.restored(tmp_path / "elsewhere") == {1: "weights", 2: "other"}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_an_upload_that_fails_leaves_the_backup_as_it_was(tmp_path, s3, bucket, monkeypatch, fault):
+    with S3Proxy(os.environ["AWS_ENDPOINT_URL"]) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        training = Training(tmp_path / "home", f"s3://{bucket}")
+        training.save(1), training.live.catch_up(), training.save(2)
+        proxy.fault = fault
+        with pytest.raises(PassingFault):
+            training.live.catch_up()
+        proxy.fault = None
+        assert training.restored(tmp_path / "before").keys() == {1}
+        assert training.live.catch_up() == 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"tokenizer/tokenizer.json"', '"../tokenizer.json"', "outside its backup"),
+        ('"name": "run1"', '"name": "../run1"', "record cannot be read"),
+        ('"training": "', '"training": "../', "record cannot be read"),
+        ('"sha256": "', '"sha256": "0', "fails its SHA-256"),
+    ],
+)
+def test_an_unfinished_backup_that_is_damaged_or_escapes_restores_nothing(tmp_path, old, new, message):
+    training = Training(tmp_path / "home", str(tmp_path / "backups"))
+    training.save(1), training.live.catch_up()
+    destination = open_destination(training.url)
+    write(destination, "run1/unfinished.json", destination.read("run1/unfinished.json").decode().replace(old, new))
+    with pytest.raises(UserError, match=message):
+        training.restored(tmp_path / "elsewhere")
+    assert list((tmp_path / "elsewhere").iterdir()) == []

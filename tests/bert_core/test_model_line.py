@@ -1,0 +1,76 @@
+import json
+import shutil
+
+import pytest
+
+from bert_core.backup.destinations import open_destination
+from bert_core.backup.save import back_up
+from bert_core.errors import UserError
+from bert_core.model_line import Attempt, ModelLine
+from bert_core.record import RunRecord
+from bert_core.store import Spec
+from bert_core.workspace import Workspace
+
+
+def play_night(line, run, outcome):
+    def write_model(folder):
+        (folder / "model").mkdir()
+        (folder / "model/weights").write_text(run)
+        return {}
+
+    outputs = {
+        kind: line.workspace.store.build(Spec(kind, 1, {"run": run}), write_model).manifest.key
+        for kind in ("tokenizer", "train")
+    }
+    RunRecord(name=run, request="", settings={}, pins={}, outputs=outputs).write(line.workspace.runs / run)
+    back_up(line.workspace, run, open_destination(line.backup_url))
+    line.record(Attempt(outcome=outcome, run=run, fingerprint=run, train=outputs["train"], place=run))
+
+
+def latest(line):
+    destination = open_destination(line.backup_url)
+    there = destination.read(json.loads(destination.read("models/news/latest.json"))["model"] + "/weights").decode()
+    assert (line.folder / "latest/weights").read_text() == there
+    return there
+
+
+@pytest.fixture(params=["s3", "folder"])
+def line(request, tmp_path):
+    url = f"s3://{request.getfixturevalue('bucket')}/a" if request.param == "s3" else str(tmp_path / "backups")
+    line = ModelLine(Workspace(tmp_path / "home"), "news", url)
+    for run, outcome in [("a", "promoted"), ("b", "promoted"), ("c", "rejected"), ("d", "promoted"), ("e", "rejected")]:
+        play_night(line, run, outcome)
+    return line
+
+
+def test_each_rollback_goes_one_promoted_model_further_back(line):
+    assert latest(line) == "d"
+    assert [(line.roll_back(None).run, latest(line)) for _ in range(2)] == [("b", "b"), ("a", "a")]
+    with pytest.raises(UserError, match="no earlier promoted model"):
+        line.roll_back(None)
+    assert (line.roll_back("e").run, latest(line), line.history.previous.run) == ("e", "e", "a")
+    assert line.history.last_night.fingerprint == "e"
+    with pytest.raises(UserError, match="no model of the run f"):
+        line.roll_back("f")
+
+
+def test_either_copy_can_be_lost(line, tmp_path):
+    shutil.rmtree(line.workspace.home)
+    elsewhere = ModelLine(Workspace(tmp_path / "elsewhere"), "news", line.backup_url)
+    elsewhere.record()
+    assert (latest(elsewhere), elsewhere.roll_back(None).run, latest(elsewhere)) == ("d", "b", "b")
+
+    for name in ("history.json", "latest.json"):
+        open_destination(line.backup_url).delete(f"models/news/{name}")
+    again = ModelLine(elsewhere.workspace, "news")
+    again.record()
+    assert (latest(again), len(again.history.attempts)) == ("b", 6)
+
+
+def test_a_damaged_or_newer_history_is_named_and_not_overwritten(line):
+    file = line.folder / "history.json"
+    for text, message in [("{", "is damaged"), ("[]", "is damaged"), ('{"format_version": 2}', "Upgrade")]:
+        file.write_text(text)
+        with pytest.raises(UserError, match=message):
+            line.record()
+        assert file.read_text() == text
