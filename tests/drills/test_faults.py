@@ -40,7 +40,8 @@ def test_a_cancel_saves_a_checkpoint_and_a_restart_of_the_server_costs_nothing(d
     wait_until(lambda: home.glob("ray/job-*/pause"), 60)
     trainer.resume()
     cancelled.end("Cancelled").home.assert_clean()
-    assert 0 < (saved := home.step) < small["steps"]
+    saved = home.step
+    assert 0 < saved < small["steps"]
 
     rerun = deployment.start(folder, small)
     rerun.reach(lambda: (step := home.step) > saved and step)
@@ -151,7 +152,8 @@ def test_the_disk_fills_and_then_bytes_flip_in_a_shard_and_a_checkpoint(deployme
 
 def test_runs_that_start_together_share_what_they_can(deployment, small, unbroken, folder):
     runs = [deployment.start(folder, each) for each in (small, small, with_settings(small, "train.seed=1"))]
-    home = next(each.end() for each in runs).home
+    for each in runs:
+        home = each.end().home
     home.assert_clean()
     losses = [json.loads(file.read_text())["heldout_loss"] for file in home.glob("store/train/*/metrics.json")]
     assert (len(set(losses)), unbroken in losses, len(home.glob("store/balance/*/manifest.json"))) == (2, True, 1)

@@ -70,7 +70,8 @@ def test_a_run_that_is_killed_four_times_ends_as_an_unbroken_one(
             deployment.worker.process.kill()
             deployment.start_worker()
         else:
-            assert (victims := working if victim == "Ray worker" else processes("gcs_server", "raylet/raylet"))
+            victims = working if victim == "Ray worker" else processes("gcs_server", "raylet/raylet")
+            assert victims
             each(victims, "kill")
         each(working, "resume")
         proxy.holds, proxy.is_holding = None, False
