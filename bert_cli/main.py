@@ -131,12 +131,15 @@ def up(
         typer.Option(help="The deployments' recipe. Without it, bert-base with a GPU, else demo.", metavar="NAME|FILE"),
     ] = None,
     nightly: Annotated[bool, typer.Option("--nightly", help="Switch the nightly schedule on.")] = False,
+    nightly_mode: Annotated[
+        str, typer.Option(help="retrain, or continue from the latest.", metavar="MODE")
+    ] = "retrain",
     home: Home = None,
 ) -> None:
     """Start a Prefect server with its UI, the work pool, the deployments and a worker."""
     from bert_cli.up import serve
 
-    serve(port, recipe, nightly)
+    serve(port, recipe, nightly, nightly_mode)
 
 
 @app.command()

@@ -25,7 +25,8 @@ from bert_core.workspace import HOME_VARIABLE, Workspace
 POOL = "bert-pipeline"
 
 
-def serve(port: int, recipe: str | None, nightly: bool) -> None:
+def serve(port: int, recipe: str | None, nightly: bool, nightly_mode: str = "retrain") -> None:
+    resolve_settings(nightly=nightly_mode)
     recipe, reason = _choose_recipe(recipe)
     workspace = Workspace.current()
     os.environ[HOME_VARIABLE] = str(workspace.home)
@@ -39,7 +40,8 @@ def serve(port: int, recipe: str | None, nightly: bool) -> None:
         _mark_ended_runs()
         stack.callback(_mark_ended_runs)
         _prefect(workspace, "work-pool", "create", POOL, "--type", "process", "--overwrite")
-        _prefect(workspace, "deploy", "--all", "--prefect-file", str(_write_deployments(workspace, recipe, nightly)))
+        deployments = _write_deployments(workspace, recipe, nightly, nightly_mode)
+        _prefect(workspace, "deploy", "--all", "--prefect-file", str(deployments))
         worker = _start(workspace, "worker", "start", "--pool", POOL, "--type", "process")
         stack.callback(worker.stop)
 
@@ -72,13 +74,13 @@ def _choose_recipe(given: str | None) -> tuple[str, str]:
     return given if given in built_in_recipes() else str(Path(given).expanduser().absolute()), "from --recipe"
 
 
-def _write_deployments(workspace: Workspace, recipe: str, nightly: bool) -> Path:
+def _write_deployments(workspace: Workspace, recipe: str, nightly: bool, nightly_mode: str) -> Path:
     """The project's own `prefect.yaml`, with this command's choices filled in."""
     project = yaml.safe_load(files("flows").joinpath("prefect.yaml").read_text(encoding="utf-8"))
     for deployment in project["deployments"]:
         deployment["parameters"]["recipe"] = recipe
         for schedule in deployment["schedules"]:
-            schedule["active"] = nightly
+            schedule["active"], deployment["parameters"]["nightly"] = nightly, nightly_mode
     file = workspace.prefect / "prefect.yaml"
     write_text(file, yaml.safe_dump(project))
     return file
@@ -104,7 +106,7 @@ def _tell_of_ended_runs(since: datetime, ui: str) -> datetime:
         query = {"flow_runs": ended, "sort": "END_TIME_DESC", "limit": 10}
         for run in reversed(httpx.post(f"{ui}/api/flow_runs/filter", json=query).raise_for_status().json()):
             if (end := datetime.fromisoformat(run["end_time"])) > since:
-                since, reason = end, run["state"]["message"] if run["state_type"] != "COMPLETED" else ""
+                since, reason = end, run["state"]["message"] if run["state_name"] != "Completed" else ""
                 print(f"{run['state_name']}: {ui}/v2/runs/flow-run/{run['id']} {reason or ''}".strip(), flush=True)
     return since
 

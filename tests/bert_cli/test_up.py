@@ -145,10 +145,10 @@ def test_a_plain_prefect_deploy_registers_the_same_deployments(server):
 
 
 def test_stopping_up_in_mid_run_leaves_no_process(tmp_path):
-    with up(tmp_path, "--recipe", "bert-tiny", "--nightly") as served:
+    with up(tmp_path, "--recipe", "bert-tiny", "--nightly", "--nightly-mode=continue") as served:
         nightly = deployments(served)["nightly"]
         assert (nightly["parameters"], nightly["schedules"][0]["active"]) == (
-            {"recipe": "bert-tiny", "nightly": "retrain"},
+            {"recipe": "bert-tiny", "nightly": "continue"},
             True,
         )
         served.post(f"deployments/{deployments(served)['full']['id']}/create_flow_run", parameters={"recipe": "demo"})
