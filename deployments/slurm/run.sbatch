@@ -36,7 +36,7 @@ start_node() {
     else
         until (: >"/dev/tcp/${address/://}") 2>/dev/null; do sleep 1; done
     fi
-    trap 'rm -rf "$home"; exit' TERM
+    trap 'wait; rm -rf "$home"; exit' TERM
     export BERT_PIPELINE_USER_HOME=$HOME
     HOME=$home ray start --block "${role[@]}" --num-cpus "$SLURM_CPUS_ON_NODE" \
         --object-store-memory $((200 << 20)) >/dev/null &
@@ -66,6 +66,7 @@ bert-pipeline run --ray-address "$address" "$@" &
 run=$!
 is_ending=false
 trap 'is_ending=true' USR1
+trap 'wait; exit 143' TERM  # Slurm may lose track of what a script leaves behind
 status=0
 wait "$run" || status=$?
 
