@@ -274,6 +274,8 @@ class BackupSettings(Section):
 
 
 class PromotionSettings(Section):
+    UNKEYED = frozenset({"name"})
+
     name: Name | None = None
     old_share: Annotated[float, Field(gt=0, le=1)] = 0.25
     loss_tolerance: Share = 0.01

@@ -3,7 +3,6 @@
 import json
 from datetime import datetime
 
-import httpx
 import yaml
 
 from tests.drills.deployment import Home
@@ -57,7 +56,7 @@ def test_promoted_unchanged_only_new_files_and_a_ruinous_rate(deployment, small,
         return {(file.parts[-3], file.stat().st_mtime_ns) for file in files}
 
     def update(**fields):
-        httpx.patch(f"{deployment.ui}/api/deployments/{nightly}", json=fields, timeout=60).raise_for_status()
+        deployment.ask("PATCH", f"deployments/{nightly}", fields)
 
     add_file(1), add_file(2), write_recipe(3e-3)
     parameters = {"recipe": str(recipe), "nightly": "continue", "backup": f"s3://{bucket}/backup"}

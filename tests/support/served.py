@@ -13,14 +13,23 @@ class Served:
         self.ui = f"http://127.0.0.1:{port}"
         self.environment = {"PREFECT_API_URL": f"{self.ui}/api"}
 
+    def ask(self, method, path, body=None):
+        def answered():
+            """SQLite is locked now and then, and Prefect's own client tries again too."""
+            answer = httpx.request(method, f"{self.ui}/api/{path}", json=body, timeout=60)
+            return answer.status_code != 503 and answer
+
+        answer = wait_until(answered, 60, every=1).raise_for_status()
+        return answer.json() if answer.content else None
+
     def get(self, path):
-        return httpx.get(f"{self.ui}/api/{path}", timeout=60).raise_for_status().json()
+        return self.ask("GET", path)
 
     def post(self, path, **body):
-        return httpx.post(f"{self.ui}/api/{path}", json=body, timeout=60).raise_for_status().json()
+        return self.ask("POST", path, body)
 
     def delete(self, path):
-        httpx.delete(f"{self.ui}/api/{path}", timeout=60).raise_for_status()
+        self.ask("DELETE", path)
 
     def last_run(self):
         return self.post("flow_runs/filter", sort="START_TIME_DESC", limit=1)[0]
