@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from bert_core.errors import UserError
-from corpus.arrays import flatten, take_rows, to_numpy
+from corpus.arrays import flatten, offsets_of, take_rows, to_numpy
 from corpus.formats.lexicon import Lexicon
 from corpus.formats.shard_files import ShardFile, shards_at
 from corpus.masking import Masked, Masker
@@ -20,6 +20,8 @@ from corpus.stored_masks import has_masks, stored_masks
 from training.ranks import Ranks
 
 PaddedBatch = dict[str, Tensor]
+BLOCK_ROWS = 512
+"""Masked at once. For a single batch, numpy's calls would cost more than their work."""
 
 
 class ShardLoader:
@@ -80,9 +82,9 @@ class ShardLoader:
         for shards, share in zip(self._bins, self._shares, strict=True):
             order = [*shards.items()]
             common.shuffle(order)
-            streams.append(self._shuffled(self._rows(order, self.rank * share, share), own))
+            streams.append(self._padded(self._shuffled(self._rows(order, self.rank * share, share), own), own))
         for number in common.permutation(np.repeat(np.arange(len(streams)), self._batch_counts)):
-            yield self._padded(next(streams[number]), own)
+            yield next(streams[number])
 
     def _rows(self, shards: list[tuple[ShardFile, int]], skip: int, wanted: int) -> Iterator[pa.Table]:
         """A run of the shards' rows end to end, so that any number of shards divides among any number of ranks."""
@@ -97,9 +99,9 @@ class ShardLoader:
                     return
 
     def _shuffled(self, tables: Iterator[pa.Table], random: np.random.Generator) -> Iterator[pa.Table]:
-        """In batches, of which only the last can be short."""
+        """In blocks of whole batches, of which only the last can be short."""
         waiting: list[pa.Table] = []
-        is_last = False
+        is_last, block = False, self.batch_size * max(1, BLOCK_ROWS // self.batch_size)
         while not is_last:
             while sum(map(len, waiting)) < max(self.shuffle_rows, self.batch_size):
                 if is_last := (rows := next(tables, None)) is None:
@@ -110,33 +112,39 @@ class ShardLoader:
             window = pa.concat_tables(waiting)
             window = take_rows(window, random.permutation(len(window)))
             end = len(window) if is_last else len(window) - len(window) % self.batch_size
-            yield from (window[start : start + self.batch_size] for start in range(0, end, self.batch_size))
+            yield from (window[start : min(start + block, end)] for start in range(0, end, block))
             waiting = [window[end:]]
 
-    def _padded(self, rows: pa.Table, random: np.random.Generator) -> PaddedBatch:
-        ids, lengths = flatten(rows[INPUT_IDS])
-        masked: Masked | None = stored_masks(rows) if has_masks(rows) else None
-        if not masked or not len(masked.labels):
-            masked = self._masker.mask(ids, lengths, random.integers(2**64, size=len(rows), dtype=np.uint64))
-        columns = np.arange(-(-lengths.max() // self.alignment) * self.alignment)
-        is_token = columns < lengths[:, None]
-        places = np.flatnonzero(is_token)
+    def _padded(self, blocks: Iterator[pa.Table], random: np.random.Generator) -> Iterator[PaddedBatch]:
+        for rows in blocks:
+            ids, lengths = flatten(rows[INPUT_IDS])
+            masked: Masked | None = stored_masks(rows) if has_masks(rows) else None
+            if not masked or not len(masked.labels):
+                masked = self._masker.mask(ids, lengths, random.integers(2**64, size=len(rows), dtype=np.uint64))
+            shown, labels = masked.ids.astype(np.int64), np.full(len(ids), self.ignore_index, np.int64)
+            labels[masked.positions] = masked.labels
+            has_pairs = SECOND_SEGMENT in rows.column_names
+            second = to_numpy(rows[SECOND_SEGMENT]) if has_pairs else lengths
+            is_random = to_numpy(rows[NEXT_SENTENCE_LABEL]) if has_pairs else np.zeros_like(lengths)
+            offsets = offsets_of(lengths)
+            for start in range(0, len(rows), self.batch_size):
+                end = min(start + self.batch_size, len(rows))
+                columns = np.arange(-(-lengths[start:end].max() // self.alignment) * self.alignment)
+                is_token, tokens = columns < lengths[start:end, None], slice(offsets[start], offsets[end])
+                batch = {
+                    "input_ids": _filled(is_token, shown[tokens], self._lexicon.vocabulary.pad),
+                    "token_type_ids": is_token & (columns >= second[start:end, None]),
+                    "attention_mask": is_token,
+                    "labels": _filled(is_token, labels[tokens], self.ignore_index),
+                    "next_sentence_labels": is_random[start:end],
+                }
+                yield {name: torch.from_numpy(values.astype(np.int64, copy=False)) for name, values in batch.items()}
 
-        def filled(filler: int, places: np.ndarray, values: np.ndarray) -> np.ndarray:
-            padded = np.full(is_token.size, filler, np.int64)
-            padded[places] = values
-            return padded.reshape(is_token.shape)
 
-        has_pairs = SECOND_SEGMENT in rows.column_names
-        second = to_numpy(rows[SECOND_SEGMENT]) if has_pairs else lengths
-        batch = {
-            "input_ids": filled(self._lexicon.vocabulary.pad, places, masked.ids),
-            "token_type_ids": is_token & (columns >= second[:, None]),
-            "attention_mask": is_token,
-            "labels": filled(self.ignore_index, places[masked.positions], masked.labels),
-            "next_sentence_labels": to_numpy(rows[NEXT_SENTENCE_LABEL]) if has_pairs else np.zeros_like(lengths),
-        }
-        return {name: torch.from_numpy(values.astype(np.int64, copy=False)) for name, values in batch.items()}
+def _filled(is_token: np.ndarray, values: np.ndarray, filler: int) -> np.ndarray:
+    padded = np.full(is_token.shape, filler, np.int64)
+    padded[is_token] = values
+    return padded
 
 
 def _one_ahead(batches: Iterator[PaddedBatch]) -> Iterator[PaddedBatch]:

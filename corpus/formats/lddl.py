@@ -94,9 +94,7 @@ def _decoded(table: pa.Table, lexicon: Lexicon | None) -> pa.Table:
     if "bin_id" in table.column_names:
         columns[BIN] = table["bin_id"].cast(pa.int16())
     if is_masked:
-        positions = list(map(_positions_in, table["masked_lm_positions"].to_pylist()))
-        sizes = np.fromiter(map(len, positions), np.int64) // _POSITION.itemsize
-        columns[MASKED_POSITIONS] = rows_of(np.frombuffer(b"".join(positions), _POSITION).astype(np.int32), sizes)
+        columns[MASKED_POSITIONS] = _positions_in(table["masked_lm_positions"].chunk(0).cast(pa.binary()))
         columns[MASKED_LABELS] = rows_of(ids[starts[2, 0] :], label_counts[0])
     return pa.table(columns)
 
@@ -121,10 +119,21 @@ def _ids_of(texts: pa.Array, lexicon: Lexicon | None) -> tuple[np.ndarray, np.nd
     return to_numpy(ids), counts
 
 
-def _positions_in(npy: bytes) -> bytes:
-    header = npy[: 10 + int.from_bytes(npy[8:10], "little")]
-    require(len(npy) == len(header) + _POSITION.itemsize * _count_in(header), "a row's mask positions are cut off")
-    return npy[len(header) :]
+def _positions_in(files: pa.Array) -> pa.Array:
+    """Each row is a `.npy` file, whose bytes 8 and 9 tell how long its header is. Few headers differ."""
+    _, offset_bytes, content = files.buffers()
+    offsets = np.frombuffer(offset_bytes, np.int32, len(files) + 1, 4 * files.offset).astype(np.int64)
+    data, starts, sizes = np.frombuffer(content or b"", np.uint8), offsets[:-1], np.diff(offsets)
+    cut_off = "a row's mask positions are cut off"
+    require((sizes >= 10).all(), cut_off)
+    header_sizes = 10 + data[starts + 8].astype(np.int64) + 256 * data[starts + 9].astype(np.int64)
+    require((sizes >= header_sizes).all(), cut_off)
+    buffers = [None, *map(pa.py_buffer, (offsets_of(header_sizes), join_spans(data, starts, header_sizes)))]
+    headers = pa.Array.from_buffers(pa.large_binary(), len(files), buffers).dictionary_encode()
+    counts = np.fromiter(map(_count_in, headers.dictionary.to_pylist()), np.int64)[to_numpy(headers.indices)]
+    require((sizes == header_sizes + _POSITION.itemsize * counts).all(), cut_off)
+    positions = join_spans(data, starts + header_sizes, sizes - header_sizes).view(_POSITION)
+    return rows_of(positions.astype(np.int32), counts)
 
 
 @functools.lru_cache(maxsize=1024)
