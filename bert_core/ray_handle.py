@@ -22,6 +22,7 @@ RAY_SETTINGS = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload and reinstall the project
     "RAY_TRAIN_ENABLE_STATE_ACTOR_RECONCILIATION": "0",  # needs the dashboard, and logs without end
     "RAY_DEDUP_LOGS_SKIP_REGEX": "Failed to query Ray Train Controller actor state",  # and so does this
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one more process at each start, whose notices we do not read
     "RAY_COLOR_PREFIX": "0",
 }
 APART_VARIABLE = "BERT_PIPELINE_APART"
