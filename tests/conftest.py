@@ -27,6 +27,7 @@ def pytest_configure():
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         CUDA_VISIBLE_DEVICES="",
         DO_NOT_TRACK="1",
+        GOMP_SPINCOUNT="1000",  # as in training/__init__.py, which tests import after torch
     )
 
 

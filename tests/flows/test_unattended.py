@@ -93,7 +93,11 @@ def test_sigterm_saves_a_checkpoint_from_which_an_empty_machine_goes_on(start, t
 
 
 @pytest.mark.parametrize(
-    ("recipe", "corpus"), [("modern-tiny", "text/enwiki-doc"), ("bert-tiny", "wikipedia/enwiki-2022-sample.xml.bz2")]
+    ("recipe", "corpus"),
+    [
+        ("modern-tiny", "text/enwiki-doc"),
+        ("bert-tiny", "wikipedia/enwiki-latest-*.bz2"),
+    ],
 )
 def test_the_estimates_of_tokens_and_disk_hold_on_real_text(real_data, tmp_path, server, recipe, corpus):
     options = ["--home", tmp_path, "--recipe", recipe, "--corpus", real_data / corpus, "--steps=10", "--json"]

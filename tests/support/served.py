@@ -12,11 +12,12 @@ class Served:
         self.command = command
         self.ui = f"http://127.0.0.1:{port}"
         self.environment = {"PREFECT_API_URL": f"{self.ui}/api"}
+        self._client = httpx.Client(timeout=60, limits=httpx.Limits(max_keepalive_connections=0))
 
     def ask(self, method, path, body=None):
         def answered():
             """SQLite is locked now and then, and Prefect's own client tries again too."""
-            answer = httpx.request(method, f"{self.ui}/api/{path}", json=body, timeout=60)
+            answer = self._client.request(method, f"{self.ui}/api/{path}", json=body)
             return answer.status_code != 503 and answer
 
         answer = wait_until(answered, 60, every=1).raise_for_status()
