@@ -1,12 +1,14 @@
 """What earlier releases stored must open in this one. The fixtures were written by the product from our toy grammar."""
 
 import json
+import shutil
 from pathlib import Path
 
 import torch
 import transformers
 
 from bert_core.backup.restore import restore
+from bert_core.model_line import ModelLine
 from bert_core.record import RunRecord
 from bert_core.settings import Settings
 from bert_core.store import Output
@@ -48,3 +50,24 @@ def test_shards_of_version_1():
     assert sum(len(row["input_ids"]) for row in rows) == shards.counters["tokens"]
     assert {tokenizer.id_to_token(row["input_ids"][row["second_segment_start"] - 1]) for row in rows} == {"[SEP]"}
     assert {row["next_sentence_label"] for row in rows} == {0, 1}
+
+
+def test_an_unfinished_backup_of_version_1(tmp_path):
+    backup = shutil.copytree(next(VERSION_1.glob("backup/*")), tmp_path / "backup")
+    (backup / "manifest.json").unlink()
+    shutil.copy(VERSION_1 / "unfinished.json", backup)
+    restored = restore(workspace := Workspace(tmp_path), str(backup))
+    record = RunRecord.read(workspace.runs / restored.run)
+    assert (restored.model, restored.step) == (None, 2)
+    Output.open(workspace.store.checkpoints(record.training) / "step-00000002").verify()
+
+
+def test_a_line_of_nightly_models_of_version_1(tmp_path):
+    backup = shutil.copytree(VERSION_1 / "backup", tmp_path / "backup")
+    shutil.copytree(VERSION_1 / "models", backup / "models")
+    line = ModelLine(Workspace(tmp_path / "home"), "recipe", str(backup))
+    line.record()
+    assert [attempt.outcome for attempt in line.history.attempts] == ["promoted", "rejected"]
+    pointer = json.loads((VERSION_1 / "models/recipe/latest.json").read_text())
+    weights = [folder / "model.safetensors" for folder in (line.folder / "latest", backup / pointer["model"])]
+    assert weights[0].read_bytes() == weights[1].read_bytes()
