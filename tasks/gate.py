@@ -31,7 +31,9 @@ def compare_losses(what: str, candidate: float, other: float, settings: Promotio
 def compare_scores(task: str, candidate: Counters, promoted: Counters, settings: PromotionSettings) -> Comparison:
     """The margin is two standard errors of the difference between the seeds' means, or else the tolerance."""
     ours, theirs = ([score_of(seed) for seed in scores["seeds"]] for scores in (candidate, promoted))
-    noise = sum((variance(seeds) if len(seeds) > 1 else LONE_SEEDS_SPREAD**2) / len(seeds) for seeds in (ours, theirs))
+    own, usual = (variance(seeds) if len(seeds) > 1 else LONE_SEEDS_SPREAD**2 for seeds in (ours, theirs))
+    # A candidate that collapses on some seeds must not widen its own margin.
+    noise = min(own, max(usual, LONE_SEEDS_SPREAD**2)) / len(ours) + usual / len(theirs)
     limit = fmean(theirs) - max(2 * math.sqrt(noise), settings.score_tolerance)
     return Comparison(f"the {task} score", fmean(ours), fmean(theirs), limit, fmean(ours) >= limit)
 

@@ -35,10 +35,11 @@ def gate(run: Run) -> None:
         return line.fetch(latest) if (latest := line.history.latest) else None
 
     promoted = run.chain.task("gate", fetch_promoted, OUTAGE_DELAYS)
+    run.compared_with = line.history.latest and line.history.latest.run
     comparisons = _against(run, promoted[1]) if promoted else [_against_its_start(run)]
     reasons = [str(comparison) for comparison in comparisons if not comparison.passes]
     if not comparisons:
-        reasons = ["it has another tokenizer than the promoted model, and there is no task to compare them on"]
+        reasons = ["the promoted model cannot read its samples, as with another tokenizer, and there is no task"]
     scores = run.outputs["evaluate"].counters if "evaluate" in run.outputs else {}
     run.verdict = Attempt(
         outcome="rejected" if reasons else "promoted",
@@ -55,8 +56,15 @@ def gate(run: Run) -> None:
 
 def promote(run: Run) -> None:
     """Only now, so that `latest` never points at a model that is not backed up."""
-    if run.verdict:
-        _record(run, run.verdict.model_copy(update={"place": str(run.stages["backup"].path).rpartition("/")[2]}))
+    if not run.night:
+        return
+    line = run.night.line
+    run.chain.task("look-at-latest", line.sync, OUTAGE_DELAYS)
+    if (line.history.latest and line.history.latest.run) != run.compared_with:
+        say("The latest model has changed since the gate, which is now repeated.")
+        gate(run)
+    assert run.verdict
+    _record(run, run.verdict.model_copy(update={"place": str(run.stages["backup"].path).rpartition("/")[2]}))
 
 
 def reject_diverged(run: Run, divergence: Diverged) -> None:
@@ -111,6 +119,10 @@ def _against(run: Run, promoted: Output) -> list[Comparison]:
         ours = _rescored(run, run.outputs["train"], samples, "rescore-candidate")
         theirs = _rescored(run, promoted, samples, "rescore-promoted")
         comparisons.append(compare_losses("the held-out loss", ours, theirs, settings))
+    elif run.plan.task:  # a task alone would not do: small models, ruined or not, sit at its floor
+        counters, what = run.outputs["train"].counters, "the held-out loss, beside guessing by word frequency,"
+        by_frequency = compare_losses(what, counters["heldout_loss"], counters["unigram_loss"], settings)
+        comparisons += [_against_its_start(run), by_frequency]
     if task := run.plan.task:
         scores = evaluate_model(run, promoted, "evaluate-promoted").counters[task]
         comparisons.append(compare_scores(task, run.outputs["evaluate"].counters[task], scores, settings))

@@ -171,7 +171,8 @@ def gate(verdict: Attempt, promoted: str | None, comparisons: list[Comparison]) 
         for each in comparisons
     ]
     sentence = f"**{verdict.outcome.capitalize()}**{escape(': ' + '; '.join(verdict.reasons)) * bool(verdict.reasons)}."
-    header = ["What", "This model", promoted or "Its start", "Limit", ""]
+    sentence += f" The promoted model was that of {promoted}." if promoted else ""
+    header = ["What", "This model", "Against", "Limit", ""]
     return "\n\n".join(["## Gate", sentence, *([_table(header, rows)] if rows else [])])
 
 
