@@ -52,7 +52,8 @@ def _line(name: str | None, backup: str | None) -> ModelLine:
     except ValidationError:
         raise UserError(f"Which line of nightly models is meant, in {workspace.home}? {advice}.") from None
     if backup:
-        line.sync()
+        theirs = line.in_backup()  # with none there, the URL is likely mistyped
+        line.history = line.history.joined_with(theirs) if theirs.attempts else theirs
     if not line.history.attempts:
         raise UserError(f"No nightly run of {line.name} has finished, in {backup or workspace.home}. {advice}.")
     return line

@@ -8,11 +8,13 @@ from typing import Literal
 
 from pydantic import AwareDatetime, BaseModel, Field
 
-from bert_core.backup.destinations import open_destination, write
+from bert_core.backup.destinations import Destination, open_destination, write
 from bert_core.backup.restore import restore
+from bert_core.backup.save import back_up
 from bert_core.errors import DamagedOutput, UserError
+from bert_core.events import warn
 from bert_core.files import locked, write_text
-from bert_core.manifest import require_known_version
+from bert_core.manifest import MANIFEST, require_known_version
 from bert_core.record import UNFINISHED, RunRecord, slug_of
 from bert_core.setting_types import Name
 from bert_core.settings import Settings
@@ -51,6 +53,10 @@ class History(BaseModel):
         except (ValueError, AttributeError):
             raise UserError(f"{where} is damaged. Delete it, and its other copy takes its place.") from None
 
+    def joined_with(self, other: "History") -> "History":
+        attempts = {(each.time, each.run): each for each in [*other.attempts, *self.attempts]}
+        return History(attempts=[attempts[key] for key in sorted(attempts)])
+
     @property
     def latest(self) -> Attempt | None:
         return next((each for each in reversed(self.attempts) if each.outcome != "rejected"), None)
@@ -87,22 +93,27 @@ class ModelLine:
     def all_in(cls, workspace: Workspace) -> list["ModelLine"]:
         return [cls(workspace, file.parent.name) for file in sorted(workspace.models.glob(f"*/{HISTORY}"))]
 
+    def in_backup(self) -> History:
+        destination, name = open_destination(self.backup_url), f"models/{self.name}/{HISTORY}"
+        return History.parse(destination.read(name), f"{destination.url}/{name}")
+
     def sync(self, *new: Attempt) -> None:
         """Joins the two histories and `new`, and sets both pointers. This also mends a sync that was cut off."""
         destination, there = open_destination(self.backup_url), f"models/{self.name}"
         with locked(self.folder / HISTORY):
-            ours = ModelLine(self.workspace, self.name).history
-            theirs = History.parse(destination.read(f"{there}/{HISTORY}"), f"{destination.url}/{there}/{HISTORY}")
-            attempts = {(each.time, each.run): each for each in [*theirs.attempts, *ours.attempts]}
+            ours, theirs = ModelLine(self.workspace, self.name), self.in_backup()
+            self.history = ours.history.joined_with(theirs)
             # What is new goes last, whatever another machine's clock said.
-            newest = max((time for time, _ in attempts), default=datetime.min.replace(tzinfo=UTC))
-            added = [each.model_copy(update={"time": max(datetime.now(UTC), newest + _TICK)}) for each in new]
-            self.history = History(attempts=[*(attempts[key] for key in sorted(attempts)), *added])
+            newest = max((each.time for each in self.history.attempts), default=datetime.min.replace(tzinfo=UTC))
+            now = max(datetime.now(UTC), newest + _TICK)
+            self.history.attempts += [each.model_copy(update={"time": now}) for each in new]
             if not self.history.attempts:
                 return
+            latest = self.history.latest
+            is_there = latest and ours._bring_to(destination, latest)
             if self.history.attempts != theirs.attempts:
                 write(destination, f"{there}/{HISTORY}", self.history.model_dump_json(indent=2))
-            if latest := self.history.latest:
+            if latest and is_there:
                 model = f"{latest.place}/train/model"
                 pointer = json.dumps({"format_version": FORMAT_VERSION, "run": latest.run, "model": model}, indent=2)
                 if destination.read(f"{there}/{POINTER}") != pointer.encode():
@@ -154,3 +165,15 @@ class ModelLine:
         trained = store.get("train", str(attempt.train))
         trained.read_folder("model")
         return record, trained
+
+    def _bring_to(self, destination: Destination, attempt: Attempt) -> bool:
+        """A backup's URL can change. Whether the attempt's model is now at this one."""
+        if destination.read(f"{attempt.place}/{MANIFEST}") is not None:
+            return True
+        try:
+            self.fetch(attempt)
+        except UserError as refusal:
+            warn(f"The model of {attempt.run} is neither here nor in {destination.url}. {refusal}")
+            return False
+        attempt.place = back_up(self.workspace, attempt.run, destination)["url"].rpartition("/")[2]
+        return True

@@ -74,3 +74,20 @@ def test_a_damaged_or_newer_history_is_named_and_not_overwritten(line):
         with pytest.raises(UserError, match=message):
             line.record()
         assert file.read_text() == text
+
+
+@pytest.mark.parametrize("is_local", [True, False])
+def test_the_latest_model_follows_to_another_backup(line, tmp_path, is_local):
+    if not is_local:
+        shutil.rmtree(line.workspace.store.root)
+    moved = ModelLine(line.workspace, "news", str(tmp_path / "moved"))
+    moved.record()
+    assert latest(moved) == "d"
+
+
+def test_no_pointer_is_set_to_a_model_that_is_lost(line, tmp_path, notices):
+    shutil.rmtree(line.workspace.runs / "d")
+    open_destination(line.backup_url).delete("d/manifest.json")
+    (moved := ModelLine(line.workspace, "news", str(tmp_path / "moved"))).sync()
+    assert ("neither here nor in" in notices[-1], list(tmp_path.glob("moved/models/*/latest.json"))) == (True, [])
+    assert (moved.roll_back(None).run, latest(moved)) == ("b", "b")
