@@ -87,13 +87,14 @@ def unfinished_pins(runs: Path, request: str, settings: Settings) -> dict[str, A
     """The pins of a run that was broken off, restored, or stopped by `until` before the stage now asked for.
 
     A run of the same request comes first. Else the latest run on the same sources lends its pins if it is
-    unfinished, so that trying another learning rate does not fetch another dump. A nightly run borrows none.
+    unfinished, so that trying another learning rate does not fetch another dump. A nightly run borrows none, and
+    keeps its own only once it trains: nobody would free it from a dump that is withdrawn or cannot be read.
     """
     sources = named_inputs(settings.model_dump(mode="json"))
     related = [(folder, record) for folder, record in newest_first(runs) if named_inputs(record.settings) == sources]
     lenders = [] if settings.nightly else related[:1]
     for folder, record in [*(run for run in related if run[1].request == request), *lenders]:
-        if (folder / UNFINISHED).exists():
+        if (folder / UNFINISHED).exists() and (record.training or not settings.nightly):
             reached = (folder / UNFINISHED).read_text()
             if reached not in STAGES or STAGES.index(settings.until) > STAGES.index(reached):
                 return record.pins

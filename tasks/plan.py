@@ -57,6 +57,10 @@ def make_plan(settings: Settings, workspace: Workspace) -> Plan:
     with problems.noted():
         pinned = resolve.pin(settings.corpus, resolve.Pins.model_validate(pins))
         sources = resolve.resolve(settings.corpus, pinned, store)
+        began_with = pins.get("files", {}) if settings.nightly else {}
+        if began_with and began_with.items() < {source.location: source.identity for source in sources}.items():
+            say(f"A night that broke off is finished first, so {len(sources) - len(began_with):,} new files wait.")
+            sources = resolve.resolve(settings.corpus, pinned, store, only=began_with)
     with problems.noted():
         model = _model(settings, pins, store)
     with problems.noted():

@@ -1,6 +1,7 @@
 """Turns the sources that the user named into files, pinning what could move."""
 
 import re
+from collections.abc import Container
 
 from pydantic import BaseModel
 
@@ -43,14 +44,14 @@ def pin(corpus: CorpusSettings, pinned: Pins) -> Pins:
     return pins
 
 
-def resolve(corpus: CorpusSettings, pins: Pins, store: Store) -> list[SourceFile]:
-    """Every file once, in the order given."""
+def resolve(corpus: CorpusSettings, pins: Pins, store: Store, only: Container[str] | None = None) -> list[SourceFile]:
+    """Every file once, in the order given, or `only` those at these locations."""
     files: dict[str, SourceFile] = {}
     problems = Problems()
     for source, weight in zip(corpus.sources, corpus.weights or [1.0] * len(corpus.sources), strict=True):
         found = []
         with problems.noted():
-            found = _files_of(source, corpus, pins, store)
+            found = [file for file in _files_of(source, corpus, pins, store) if only is None or file.location in only]
         for file in found:
             # It is keyed, and says nothing about a large file, which must stay cached when a second one joins it.
             among_many = len(found) > 1 and (file.size or 0) < 4 * SMALL_FILE_CHARACTERS

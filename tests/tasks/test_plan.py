@@ -51,6 +51,22 @@ def test_a_dump_stays_pinned_across_until_and_a_changed_rate_but_not_once_releas
     assert date() == "20260201"
 
 
+def test_a_night_that_broke_off_in_training_keeps_its_files_while_they_last(tmp_path):
+    workspace, old = Workspace(tmp_path), texts.write_corpus(tmp_path / "text/1.jsonl", ["Old."])
+    settings = resolve_settings("demo", corpus=str(old.parent), nightly="retrain")
+    first = make_plan(settings, workspace)
+    first.record.write(folder := workspace.runs / first.record.name)
+    (folder / UNFINISHED).touch()
+    texts.write_corpus(tmp_path / "text/2.jsonl", ["New."])
+    assert len(make_plan(settings, workspace).sources) == 2
+
+    first.record.model_copy(update={"training": "key"}).write(folder)
+    again = make_plan(settings, workspace)
+    assert (again.record, again.sources) == (first.record, first.sources)
+    texts.write_corpus(old, ["Corrected."])
+    assert len(make_plan(settings, workspace).sources) == 2
+
+
 def test_only_the_demo_substitutes_a_task(tmp_path, notices):
     assert make_plan(resolve_settings("demo"), Workspace(tmp_path)).task == "same-document"
     assert "MRPC is not reachable" in notices[0]
