@@ -118,7 +118,9 @@ def _schedule(config: dict[str, Any], rest: Settings) -> dict[str, Any]:
 def _tensorboard(config: dict[str, Any], folder: Path) -> dict[str, Any]:
     path, name = config.pop("tensorboard.output_path", ""), config.pop("tensorboard.job_name", "DeepSpeedJobName")
     is_enabled = _switch(config, "tensorboard.enabled")
-    if "://" in str(path):
+    if not (isinstance(path, str) and isinstance(name, str)):
+        raise ValueError("tensorboard.output_path and tensorboard.job_name must be text")
+    if "://" in path:
         raise ValueError("tensorboard.output_path must be a folder")
     return (
         {"train.tensorboard_dir": str(folder / Path(str(path), str(name)).expanduser())} if is_enabled and path else {}
