@@ -10,7 +10,9 @@ from typing import Any, NoReturn
 from bert_cli import summary
 from bert_cli.terminal import showing_progress
 from bert_core import pause
+from bert_core.backup.destinations import open_destination
 from bert_core.backup.live import backing_up_checkpoints
+from bert_core.backup.restore import restore_if_unfinished
 from bert_core.errors import DamagedOutput, UserError
 from bert_core.events import say
 from bert_core.files import locked
@@ -53,6 +55,8 @@ def train_stage(parameters: dict[str, Any], as_json: bool) -> None:
         stack.enter_context(locked(workspace.runs / record.name))
         plan, store = _plan(settings, record, workspace), workspace.store
         say(f"Run {record.name}, on {group.workers}")
+        if settings.backup.url and not store.find(plan.spec):
+            restore_if_unfinished(workspace, open_destination(settings.backup.url), record.name)
         record.training = plan.spec.key
         record.write(workspace.runs / record.name)
         with nullcontext() if store.find(plan.spec) else backing_up_checkpoints(workspace, record, settings):

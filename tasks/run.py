@@ -14,8 +14,8 @@ from prefect.runtime import deployment
 from bert_core import pause
 from bert_core.backup.destinations import open_destination
 from bert_core.backup.restore import restore_if_unfinished
-from bert_core.errors import Paused
-from bert_core.events import say
+from bert_core.errors import Paused, PipelineError
+from bert_core.events import say, warn
 from bert_core.files import locked, write_text
 from bert_core.hardware import Workers
 from bert_core.jobs import Build, Job, carry_out
@@ -77,6 +77,8 @@ class Run:
         self.stages: dict[str, StageResult] = {}
         self.verdict: Attempt | None = None
         """Of a nightly run's gate."""
+        self.compared_with: str | None = None
+        """The run whose model was the latest at the gate."""
         self._report: dict[str, str] = {}
         self._has_worked = False
         self._is_revisit = False
@@ -192,10 +194,14 @@ class Run:
         return findings
 
     def _take_over_from_backup(self, name: str, url: str) -> None:
-        if self.settings.backup.url and self.settings.reaches("backup"):
-            earlier = RunRecord.find(self.workspace.runs / name)
-            if not (earlier and earlier.outputs.keys() & {"tokenizer", "train"}):
+        """Also when it only prepares: a tokenizer that is trained anew would not fit the checkpoints."""
+        try:
+            if self.settings.backup.url:
                 restore_if_unfinished(self.workspace, open_destination(url), name)
+        except PipelineError as failure:
+            if self.settings.reaches("backup"):
+                raise
+            warn(f"{failure} So this run does not look for checkpoints there.")
 
     def _stage(self, spec: Spec, produce: Callable[[], object], name: str) -> Output:
         started = time.monotonic()

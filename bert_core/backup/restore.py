@@ -58,11 +58,17 @@ def restore(workspace: Workspace, url: str) -> Restored:
 
 
 def restore_if_unfinished(workspace: Workspace, destination: Destination, run: str) -> None:
-    """Takes over from a machine that was lost in the middle of training."""
+    """Takes over from a machine that got further in training. Else our own checkpoints would replace its later ones."""
     place = free_place(destination, run)
-    if _manifest_in(destination, f"{place}/"):
+    if (manifest := _manifest_in(destination, f"{place}/")) and _is_ahead(manifest, workspace, destination):
         step = restore(workspace, f"{destination.url}/{place}").step
         say(f"Restored this run's checkpoint of step {step:,} from {destination.url}/{place}")
+
+
+def _is_ahead(unfinished: Manifest, workspace: Workspace, source: Destination) -> bool:
+    key = str(_record_of(unfinished, Path(), source).training)
+    theirs = max(entry.path.split("/")[1] for entry in unfinished.files if entry.path.startswith(CHECKPOINTS))
+    return all(ours.name < theirs for ours in checkpoints_in(workspace.store.checkpoints(key)))
 
 
 def _patiently(work: Callable[[], Result]) -> Result:

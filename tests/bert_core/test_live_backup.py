@@ -6,7 +6,7 @@ import pytest
 
 from bert_core.backup.destinations import open_destination, write
 from bert_core.backup.live import LiveBackup
-from bert_core.backup.restore import restore
+from bert_core.backup.restore import restore, restore_if_unfinished
 from bert_core.backup.save import back_up
 from bert_core.errors import PassingFault, UserError
 from bert_core.record import RunRecord, checkpoint_name, checkpoints_in
@@ -77,6 +77,17 @@ def test_the_last_two_and_the_best_are_kept_and_no_other_key_is_touched(tmp_path
     training.record.write(training.workspace.runs / "run1")
     listed = back_up(training.workspace, "run1", open_destination(training.url))["files"]
     assert keys(s3, bucket) == {*foreign, "run1/manifest.json", *(f"run1/{path}" for path in listed)}
+
+
+@pytest.mark.parametrize(("ours", "expected"), [([], {90}), ([1], {1, 90}), ([95], {95})])
+def test_a_workspace_takes_over_only_from_a_backup_that_is_ahead(tmp_path, ours, expected):
+    lost, here = (Training(tmp_path / name, str(tmp_path / "backups")) for name in ("lost", "here"))
+    lost.save(90), lost.live.catch_up()
+    here.record.write(here.workspace.runs / "run1")
+    for step in ours:
+        here.save(step)
+    restore_if_unfinished(here.workspace, open_destination(here.url), "run1")
+    assert {int(each.name[5:]) for each in checkpoints_in(here.live.checkpoints)} == expected
 
 
 def test_a_checkpoint_that_training_deletes_during_its_upload_arrives_whole(tmp_path, monkeypatch):

@@ -119,7 +119,7 @@ def proxy(s3):
 def no_leftovers():
     """So that a drill that fails does not fail the next."""
     yield
-    for process in processes("prefect.engine", "flow-run execute", *RUNS_PROCESSES):
+    for process in processes("flow-run execute", *RUNS_PROCESSES):
         with suppress(psutil.NoSuchProcess):
             process.kill()
 

@@ -14,7 +14,7 @@ from tests.support.served import Served
 
 WORKER_SCRIPT = Path(__file__).parents[2] / "deployments/worker.sh"
 ENDED = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
-RUNS_PROCESSES = ("ray::", "/ray/", "bert_core.")
+RUNS_PROCESSES = ("prefect.engine", "ray::", "/ray/", "bert_core.")
 
 
 def processes(*titles):

@@ -73,12 +73,10 @@ def test_promoted_unchanged_only_new_files_and_a_ruinous_rate(deployment, small,
 
         idle = next_night()
         assert (idle["state_name"], parts(), len(home.glob("runs/news-*"))) == ("Unchanged", before, 1)
-        tasks = deployment.post("task_runs/filter", flow_runs={"id": {"any_": [idle["id"]]}})
-        assert {task["name"] for task in tasks} <= {"check"}
-        print(
-            "An unchanged night took",
-            datetime.fromisoformat(idle["end_time"]) - datetime.fromisoformat(idle["start_time"]),
-        )
+        tasks = wait_until(lambda: deployment.post("task_runs/filter", flow_runs={"id": {"any_": [idle["id"]]}}), 60)
+        took = datetime.fromisoformat(idle["end_time"]) - datetime.fromisoformat(idle["start_time"])
+        assert ([task["name"] for task in tasks], took.total_seconds() < 60) == (["check"], True)
+        print("An unchanged night took", took)
 
         add_file(3)
         assert next_night(passing="Unchanged")["state_name"] == "Promoted"

@@ -89,6 +89,7 @@ def test_sigterm_saves_a_checkpoint_from_which_an_empty_machine_goes_on(start, t
     (state,) = tmp_path.glob("backups/*/checkpoints/*/state.json")
     step = json.loads(state.read_text())["step"]
     shutil.rmtree(tmp_path / "lost")
+    assert start("run", "empty", *options, "--until=balance").wait().status == 0
     assert 0 < start("run", "empty", *options).wait().json["metrics"]["resumed_from_step"] == step < 1500
 
 
