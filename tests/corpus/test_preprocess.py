@@ -245,7 +245,7 @@ class TestOnRay:
         assert kinds == {"text", "tokenizer", "tokens"}
 
     def test_a_run_joins_a_cluster_and_judges_its_gpus(self, tmp_path, ray):
-        assert ray.call("bert_core.ray_resources:cluster_devices", Job()) == ["cpu", 0, 0]
+        assert ray.call("bert_core.ray_resources:cluster_devices", Job()) == ["cpu", 0, 0, 0]
         (gcs,) = [child for child in psutil.Process().children(recursive=True) if child.name() == "gcs_server"]
         port = min(link.laddr.port for link in gcs.net_connections() if link.status == psutil.CONN_LISTEN)
         options = [
