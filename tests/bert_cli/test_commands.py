@@ -16,7 +16,7 @@ from tests.support.commands import Command, free_port, run, wait_until
         (["--corpus", "empty.txt"], "The corpus is empty"),
         (["--set", "train.step=5"], "The nearest is 'train.steps'"),
         (["--recipe", "bert-base"], "needs a GPU, and this machine has none. The recipes bert-tiny and demo run"),
-        (["--recipe", "bert-huge"], "Give one of adapt, bert-1.5b, bert-base, bert-large, bert-tiny, demo, modern-"),
+        (["--recipe", "bert-huge"], "Give one of accelerate-mrpc, adapt, bert-1.5b, bert-base, bert-large, bert-tiny"),
         (["--home", "empty.txt/home"], "Cannot write to the workspace"),
     ],
 )
