@@ -1,5 +1,6 @@
 """How much text a corpus holds, judged from a sample of its bytes."""
 
+import io
 import itertools
 import tempfile
 from contextlib import closing, suppress
@@ -13,7 +14,7 @@ from bert_core.errors import PipelineError
 from bert_core.settings import CorpusSettings
 from corpus.readers import read_documents
 from corpus.readers.options import ReadOptions
-from corpus.readers.text_file import Piece, TextFile
+from corpus.readers.text_file import TextFile
 from corpus.sources.files import SourceFile
 from corpus.sources.transfer import Transfer
 
@@ -91,7 +92,9 @@ def _sample_of(
                 return [], 0
             Transfer(source, file := scratch).fetch(until=limit)
         with file.open("rb") as stream:
-            text = TextFile(stream, source.location, options, piece=Piece(0, limit))
+            start = stream.read(limit)
+            stream.seek(0)
+            text = TextFile(stream if start.startswith(b"PAR1") else io.BytesIO(start), source.location, options)
             with closing(read_documents(text)) as documents:
                 texts = [each.text for each in itertools.islice(documents, PARQUET_ROWS if text.is_parquet else None)]
             if text.is_parquet:

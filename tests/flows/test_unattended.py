@@ -107,4 +107,5 @@ def test_the_estimates_of_tokens_and_disk_hold_on_real_text(real_data, tmp_path,
     stages = run("run", *options, **server.environment).json["stages"]
     tokens = json.loads(Path(stages["preprocess"]["path"], "manifest.json").read_text())["counters"]["tokens"]
     disk = bytes_in(tmp_path / "store") + bytes_in(tmp_path / "backups")
-    assert (expected["tokens"] / tokens, expected["disk_bytes"] / disk) == pytest.approx((1, 1), abs=0.25)
+    print(ratios := (expected["tokens"] / tokens, expected["disk_bytes"] / disk))
+    assert ratios == pytest.approx((1, 1), abs=0.25)
