@@ -38,6 +38,11 @@ def wait_for_port(port, host="127.0.0.1"):
     wait_until(is_open, 120)
 
 
+def _written_to(file):
+    """So far, which may end inside a letter."""
+    return os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0).decode(errors="replace")
+
+
 class Command:
     def __init__(self, *arguments, program="bert-pipeline", cwd=None, inside=(), **environment):
         self._files = [tempfile.TemporaryFile() for _ in range(2)]  # noqa: SIM115
@@ -74,11 +79,11 @@ class Command:
 
     @property
     def stdout(self):
-        return os.pread(self._files[0].fileno(), 1 << 26, 0).decode()
+        return _written_to(self._files[0])
 
     @property
     def stderr(self):
-        return os.pread(self._files[1].fileno(), 1 << 26, 0).decode()
+        return _written_to(self._files[1])
 
     @property
     def json(self):
