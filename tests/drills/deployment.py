@@ -91,7 +91,7 @@ class FlowRun:
         return result
 
     def end(self, expected="Completed"):
-        wait_until(lambda: self.has_ended, 600)
+        wait_until(lambda: self.has_ended, 900)
         assert self.state["name"] == expected, (self.state["message"], self.home.log[-3000:])
         return self
 

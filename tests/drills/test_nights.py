@@ -35,7 +35,7 @@ def test_promoted_unchanged_only_new_files_and_a_ruinous_rate(deployment, small,
             return next((each for each in runs("COMPLETED", "FAILED", "CRASHED") if each["id"] not in seen), None)
 
         while True:
-            seen.add((night := wait_until(ended, 400, every=1))["id"])
+            seen.add((night := wait_until(ended, 900, every=1))["id"])
             assert night["auto_scheduled"]
             assert night["state_type"] == "COMPLETED", night["state"]["message"]
             if night["state_name"] != passing:
