@@ -6,7 +6,7 @@ PACKAGES := import site; print(site.getsitepackages()[0])
 .PHONY: run test drills lint install
 
 run: .venv/installed  ## Run the demo. ARGS="--steps 200" passes options on.
-	$(BIN)/bert-pipeline run $(ARGS)
+	@$(BIN)/bert-pipeline run $(ARGS)
 
 test: .venv/installed-dev  ## Run the tests. ARGS="tests/corpus" picks some.
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile $(ARGS)

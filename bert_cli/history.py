@@ -22,7 +22,7 @@ def show_history(name: str | None, backup: str | None, as_json: bool) -> None:
         [
             summary.local_time(each.time.isoformat()),
             each.run,
-            each.outcome + " (latest)" * (each is history.latest),
+            each.outcome.replace("rolled back", "rolled back to") + " (latest)" * (each is history.latest),
             f"{each.heldout_loss:.3f}" if each.heldout_loss else "",
             ", ".join(f"{task} {score:.3f}" for task, score in each.scores.items()),
             "; ".join(each.reasons),
@@ -46,7 +46,11 @@ def _line(name: str | None, backup: str | None) -> ModelLine:
     resolve_settings(backup=backup)  # refuses credentials in the URL
     workspace = Workspace.current()
     known = [line.name for line in ModelLine.all_in(workspace)]
-    advice = f"Name one of {', '.join(known)}" if known else "Its name is the recipe's. Give it, and --backup URL"
+    advice = (
+        f"Name one of {', '.join(known)}" if known else "For one in a backup, give its recipe's name and --backup URL"
+    )
+    if not (name or known):
+        raise UserError(f"No nightly run has finished in {workspace.home}. {advice}.")
     try:
         line = ModelLine(workspace, TypeAdapter(Name).validate_python(name or " ".join(known)), backup)
     except ValidationError:

@@ -10,6 +10,7 @@ from bert_core.files import is_locked
 from bert_core.manifest import MANIFEST, Counters, Manifest
 from bert_core.model_line import ModelLine
 from bert_core.record import RECORD, UNFINISHED, RunRecord, checkpoints_in, newest_first
+from bert_core.settings import STAGES
 from bert_core.workspace import Workspace
 
 
@@ -58,7 +59,8 @@ def _describe(folder: Path, record: RunRecord, workspace: Workspace, verdicts: d
 def _state(folder: Path, record: RunRecord) -> str:
     if not (folder / UNFINISHED).exists():  # a later run of the same request takes the marker away too
         return "finished" if "train" in record.outputs else "unfinished"
-    return f"done until {stage}" if (stage := (folder / UNFINISHED).read_text()) else "unfinished"
+    marker = (folder / UNFINISHED).read_text()
+    return f"done until {marker}" if marker in STAGES else marker or "unfinished"
 
 
 def _counters(workspace: Workspace, record: RunRecord, kind: str) -> Counters:

@@ -16,8 +16,8 @@ from bert_core.settings import STAGES, Settings
 RECORD, REPORT = "run.json", "report.md"
 STATE = "state.json"
 """In a checkpoint."""
-UNFINISHED = "unfinished"
-"""A marker beside the record, while its pins hold. It is empty, or names the stage that `until` ended the run at."""
+UNFINISHED, RESTORED = "unfinished", "restored"
+"""A marker beside the record, while its pins hold. It has nothing, RESTORED, or the stage that `until` ended at."""
 FORMAT_VERSION = 1
 
 

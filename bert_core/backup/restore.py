@@ -15,7 +15,7 @@ from bert_core.errors import DamagedOutput, PassingFault, UserError
 from bert_core.events import Progress, emit, say, warn
 from bert_core.files import locked
 from bert_core.manifest import MANIFEST, FileEntry, Manifest
-from bert_core.record import RECORD, UNFINISHED, RunRecord, checkpoints_in
+from bert_core.record import RECORD, RESTORED, UNFINISHED, RunRecord, checkpoints_in
 from bert_core.store import Output
 from bert_core.workspace import Workspace
 
@@ -50,8 +50,8 @@ def restore(workspace: Workspace, url: str) -> Restored:
         shutil.copytree(scratch, folder, dirs_exist_ok=True)
     if not RunRecord.find(folder):
         record.write(folder)
-    (folder / UNFINISHED).write_text("")
     is_trained = manifest.kind != KIND
+    (folder / UNFINISHED).write_text(RESTORED if is_trained else "")
     return Restored(
         record.name, workspace.store.folder("train", record.outputs["train"]) / "model" if is_trained else None, step
     )

@@ -139,6 +139,7 @@ def test_a_restored_run_rebuilds_its_shards_and_trains_nothing(first, start, tmp
     restored = run("restore", f"s3://pipeline/runs/{first.json['run']}", "--home", tmp_path, "--json").json
     weights = [Path(result["model"], "model.safetensors").read_bytes() for result in (restored, first.json)]
     assert (restored["run"], weights[0]) == (first.json["run"], weights[1])
+    assert run("runs", "--home", tmp_path, "--json").json["runs"][0]["state"] == "restored"
     assert worked(start(tmp_path, "--until", "evaluate").wait()) == ["download", "preprocess", "balance"]
 
 
