@@ -46,9 +46,7 @@ def _line(name: str | None, backup: str | None) -> ModelLine:
     resolve_settings(backup=backup)  # refuses credentials in the URL
     workspace = Workspace.current()
     known = [line.name for line in ModelLine.all_in(workspace)]
-    advice = (
-        f"Name one of {', '.join(known)}" if known else "For one in a backup, give its recipe's name and --backup URL"
-    )
+    advice = f"Name one of {', '.join(known)}" if known else "For one in a backup, give its name and --backup URL"
     if not (name or known):
         raise UserError(f"No nightly run has finished in {workspace.home}. {advice}.")
     try:
