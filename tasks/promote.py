@@ -35,7 +35,7 @@ def gate(run: Run) -> None:
         return line.fetch(latest) if (latest := line.history.latest) else None
 
     promoted = run.chain.task("gate", fetch_promoted, OUTAGE_DELAYS)
-    run.compared_with = line.history.latest and line.history.latest.run
+    run.compared_with = line.history.latest.run if line.history.latest else None
     comparisons = _against(run, promoted[1]) if promoted else [_against_its_start(run)]
     reasons = [str(comparison) for comparison in comparisons if not comparison.passes]
     if not comparisons:
