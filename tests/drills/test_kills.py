@@ -73,7 +73,8 @@ def test_a_run_that_is_killed_four_times_ends_as_an_unbroken_one(
             victims = working if victim == "Ray worker" else processes("gcs_server", "raylet/raylet")
             assert victims
             each(victims, "kill")
-        each(working, "resume")
+        if victim != "Ray head":  # or they would work on for the minute that Ray takes to miss it
+            each(working, "resume")
         proxy.holds, proxy.is_holding = None, False
 
     def in_training(moment):
