@@ -122,9 +122,7 @@ def _tensorboard(config: dict[str, Any], folder: Path) -> dict[str, Any]:
         raise ValueError("tensorboard.output_path and tensorboard.job_name must be text")
     if "://" in path:
         raise ValueError("tensorboard.output_path must be a folder")
-    return (
-        {"train.tensorboard_dir": str(folder / Path(str(path), str(name)).expanduser())} if is_enabled and path else {}
-    )
+    return {"train.tensorboard_dir": str(folder / Path(path, name).expanduser())} if is_enabled and path else {}
 
 
 def _count(config: dict[str, Any], key: str, least: int = 1) -> int | None:
