@@ -1,6 +1,5 @@
 """`bert-pipeline gc`."""
 
-import shutil
 import sys
 from collections import Counter
 
@@ -10,7 +9,7 @@ from rich.filesize import decimal
 from bert_cli import summary
 from bert_core.files import bytes_in
 from bert_core.garbage import find_garbage
-from bert_core.manifest import MANIFEST
+from bert_core.store import discard
 from bert_core.workspace import Workspace
 
 
@@ -28,8 +27,7 @@ def collect_garbage(keep: int, is_confirmed: bool, as_json: bool) -> None:
             if sizes and not is_confirmed and sys.stdin.isatty():
                 is_confirmed = typer.confirm(f"Free {decimal(total)}?")
         for folder in sizes if is_confirmed else []:
-            (folder / MANIFEST).unlink(missing_ok=True)  # first, in case we are interrupted
-            shutil.rmtree(folder)
+            discard(folder)
     if as_json:
         summary.print_json({"freed": is_confirmed, "bytes": total, "runs": runs, "folders": list(map(str, sizes))})
     elif sizes:

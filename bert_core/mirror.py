@@ -1,13 +1,12 @@
 """A run's checkpoints and live logs in a store on S3, so that training can resume on any machine."""
 
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from bert_core import s3
 from bert_core.files import files_under, locked, replacing
 from bert_core.manifest import MANIFEST
-from bert_core.store import Output, Store
+from bert_core.store import Output, Store, discard
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Mirror:
             for manifest in (name for name in there if name == _manifest_of(name)):
                 file = self.folder / manifest
                 if not Output.find(file.parent) or file.read_bytes() != filesystem.cat_file(f"{self.url}/{manifest}"):
-                    shutil.rmtree(file.parent, ignore_errors=True)
+                    discard(file.parent)
             for name in sorted(there, key=lambda name: name == _manifest_of(name)):
                 file, is_unfinished = self.folder / name, name.startswith("step-") and _manifest_of(name) not in there
                 if not is_unfinished and (not file.exists() or file.stat().st_size < there[name]["size"]):

@@ -111,6 +111,13 @@ class Output:
         return self.folder / name
 
 
+def discard(folder: Path) -> None:
+    """The manifest goes first, so that what an interruption leaves does not claim to be whole."""
+    with suppress(FileNotFoundError):
+        (folder / MANIFEST).unlink(missing_ok=True)
+        shutil.rmtree(folder)
+
+
 def partial_of(folder: Path) -> Path:
     return folder.with_name(f"{folder.name}.partial")
 
@@ -142,7 +149,7 @@ def publish(folder: Path, spec: Spec, builder: Builder, *, resume: bool = False)
         files=[FileEntry.of(path, path.relative_to(partial).as_posix()) for path in files],
     )
     write_text(partial / MANIFEST, manifest.to_json())
-    shutil.rmtree(folder, ignore_errors=True)
+    discard(folder)
     partial.rename(folder)
     return Output.open(folder)
 

@@ -1,6 +1,7 @@
 """Sends notices and progress to Prefect's log, and that log to a file."""
 
 import logging
+import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from prefect import get_run_logger
 from prefect.events.worker import EventsWorker
-from prefect.logging.handlers import APILogWorker
+from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
 
 from bert_core.errors import PipelineError
 from bert_core.events import Event, Notice, Progress, listening
@@ -24,8 +25,22 @@ def _without_traceback(record: logging.LogRecord) -> bool:
     return True
 
 
+def _outlive_the_reader() -> None:
+    """A run's output is a pipe to its Prefect worker, and Rich ends the process once that worker has died."""
+
+    def write_to_nowhere() -> None:
+        with Path(os.devnull).open("wb") as nowhere:
+            for descriptor in (1, 2):
+                os.dup2(nowhere.fileno(), descriptor)
+
+    for handler in logging.getLogger().handlers:
+        if isinstance(handler, PrefectConsoleHandler):
+            handler.console.on_broken_pipe = write_to_nowhere  # type: ignore[method-assign]
+
+
 @contextmanager
 def logging_to(file: Path) -> Iterator[None]:
+    _outlive_the_reader()
     run_logger = get_run_logger()
     logged_at = time.monotonic()
 

@@ -18,7 +18,7 @@ from bert_core.files import write_text
 from bert_core.manifest import Counters, require_known_version
 from bert_core.mirror import Mirror
 from bert_core.record import STATE, checkpoint_name, checkpoints_in
-from bert_core.store import Output, Spec, publish
+from bert_core.store import Output, Spec, discard, publish
 from corpus.tokenizer import CONFIG_FILE, TOKENIZER_FILE
 from training.ranks import Ranks
 from training.tensors import placed_like, whole
@@ -121,7 +121,7 @@ class Checkpoints:
                 open_checkpoint(folder)
             except DamagedOutput as damage:
                 warn(f"{damage}. Falling back to the checkpoint before it, or else to the start.")
-                shutil.rmtree(folder)
+                discard(folder)
             else:
                 return folder
         return None
@@ -165,7 +165,7 @@ class Checkpoints:
         publish(self.of_step(state.step), spec, build)
         for old in checkpoints_in(self.folder)[keep:]:
             if old != self.of_step(state.best_step or 0):
-                shutil.rmtree(old)
+                discard(old)
         try:
             if self.mirror:
                 self.mirror.push()

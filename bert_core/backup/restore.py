@@ -16,7 +16,7 @@ from bert_core.events import Progress, emit, say, warn
 from bert_core.files import locked
 from bert_core.manifest import MANIFEST, FileEntry, Manifest
 from bert_core.record import RECORD, RESTORED, UNFINISHED, RunRecord, checkpoints_in
-from bert_core.store import Output
+from bert_core.store import Output, discard
 from bert_core.workspace import Workspace
 
 RETRY_DELAYS = [1, 5, 25, 60]
@@ -156,5 +156,5 @@ def _place(restored: Path, target: Path) -> None:
                 warn(f"{target} differed from the backup, and was moved to {aside}")
         except DamagedOutput:
             pass  # absent or broken: nothing worth keeping
-        shutil.rmtree(target, ignore_errors=True)
+        discard(target)
         shutil.move(restored, target)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from bert_core.errors import DamagedOutput, UserError
-from bert_core.store import USES, Spec, Store
+from bert_core.store import USES, Spec, Store, discard
 from tests.support.prepared import flip_byte
 
 SPEC = Spec("example", 1, {"size": 3}, {"input": "abc"})
@@ -118,3 +118,14 @@ def test_an_edit_that_keeps_size_and_time_changes_a_files_digest(store, tmp_path
     time.sleep(0.02)
     flip_byte(file)
     assert store.digests_of([file]) != before
+
+
+def test_a_removal_that_is_cut_short_leaves_no_manifest(store, monkeypatch):
+    def interrupt(folder):
+        raise KeyboardInterrupt
+
+    folder = store.build(SPEC, Builder()).folder
+    monkeypatch.setattr("shutil.rmtree", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        discard(folder)
+    assert [file.name for file in folder.iterdir()] == ["data"]
