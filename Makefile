@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 PACKAGES := import site; print(site.getsitepackages()[0])
 
-.PHONY: run test drills lint install
+.PHONY: run test drills lint docs install
 
 run: .venv/installed  ## Run the demo. ARGS="--steps 200" passes options on.
 	@$(BIN)/bert-pipeline run $(ARGS)
@@ -11,7 +11,7 @@ run: .venv/installed  ## Run the demo. ARGS="--steps 200" passes options on.
 test: .venv/installed-dev  ## Run the tests. ARGS="tests/corpus" picks some.
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
-drills: .venv/installed-dev .venv/cluster/installed  ## Clusters in network namespaces, as root. ARGS="-k slurm" picks some.
+drills: .venv/installed-dev .venv/cluster/installed .venv/wheel/installed  ## Clusters in network namespaces, as root. ARGS="-k slurm" picks some.
 	unshare --net --mount $(BIN)/python -m pytest tests/drills $(ARGS)
 
 lint: .venv/installed-dev
@@ -19,6 +19,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+docs: .venv/installed  ## Rewrite the settings reference.
+	$(BIN)/python docs/write_settings.py > docs/settings.md
 
 install: .venv/installed
 
@@ -41,4 +44,13 @@ $(BIN)/python:
 	$(BIN)/python -m venv .venv/cluster
 	$(BIN)/python -c '$(PACKAGES)' > "$$(.venv/cluster/bin/python -c '$(PACKAGES)')/dependencies.pth"
 	.venv/cluster/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt 'ray[default]'
+	@touch $@
+
+# The project as users get it: built into a wheel, and installed beside the dependencies with no way to the checkout.
+.venv/wheel/installed: $(shell find bert_cli bert_core corpus flows tasks training -type f -not -name '*.pyc') prefect.yaml pyproject.toml | .venv/installed-dev
+	$(BIN)/python -m venv --clear .venv/wheel
+	$(BIN)/python -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir .venv/wheel .
+	.venv/wheel/bin/python -m pip install --quiet --disable-pip-version-check --no-deps .venv/wheel/*.whl
+	$(BIN)/python -c '$(PACKAGES)' > "$$(.venv/wheel/bin/python -c '$(PACKAGES)')/dependencies.pth"
+	sed '1s|.venv/bin|.venv/wheel/bin|' $(BIN)/prefect > .venv/wheel/bin/prefect && chmod +x .venv/wheel/bin/prefect
 	@touch $@

@@ -43,7 +43,7 @@ deployments:
     schedules: []
 
   - name: evaluate
-    description: The scores of any model on MRPC. What `full` has scored is not scored again.
+    description: The scores of any model on the tasks. What `full` has scored is not scored again.
     entrypoint: flows.evaluation.evaluation
     work_pool:
       name: bert-pipeline

@@ -40,6 +40,8 @@ Backup = Annotated[str | None, typer.Option(help=HELP["backup"], metavar="URL")]
 Workers = Annotated[int | None, typer.Option(help=HELP["workers"], metavar="N")]
 Steps = Annotated[int | None, typer.Option(help=HELP["steps"], metavar="N")]
 Mrpc = Annotated[str | None, typer.Option(help=HELP["mrpc"], metavar="DIR")]
+Task = Annotated[list[str] | None, typer.Option(help=HELP["task"], metavar="NAME|PATH")]
+Baseline = Annotated[list[str] | None, typer.Option(help=HELP["baseline"], metavar="MODEL")]
 Until = Annotated[str | None, typer.Option(help=HELP["until"], metavar="STAGE")]
 RayAddress = Annotated[str | None, typer.Option(help=HELP["ray_address"], metavar="ADDRESS")]
 Nightly = Annotated[str | None, typer.Option(help=HELP["nightly"], metavar="MODE")]
@@ -49,8 +51,19 @@ Vocab = Annotated[str | None, typer.Option(help="The shards' vocab.txt, or a tok
 Set = Annotated[list[str] | None, typer.Option(help=HELP["set"], metavar="KEY=VALUE")]
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(version("bert-pipeline"))
+        raise typer.Exit
+
+
 @app.callback()
-def options_before_the_command(home: Home = None) -> None:
+def options_before_the_command(
+    home: Home = None,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
     pass
 
 
@@ -61,6 +74,8 @@ def run(
     tokenizer: Tokenizer = None,
     init_from: InitFrom = None,
     mrpc: Mrpc = None,
+    task: Task = None,
+    baseline: Baseline = None,
     backup: Backup = None,
     workers: Workers = None,
     steps: Steps = None,
@@ -85,6 +100,8 @@ def check(
     tokenizer: Tokenizer = None,
     init_from: InitFrom = None,
     mrpc: Mrpc = None,
+    task: Task = None,
+    baseline: Baseline = None,
     backup: Backup = None,
     workers: Workers = None,
     steps: Steps = None,
@@ -109,6 +126,8 @@ def train(
     tokenizer: Tokenizer = None,
     init_from: InitFrom = None,
     mrpc: Mrpc = None,
+    task: Task = None,
+    baseline: Baseline = None,
     backup: Backup = None,
     workers: Workers = None,
     steps: Steps = None,
@@ -189,16 +208,60 @@ def gc(
 def evaluate(
     model: Annotated[str, typer.Argument(help="A folder or a Hub name.", metavar="MODEL")],
     mrpc: Mrpc = None,
+    task: Task = None,
+    baseline: Baseline = None,
     seeds: Annotated[int | None, typer.Option(help="How many times to fine-tune (3).", metavar="N")] = None,
-    epochs: Annotated[int | None, typer.Option(help="Passes over the training pairs (3).", metavar="N")] = None,
+    epochs: Annotated[int | None, typer.Option(help="Passes over the training rows (3).", metavar="N")] = None,
     learning_rate: Annotated[float | None, typer.Option(help="Without it, by the model's width.", metavar="X")] = None,
+    keep: Annotated[bool, typer.Option("--keep", help="Keep each task's fine-tuned model.")] = False,
+    set: Set = None,
     home: Home = None,
     as_json: Json = False,
 ) -> None:
-    """Fine-tune a model on MRPC, and report its dev accuracy and F1."""
+    """Fine-tune a model on MRPC, another GLUE task or your own, and report its dev scores."""
     from bert_cli.evaluate import evaluate_model
 
-    evaluate_model(model, as_json, mrpc=mrpc, seeds=seeds, epochs=epochs, learning_rate=learning_rate)
+    given = {"seeds": seeds, "epochs": epochs, "learning_rate": learning_rate, "keep_model": keep or None}
+    assignments = [*(set or []), *(f"evaluate.{name}={value}" for name, value in given.items() if value is not None)]
+    evaluate_model(model, {"mrpc": mrpc, "task": task, "baseline": baseline}, assignments, as_json)
+
+
+@app.command()
+def compare(
+    first: Annotated[str, typer.Argument(help="A run's name, or its folder.", metavar="A")],
+    second: Annotated[str, typer.Argument(help="Another.", metavar="B")],
+    home: Home = None,
+    as_json: Json = False,
+) -> None:
+    """Show what differs between two runs, in settings, data, speed and scores."""
+    from bert_cli.compare import compare_runs
+
+    compare_runs(first, second, as_json)
+
+
+@app.command()
+def fill_mask(
+    model: Annotated[str, typer.Argument(help="A run's name, a folder or a Hub name.", metavar="MODEL")],
+    text: Annotated[str, typer.Argument(help="With [MASK] for each word to guess.", metavar="TEXT")],
+    top: Annotated[int, typer.Option(help="How many guesses.", min=1, max=100, metavar="N")] = 5,
+    home: Home = None,
+    as_json: Json = False,
+) -> None:
+    """Try a model: its guesses for the hidden words of a text."""
+    from bert_cli.fill_mask import print_guesses
+
+    print_guesses(model, text, top, as_json)
+
+
+@app.command()
+def recipes(
+    name: Annotated[str | None, typer.Argument(help="The recipe to print.", metavar="NAME")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the built-in recipes, or print one as the start of your own."""
+    from bert_cli.recipes import print_recipes
+
+    print_recipes(name, as_json)
 
 
 @app.command()

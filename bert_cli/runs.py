@@ -1,13 +1,11 @@
 """`bert-pipeline runs`."""
 
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from bert_cli import summary
 from bert_core.files import is_locked
-from bert_core.manifest import MANIFEST, Counters, Manifest
 from bert_core.model_line import ModelLine
 from bert_core.record import RECORD, UNFINISHED, RunRecord, checkpoints_in, newest_first
 from bert_core.settings import STAGES
@@ -32,16 +30,18 @@ def list_runs(as_json: bool) -> None:
             run["state"],
             f"{run['steps']:,}" if run["steps"] else "",
             f"{run['heldout_loss']:.3f}" if run["heldout_loss"] else "",
-            ", ".join(f"{task} {each['accuracy']:.3f} / {each['f1']:.3f}" for task, each in run["tasks"].items()),
+            ", ".join(
+                f"{task} {' / '.join(map('{:.3f}'.format, each.values()))}" for task, each in run["tasks"].items()
+            ),
         ]
         for run in runs
     ]
-    header = ["Run", "Updated", "State", "Steps", "Held-out loss", "Accuracy / F1"]
+    header = ["Run", "Updated", "State", "Steps", "Held-out loss", "Scores"]
     summary.print_table(header, rows, f"There are no runs in {workspace.home}.")
 
 
 def _describe(folder: Path, record: RunRecord, workspace: Workspace, verdicts: dict[str, str]) -> dict[str, Any]:
-    trained, scores = (_counters(workspace, record, kind) for kind in ("train", "evaluate"))
+    trained, scores = (workspace.store.counters(kind, record.outputs.get(kind)) for kind in ("train", "evaluate"))
     checkpoints = checkpoints_in(workspace.store.checkpoints(record.training)) if record.training else []
     return {
         "run": record.name,
@@ -50,7 +50,7 @@ def _describe(folder: Path, record: RunRecord, workspace: Workspace, verdicts: d
         "steps": trained.get("steps") or next((int(each.name.partition("-")[2]) for each in checkpoints), None),
         "heldout_loss": trained.get("heldout_loss"),
         "tasks": {
-            task: {name: each[name] for name in ("accuracy", "f1")}
+            task: {name: each[name] for name in each["floor"]}
             for task, each in (scores or trained.get("tasks", {})).items()
         },
     }
@@ -61,10 +61,3 @@ def _state(folder: Path, record: RunRecord) -> str:
         return "finished" if "train" in record.outputs else "unfinished"
     marker = (folder / UNFINISHED).read_text()
     return f"done until {marker}" if marker in STAGES else marker or "unfinished"
-
-
-def _counters(workspace: Workspace, record: RunRecord, kind: str) -> Counters:
-    with suppress(KeyError, FileNotFoundError, ValueError):
-        file = workspace.store.folder(kind, record.outputs[kind]) / MANIFEST
-        return Manifest.parse(file.read_bytes(), file).counters
-    return {}

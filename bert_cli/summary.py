@@ -7,8 +7,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-CHANCE = 0.02
-"""A dev set of a few hundred pairs cannot tell a smaller lead from luck."""
+from bert_core.scores import beats_floor, in_a_line, metrics_of
 
 
 def print_json(result: dict[str, Any]) -> None:
@@ -28,12 +27,12 @@ def print_run(result: dict[str, Any]) -> None:
         loss = f"{metrics['heldout_loss']:.2f} after {metrics.get('exported_step', metrics['steps']):,} steps"
         loss += f", from {metrics['curve'][0]['heldout_loss']:.2f}"
         rows.append(("Held-out loss", f"{loss} (guessing by word frequency: {metrics['unigram_loss']:.2f})"))
-    rows += _score_rows(metrics["tasks"])
+    rows += score_rows(metrics)
     if not stages["backup"]["skipped"]:
         rows.append(("Backup", stages["backup"]["path"]))
     if result["emitted"]:
         rows.append(("Emitted shards", result["emitted"]))
-    rows += [("Report", result["report"]), ("Log", result["log"])]
+    rows += [("Report", result["report_html"] or result["report"]), ("Log", result["log"])]
     last_path = [stage["path"] for stage in stages.values() if stage["path"]][-1]
     rows.append(("Model", result["model"]) if result["model"] else ("Output", last_path))
     rows += _night_rows(night) if night else []
@@ -51,8 +50,19 @@ def print_run(result: dict[str, Any]) -> None:
     print_rows(rows)
 
 
-def print_scores(tasks: dict[str, Any]) -> None:
-    print_rows(_score_rows(tasks))
+def score_rows(result: dict[str, Any]) -> list[tuple[str, str]]:
+    rows = []
+    for task, scores in result["tasks"].items():
+        floor = " / ".join(f"{scores['floor'][metric]:.3f}" for metric in metrics_of(scores))
+        rows.append((task, f"{in_a_line(scores)} (always the majority answer: {floor})"))
+        if not beats_floor(scores):
+            rows.append(("", "That is no better than chance, as is usual for a tiny or briefly trained model."))
+        rows += [
+            ("  baseline", f"{in_a_line(theirs[task])} for {name}")
+            for name, theirs in result.get("baselines", {}).items()
+        ]
+        rows += [("  fine-tuned", folder) for name, folder in result.get("fine_tuned", {}).items() if name == task]
+    return rows
 
 
 def print_rows(rows: list[tuple[str, str]]) -> None:
@@ -86,17 +96,3 @@ def _console() -> Console:
 
 def _outcome(stage: dict[str, Any]) -> str:
     return "skipped" if stage["skipped"] else "cached" if stage["cached"] else f"{stage['seconds']:.0f} s"
-
-
-def _score_rows(tasks: dict[str, Any]) -> list[tuple[str, str]]:
-    rows = []
-    for name, scores in tasks.items():
-        floor = f"always the majority class: {scores['floor']['accuracy']:.3f} / {scores['floor']['f1']:.3f}"
-        rows.append((name, f"accuracy {scores['accuracy']:.3f}, F1 {scores['f1']:.3f} ({floor})"))
-        if scores["accuracy"] < scores["floor"]["accuracy"] + CHANCE:
-            rows.append(("", "That is no better than chance, as is usual for a tiny or briefly trained model."))
-        if len(scores["seeds"]) > 1:
-            rows.append(
-                ("  by seed", ", ".join(f"{seed['accuracy']:.3f} / {seed['f1']:.3f}" for seed in scores["seeds"]))
-            )
-    return rows

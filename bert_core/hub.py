@@ -5,6 +5,7 @@ from pathlib import Path
 from bert_core.errors import PassingFault, UserError
 
 MODEL_FILES = ["*.json", "*.txt", "*.model", "*.safetensors"]
+MODEL_CARD = "README.md"
 OLD_WEIGHTS = "pytorch_model*.bin"
 
 

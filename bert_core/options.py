@@ -27,6 +27,10 @@ HELP = {
     "auto. Without it, Ray starts here.",
     "nightly": "retrain, or continue from the promoted model. The run then ends at once if nothing is new, "
     "and its model becomes the latest only if it is no worse.",
+    "task": "What to evaluate on, in place of MRPC: GLUE's cola, sst2, mrpc, stsb, qqp, mnli, qnli, rte or wnli, "
+    "or your own labelled file or folder (CSV, TSV, JSON Lines, Parquet, CoNLL). Several can be given.",
+    "baseline": "A model to score beside this one: start for the one that training began with, a Hub name or a folder. "
+    "Several can be given.",
     "set": "Any other setting as section.key=value, such as train.learning_rate=3e-4. Several can be given.",
 }
 
@@ -35,6 +39,8 @@ _SETTING_OF_OPTION = {
     "tokenizer": "tokenizer.source",
     "init_from": "model.init_from",
     "mrpc": "evaluate.mrpc",
+    "task": "evaluate.tasks",
+    "baseline": "evaluate.baselines",
     "backup": "backup.url",
     "workers": "train.workers",
     "steps": "train.steps",
@@ -42,10 +48,11 @@ _SETTING_OF_OPTION = {
     "nightly": "nightly",
     "ray_address": "ray_address",
 }
-_PATHS_OR_HUB_NAMES = ("tokenizer.source", "model.init_from")
+_PATHS_OR_HUB_NAMES = ("tokenizer.source", "model.init_from", "evaluate.tasks", "evaluate.baselines")
 _PATHS = (
     "corpus.sources",
     "evaluate.mrpc",
+    "evaluate.glue",
     "backup.url",
     "model.config",
     "tokenizer.new_words",

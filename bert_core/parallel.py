@@ -19,6 +19,10 @@ def is_ray_task() -> bool:
     return _is_ray_task
 
 
+def cores_of_task() -> int | None:
+    return int(sys.modules["ray"].get_runtime_context().get_assigned_resources()["CPU"]) if _is_ray_task else None
+
+
 def map_parts(
     function: Callable[[Part], Result],
     parts: Sequence[Part],
@@ -27,13 +31,17 @@ def map_parts(
     *,
     gpu: bool = False,
     beside_driver: bool = False,
+    shares_cores: bool = False,
 ) -> list[Result]:
     """The results in the order of `parts`. With `gpu`, each task takes one if the cluster has any.
 
     Parts that write into one folder run `beside_driver`: on its machine, unless all machines share a disk.
+    A task has one core, unless it `shares_cores`: then a few parts divide all among them.
     """
     on_ray = "ray" in sys.modules and sys.modules["ray"].is_initialized()
     options = _task_options(gpu, beside_driver) if on_ray else None
+    if options and shares_cores:
+        options["num_cpus"] = _cores_each(len(parts))
     finished = _as_ray_tasks(function, parts, options) if options else enumerate(map(function, parts))
     results: dict[int, Result] = {}
     emit(Progress(label=label, done=0, total=len(parts), unit=unit))
@@ -53,6 +61,13 @@ def _task_options(gpu: bool, beside_driver: bool) -> dict[str, Any] | None:
     here = ray.get_runtime_context().get_node_id()
     has_cores = any(node["NodeID"] == here and node["Resources"].get("CPU", 0) >= 1 for node in ray.nodes())
     return {"scheduling_strategy": NodeAffinitySchedulingStrategy(here, soft=False)} if has_cores else None
+
+
+def _cores_each(parts: int) -> int:
+    import ray
+
+    cores = [each for node in ray.nodes() if node["Alive"] and (each := int(node["Resources"].get("CPU", 0)))] or [1]
+    return max(1, min(cores) // -(-parts // len(cores)))
 
 
 def _as_ray_tasks(

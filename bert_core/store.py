@@ -191,6 +191,13 @@ class Store:
         self._check_uses(output)
         return output
 
+    def counters(self, kind: str, key: str | None) -> Counters:
+        """From this machine's manifest, unverified. Empty if there is none."""
+        with suppress(FileNotFoundError, ValueError):
+            file = self.folder(kind, key or "") / MANIFEST
+            return Manifest.parse(file.read_bytes(), file).counters
+        return {}
+
     def find(self, spec: Spec) -> Output | None:
         with suppress(DamagedOutput):
             return self.get(spec.kind, spec.key)

@@ -21,7 +21,7 @@ from corpus.readers.pieces import is_worth_cutting, pieces_of
 from corpus.readers.text_file import WHOLE, Piece, TextFile
 from corpus.sources.files import CorpusFile
 
-VERSION = 1
+VERSION = 2
 PART_CHARACTERS, PART_DOCUMENTS = 16 << 20, 200_000
 
 

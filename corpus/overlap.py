@@ -18,6 +18,8 @@ from corpus.encode import TextPart
 
 VERSION = 1
 OVERLAP_BYTES, SHORTEST_SENTENCE_BYTES = 64, 40
+LONGEST_SENTENCE_BYTES = 1000
+"""The start of a longer text is enough to find its copies."""
 _STRIDE, _PROBE_BYTES = 8, 32
 _SIEVE_BITS = 24
 _ASCII_SEPARATORS = bytes(byte for byte in range(128) if chr(byte) not in string.ascii_letters + string.digits)
@@ -38,25 +40,30 @@ class OverlapIndex:
     """Any shared run of 40 bytes holds 32 that start at a multiple of 8, so a document is probed only there."""
 
     def __init__(self, sentences: tuple[str, ...]) -> None:
-        self._runs_by_probe: dict[bytes, set[bytes]] = {}
-        for sentence in (reduced for reduced in map(_letters, sentences) if len(reduced) >= SHORTEST_SENTENCE_BYTES):
-            for start in range(max(1, len(sentence) - OVERLAP_BYTES + 1)):
-                run = sentence[start : start + OVERLAP_BYTES]
-                for shift in range(_STRIDE):
-                    self._runs_by_probe.setdefault(run[shift : shift + _PROBE_BYTES], set()).add(run)
+        self._places: dict[bytes, list[tuple[bytes, int]]] = {}
+        for sentence in dict.fromkeys(_letters(sentence)[:LONGEST_SENTENCE_BYTES] for sentence in sentences):
+            if len(sentence) >= SHORTEST_SENTENCE_BYTES:
+                for offset in range(_last_run(sentence) + _STRIDE):
+                    self._places.setdefault(sentence[offset : offset + _PROBE_BYTES], []).append((sentence, offset))
         self._sieve = np.zeros(1 << _SIEVE_BITS, bool)
-        self._sieve[_probe_hashes(b"".join(self._runs_by_probe))[:: _PROBE_BYTES // _STRIDE]] = True
+        self._sieve[_probe_hashes(b"".join(self._places))[:: _PROBE_BYTES // _STRIDE]] = True
 
     def overlaps(self, text: str) -> bool:
         letters = _letters(text)
         for start in (np.flatnonzero(self._sieve[_probe_hashes(letters)]) * _STRIDE).tolist():
             nearby = letters[max(0, start - _STRIDE) : start + OVERLAP_BYTES]
-            if any(run in nearby for run in self._runs_by_probe.get(letters[start : start + _PROBE_BYTES], ())):
-                return True
+            for sentence, offset in self._places.get(letters[start : start + _PROBE_BYTES], ()):
+                runs = range(max(0, offset - _STRIDE + 1), min(offset, _last_run(sentence)) + 1)
+                if any(sentence[run : run + OVERLAP_BYTES] in nearby for run in runs):
+                    return True
         return False
 
 
 _index = functools.lru_cache(maxsize=1)(OverlapIndex)
+
+
+def _last_run(sentence: bytes) -> int:
+    return max(0, len(sentence) - OVERLAP_BYTES)
 
 
 def _letters(text: str) -> bytes:

@@ -20,6 +20,7 @@ from tasks.logs import logging_to
 from tasks.parameters import forget_credentials
 from tasks.preprocess import preprocess
 from tasks.promote import gate, night_summary, promote, reject_diverged
+from tasks.publish import publish_results
 from tasks.run import Run, open_run
 from tasks.train import train
 
@@ -46,6 +47,8 @@ def bert_pipeline(
     ray_address: str | None = None,
     set: list[str] | str | None = None,
     nightly: Nightly | None = None,
+    task: list[str] | str | None = None,
+    baseline: list[str] | str | None = None,
 ) -> dict[str, Any] | State[dict[str, Any]]:
     forget_credentials(parameters := dict(locals()))
     with logging_to(Workspace.current().log_file), open_run(resolve_settings(**parameters)) as run:
@@ -73,9 +76,11 @@ def run_night(run: Run, *, is_unchanged: bool) -> State[dict[str, Any]]:
 
 def run_stages(run: Run, repairs_left: int = 5) -> None:
     try:
-        for stage, steps in STAGES.items():
-            for step in steps if run.settings.reaches(stage) else []:
-                step(run)
+        reached = [stage for stage in STAGES if run.settings.reaches(stage)]
+        steps = [step for stage in reached for step in STAGES[stage]]
+        steps.insert(steps.index(back_up) if back_up in steps else len(steps), publish_results)
+        for step in steps:
+            step(run)
     except DamagedOutput as damage:
         if not repairs_left:
             raise

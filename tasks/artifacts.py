@@ -10,16 +10,20 @@ from uuid import UUID
 
 from prefect import get_client
 from prefect.artifacts import (
+    create_image_artifact,
     create_markdown_artifact,
     create_progress_artifact,
     create_table_artifact,
     update_progress_artifact,
 )
 from prefect.client.schemas.actions import ArtifactUpdate
+from prefect.runtime import flow_run
 
 from bert_core.events import Curve, Event, Progress
+from tasks.results.curves import loss_picture
 
 PROGRESS_INTERVAL_SECONDS = 5
+PICTURE_INTERVAL_SECONDS = 60
 MAX_TABLE_ROWS = 200
 DESCRIPTIONS = {
     "check": "What is cached, and what the rest will take",
@@ -28,7 +32,8 @@ DESCRIPTIONS = {
     "preprocess": "Documents, tokens and drops",
     "balance": "The rows in each shard",
     "train": "Loss, speed, and masked words filled in",
-    "evaluate": "Scores beside the majority-class floor",
+    "evaluate": "Scores beside the majority floor and the baselines",
+    "verdict": "Whether the model is any good",
     "backup": "What was backed up, and where",
 }
 
@@ -40,16 +45,19 @@ def publish_markdown(key: str, markdown: str) -> None:
 
 
 class TrainingArtifacts:
-    """Listens to training, and keeps one progress bar and one loss table up to date."""
+    """Listens to training, and keeps one progress bar, one loss table and its picture up to date."""
 
     def __init__(self) -> None:
         self._progress: UUID | None = None
         self._table: UUID | None = None
-        self._sent_at = float("-inf")
+        self._picture: UUID | None = None
+        self._sent_at = self._drawn_at = float("-inf")
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Curve):
             self.show_curve(event)
+            if time.monotonic() - self._drawn_at > PICTURE_INTERVAL_SECONDS and event.rows[1:]:
+                self.draw_curve(event)
         elif (
             isinstance(event, Progress) and event.total and time.monotonic() - self._sent_at > PROGRESS_INTERVAL_SECONDS
         ):
@@ -69,10 +77,29 @@ class TrainingArtifacts:
         rows = [{name: value and round(value, 4) for name, value in row.items()} for row in thinned]
         with _never_failing():
             if self._table:
-                with get_client(sync_client=True) as client:
-                    client.update_artifact(self._table, ArtifactUpdate(data=json.dumps(rows)))
+                _update(self._table, json.dumps(rows))
             else:
                 self._table = cast(UUID, create_table_artifact(rows, "train-loss", "Masked-LM loss"))
+
+    def draw_curve(self, curve: Curve, unigram_loss: float | None = None) -> None:
+        self._drawn_at = time.monotonic()
+        with _never_failing():
+            url = loss_picture(curve.rows, unigram_loss)
+            if self._picture:
+                _update(self._picture, url)
+            else:
+                self._picture = cast(UUID, create_image_artifact(url, "train-curve", "The loss by step"))
+
+
+def name_flow_run(name: str) -> None:
+    """In place of Prefect's random one, as soon as the run has its own."""
+    with _never_failing(), get_client(sync_client=True) as client:
+        client.update_flow_run(flow_run.id, name=name)
+
+
+def _update(artifact: UUID, data: str) -> None:
+    with get_client(sync_client=True) as client:
+        client.update_artifact(artifact, ArtifactUpdate(data=data))
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Stage 1: the corpus and MRPC come onto this machine."""
+"""Stage 1: the corpus and the tasks come onto this machine."""
 
 from pathlib import Path
 
@@ -6,21 +6,20 @@ from bert_core.errors import UserError
 from bert_core.manifest import Counters
 from bert_core.store import USES
 from corpus.download import Downloader
-from corpus.mrpc import MRPC
-from corpus.mrpc_download import fetch_mrpc, public_origins, write_task
+from corpus.evaluation.task import write_task
 from tasks import report
 from tasks.run import Run
+from tasks.scoring import fetch_tasks
 
 
 def download(run: Run) -> None:
     plan, corpus = run.plan, run.settings.corpus
 
     def build(folder: Path) -> Counters:
-        counters: Counters = {}
-        if plan.task == MRPC:  # first, so that a dead link shows before hours of downloading
-            mrpc = plan.given_mrpc or fetch_mrpc(run.store, public_origins())
-            write_task(mrpc, folder)
-            counters["mrpc_pairs"] = [len(mrpc.train), len(mrpc.dev)]
+        tasks = fetch_tasks(plan.fetched_tasks, run.store)  # first, so that a dead link shows at once
+        for task in tasks:
+            write_task(task, folder)
+        counters: Counters = {"task_rows": {task.name: [len(task.train), len(task.dev)] for task in tasks}}
         files = Downloader(run.store, corpus, plan.sources).fetch_all()
         counters["files"] = [
             file.model_dump(include={"name", "size", "digest", "max_documents", "key"}) for file in files

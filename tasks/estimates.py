@@ -9,6 +9,8 @@ from rich.filesize import decimal
 
 from bert_core.hardware import UNKNOWN_CAPABILITY, Devices, Workers
 from bert_core.settings import Settings, Stage
+from corpus.evaluation.glue import GLUE
+from corpus.evaluation.task import MRPC
 from corpus.formats.shard_files import Candidate, ShardFile, a_shard_among
 from corpus.formats.survey import Survey
 from corpus.readers.small_files import read_json_object
@@ -152,7 +154,8 @@ def _working_bytes(settings: Settings, config: Any, workers: Workers, devices: D
 
 def _training_flops(settings: Settings, plan: Plan, config: Any, samples: list[float]) -> float:
     """Evaluation's too."""
-    task_tokens = PAIR_TOKENS * (len(plan.given_mrpc.train) if plan.given_mrpc else 3668)
+    rows = (len(task.train) if task else GLUE.get(name, GLUE[MRPC]).rows[0] for name, task in plan.tasks.items())
+    task_tokens = PAIR_TOKENS * sum(rows)
     flops = 0.0
     for phase, tokens in zip(settings.phases, samples, strict=True):
         train, length = phase.train, phase.samples.length
@@ -161,8 +164,9 @@ def _training_flops(settings: Settings, plan: Plan, config: Any, samples: list[f
         seen = train.tokens or (train.epochs or 0) * tokens or train.steps * train.batch_size * length
         attention = 12 * config.num_hidden_layers * config.hidden_size * length
         flops += seen * (6 * sizes.weights_at_work(config, train.mask_rate) + attention)
-    if plan.task and settings.reaches("evaluate") and settings.train.mode != "finetune":
-        flops += 6 * sizes.weights_at_work(config, 0) * task_tokens * settings.evaluate.seeds * settings.evaluate.epochs
+    if settings.reaches("evaluate") and settings.train.mode != "finetune":
+        passes = settings.evaluate.seeds * settings.evaluate.epochs * (1 + len(plan.baselines))
+        flops += 6 * sizes.weights_at_work(config, 0) * task_tokens * passes
     return flops
 
 

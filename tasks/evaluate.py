@@ -1,46 +1,61 @@
-"""Stage 5: fine-tuning on MRPC."""
+"""Stage 5: fine-tuning on the tasks, of the run's model and of its baselines."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from bert_core.events import warn
-from bert_core.files import write_json
-from bert_core.manifest import Counters
-from bert_core.settings import Settings
+from bert_core.scores import one_answer_warning
 from bert_core.store import Output
-from corpus.mrpc import MRPC
-from corpus.mrpc_download import read_task
-from corpus.pair_tasks import PairTask, same_document_task
-from corpus.preprocess import TOKENIZER
+from corpus.evaluation.same_document import SAME_DOCUMENT, same_document_task
+from corpus.evaluation.task import Task, read_task
+from corpus.preprocess import TOKEN_COUNTS, TOKENIZER
 from corpus.shards import HELDOUT_DOCUMENTS
 from tasks import report
-from tasks.cluster import Ray, call_here_or_on_cluster
 from tasks.run import Run
-from training.jobs import MODEL, EvaluateJob
+from tasks.scoring import handed_over, produce_scores
+from training.jobs import MODEL, Start, UntrainedJob
 
 
 def evaluate(run: Run) -> None:
-    if not (name := run.plan.task) or run.settings.train.mode == "finetune":  # that scores as it trains
+    if not run.plan.tasks or run.settings.train.mode == "finetune":  # that scores as it trains
         return
-    counters = evaluate_model(run, run.outputs["train"]).counters
-    run.describe("evaluate", report.evaluate(counters))
-    if warning := report.one_answer_warning(name, counters[name]):
+    scores = evaluate_model(run, run.outputs["train"], "evaluate").counters
+    for number, (name, model) in enumerate(run.plan.baselines.items(), 1):
+        run.baselines[name] = _evaluate_baseline(run, model, f"evaluate-baseline-{number}").counters
+    run.describe("evaluate", report.evaluate(scores, run.baselines))
+    for warning in filter(None, (one_answer_warning(*each) for each in scores.items())):
         warn(warning)
 
 
-def evaluate_model(run: Run, trained: Output, name: str | None = None) -> Output:
-    def build(folder: Path) -> Counters:
-        if run.plan.task == MRPC:
-            task = read_task(run.outputs["download"])
-        else:
-            samples = run.outputs["preprocess"]
-            task = same_document_task(samples.read(f"{HELDOUT_DOCUMENTS}/"), samples.read_folder(TOKENIZER))
-        return write_scores(folder, run.handover.folder(trained, MODEL), task, run.settings, run.ray)
-
-    return run.cached_stage(run.specs.evaluate(trained), build, name=name)
+def evaluate_model(run: Run, trained: Output, name: str) -> Output:
+    return _scores(run, trained.digest(f"{MODEL}/"), partial(run.handover.folder, trained, MODEL), name)
 
 
-def write_scores(folder: Path, model: Path, task: PairTask, settings: Settings, ray: Ray) -> Counters:
-    job = EvaluateJob(settings=settings.evaluate, model=model, task=task, use_gpu=settings.train.device != "cpu")
-    scores = {task.name: call_here_or_on_cluster(ray, "training.finetune:evaluate", job)}
-    write_json(folder / "scores.json", scores)
-    return scores
+def _evaluate_baseline(run: Run, model: Start, name: str) -> Output:
+    if model.digest:
+        return _scores(run, model.digest, partial(handed_over, model, run.store, run.ray), name)
+    samples = run.outputs["preprocess"]
+
+    def job(folder: Path) -> UntrainedJob:
+        tokenizer, (counts,) = run.handover.folder(samples, TOKENIZER), run.handover.files(samples, TOKEN_COUNTS)
+        return UntrainedJob(
+            settings=run.settings, start=run.plan.start, tokenizer=tokenizer, token_counts=counts, folder=folder
+        )
+
+    function = "training.export:export_untrained"
+    return evaluate_model(run, run.job_stage(run.specs.untrained(), function, job, name="model-untrained"), name)
+
+
+def _scores(run: Run, digest: str, model: Callable[[], Path], name: str) -> Output:
+    def produce() -> None:
+        produce_scores(spec, model(), [_task(run, task) for task in run.plan.tasks], run.settings, run.store, run.ray)
+
+    return run.stage(spec := run.specs.evaluate(digest), produce, name)
+
+
+def _task(run: Run, name: str) -> Task:
+    if name != SAME_DOCUMENT:
+        return read_task(run.outputs["download"], name)
+    samples = run.outputs["preprocess"]
+    return same_document_task(samples.read(f"{HELDOUT_DOCUMENTS}/"), samples.read_folder(TOKENIZER))

@@ -1,45 +1,59 @@
-"""The evaluation stage for any model, with the keys that it has in a whole run."""
+"""The evaluation stage for any model, with the keys that it has in a whole run. It needs no Prefect."""
 
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from typing import Any
 
-from bert_core.files import files_under, json_digest
-from bert_core.hub import locate_model
-from bert_core.manifest import Counters
+from bert_core.errors import UserError
+from bert_core.events import warn
+from bert_core.scores import one_answer_warning
 from bert_core.settings import Settings
-from bert_core.store import Spec
+from bert_core.store import Output, Spec
 from bert_core.workspace import Workspace
-from corpus.mrpc import MRPC
-from corpus.mrpc_download import TASK_FILE, fetch_mrpc, public_origins, write_task
-from tasks import report
-from tasks.artifacts import publish_markdown
-from tasks.chain import Chain
-from tasks.cluster import Ray
-from tasks.evaluate import write_scores
-from tasks.handover import Handover
-from tasks.plan import given_task
-from tasks.specs import evaluation_spec
+from corpus.evaluation.task import Task
+from tasks.cluster import open_ray
+from tasks.scoring import fetch_tasks, handed_over, kept_models, produce_scores, scores_spec
+from tasks.task_choice import START, foreign_model, given_tasks
 from training.jobs import Start
 
+Stage = Callable[[str, Spec, Callable[[], object]], Output]
+"""Gives the output of a spec, by way of the function that produces it if need be."""
 
-def evaluate_alone(model: str, settings: Settings, workspace: Workspace, ray: Ray) -> Counters:
-    chain, store = Chain(workspace), workspace.store
-    folder = chain.task("check", lambda: locate_model(model))
-    task = chain.task("download", lambda: given_task(settings) or fetch_mrpc(store, public_origins()))
-    given = Spec("task", 1, inputs={MRPC: json_digest(task.model_dump())})
 
-    def keep_task(output: Path) -> Counters:
-        write_task(task, output)
-        return {}
+class Evaluation:
+    """Made without any work on the model, so that a mistake is reported at once."""
 
-    stored = store.build(given, keep_task)
-    digests = store.digests_of(files_under(folder))
-    digest = json_digest([(file.relative_to(folder).as_posix(), sha256) for file, sha256 in digests.items()])
-    spec = evaluation_spec(settings.evaluate, digest, MRPC, stored.digest(TASK_FILE))
+    def __init__(self, model: str, settings: Settings, workspace: Workspace) -> None:
+        self.settings, self.workspace = settings, workspace
+        baselines = settings.evaluate.baselines or []
+        if START in baselines:
+            raise UserError(f"Only a run knows its {START}. Give the baseline's Hub name or folder.")
+        if not settings.evaluate.tasks:
+            raise UserError("There is no task to evaluate on. Give --task.")
+        self.given = given_tasks(settings)
+        self.model = foreign_model(model, workspace.store)
+        self.baselines = {name: foreign_model(name, workspace.store) for name in baselines}
 
-    def build(output: Path) -> Counters:
-        handed = Handover(store, ray.is_apart).start(Start(folder=folder, digest=digest)).folder
-        return write_scores(output, handed or folder, task, settings, ray)
+    def fetch_tasks(self) -> list[Task]:
+        return fetch_tasks(self.given, self.workspace.store)
 
-    counters = chain.cached_task("evaluate", spec, lambda: store.build(spec, build)).counters
-    publish_markdown("evaluate", report.evaluate(counters))
-    return counters
+    def result(self, tasks: list[Task], stage: Stage) -> dict[str, Any]:
+        settings, store = self.settings, self.workspace.store
+
+        def scores(name: str, model: Start) -> Output:
+            spec = scores_spec(settings.evaluate, model.digest or "", {task.name: task.digest for task in tasks})
+            return stage(name, spec, partial(produce, spec, model))
+
+        def produce(spec: Spec, model: Start) -> None:
+            produce_scores(spec, handed_over(model, store, ray), tasks, settings, store, ray)
+
+        with self.workspace.in_use(), closing(open_ray(settings, self.workspace)) as ray:
+            own = scores("evaluate", self.model)
+            baselines = {
+                name: scores(f"evaluate-baseline-{number}", model).counters
+                for number, (name, model) in enumerate(self.baselines.items(), 1)
+            }
+        for warning in filter(None, (one_answer_warning(*each) for each in own.counters.items())):
+            warn(warning)
+        return {"tasks": own.counters, "baselines": baselines, "fine_tuned": kept_models(own)}

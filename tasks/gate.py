@@ -1,14 +1,12 @@
 """Whether a candidate is worse than the promoted model, by more than chance."""
 
 import math
-from statistics import fmean, variance
+from statistics import fmean
 from typing import NamedTuple
 
 from bert_core.manifest import Counters
+from bert_core.scores import LONE_SEEDS_SPREAD, seeds_scores, variance_of
 from bert_core.settings import PromotionSettings
-
-LONE_SEEDS_SPREAD = 0.02
-"""The standard deviation that is assumed where one seed cannot show it."""
 
 
 class Comparison(NamedTuple):
@@ -30,14 +28,9 @@ def compare_losses(what: str, candidate: float, other: float, settings: Promotio
 
 def compare_scores(task: str, candidate: Counters, promoted: Counters, settings: PromotionSettings) -> Comparison:
     """The margin is two standard errors of the difference between the seeds' means, or else the tolerance."""
-    ours, theirs = ([score_of(seed) for seed in scores["seeds"]] for scores in (candidate, promoted))
-    own, usual = (variance(seeds) if len(seeds) > 1 else LONE_SEEDS_SPREAD**2 for seeds in (ours, theirs))
+    ours, theirs = seeds_scores(candidate), seeds_scores(promoted)
+    own, usual = variance_of(ours), variance_of(theirs)
     # A candidate that collapses on some seeds must not widen its own margin.
     noise = min(own, max(usual, LONE_SEEDS_SPREAD**2)) / len(ours) + usual / len(theirs)
     limit = fmean(theirs) - max(2 * math.sqrt(noise), settings.score_tolerance)
     return Comparison(f"the {task} score", fmean(ours), fmean(theirs), limit, fmean(ours) >= limit)
-
-
-def score_of(scores: Counters) -> float:
-    """As in GLUE's table."""
-    return fmean([scores["accuracy"], scores["f1"]])

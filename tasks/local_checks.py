@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bert_core.errors import Problems, UserError
 from bert_core.hardware import may_have_gpu, require_gpu_if_needed
+from bert_core.hub import is_path
 from bert_core.record import latest_run
 from bert_core.settings import Settings
 from bert_core.workspace import Workspace
@@ -41,7 +42,8 @@ def check_locally(settings: Settings, workspace: Workspace) -> None:
 def require_absolute_paths(settings: Settings) -> None:
     """A deployment runs in a temporary folder, unless its job names another. A backup there would go with it."""
     inputs = [*filter(resolve.is_local, settings.corpus.sources), settings.evaluate.mrpc]
-    inputs += [settings.model.config, settings.tokenizer.new_words]
+    inputs += [settings.model.config, settings.tokenizer.new_words, settings.evaluate.glue]
+    inputs += [task for task in settings.evaluate.tasks if is_path(task) or "." in task]
     missing = [path for path in inputs if path and not glob.glob(path) and not Path(path).exists()]  # noqa: PTH207
     for path in [*missing, settings.backup.url, settings.train.output_dir, settings.train.tensorboard_dir]:
         if path and "://" not in path and not Path(path).expanduser().is_absolute():

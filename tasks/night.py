@@ -14,6 +14,7 @@ from bert_core.workspace import Workspace
 from corpus.selection import limit_of
 from tasks.plan import Plan
 from tasks.start import check_start
+from tasks.task_choice import START, foreign_model
 from training.jobs import MODEL
 
 
@@ -29,8 +30,8 @@ def plan_night(plan: Plan, settings: Settings, workspace: Workspace, *, only_loo
     line = ModelLine(workspace, ModelLine.name_of(settings), plan.backup_url)
     if not only_looks:
         line.record()
-    task = plan.given_mrpc.model_dump() if plan.given_mrpc else plan.task
-    fingerprint = json_digest([plan.record.name, task, settings.nightly, settings.promotion.keyed()])[:20]
+    tasks = [task.model_dump() if task else name for name, task in plan.tasks.items()]
+    fingerprint = json_digest([plan.record.name, *(tasks or [None]), settings.nightly, settings.promotion.keyed()])[:20]
     last, latest = line.history.last_night, line.history.latest
     night = Night(line, fingerprint, is_unchanged=bool(last and last.fingerprint == fingerprint))
     if night.is_unchanged or not latest:
@@ -74,4 +75,6 @@ def _building_on(promoted: RunRecord, trained: Output, plan: Plan, settings: Set
         source.model_copy(update={"weight": source.weight * share}) if source.identity in known else source
         for source in plan.sources
     ]
-    return replace(plan, tokenizer=tokenizer, sources=sources, start=start.model_copy(update={"knows_new_words": True}))
+    start = start.model_copy(update={"knows_new_words": True})
+    baselines = plan.baselines | ({START: foreign_model(str(folder), store)} if START in plan.baselines else {})
+    return replace(plan, tokenizer=tokenizer, sources=sources, start=start, baselines=baselines)

@@ -1,29 +1,26 @@
 """What is checked and pinned before the first expensive step."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from bert_core.backup.destinations import open_destination
-from bert_core.errors import PassingFault, Problems, UserError
+from bert_core.errors import Problems
 from bert_core.events import say
 from bert_core.files import json_digest
 from bert_core.hub import is_path, locate_model
-from bert_core.recipes import DEMO
 from bert_core.record import RunRecord, request_of, slug_of, unfinished_pins
 from bert_core.settings import Settings
 from bert_core.store import Output, Store
 from bert_core.workspace import Workspace
-from corpus.mrpc import MRPC, read_mrpc
-from corpus.mrpc_download import is_reachable, public_origins
+from corpus.evaluation.same_document import SAME_DOCUMENT
 from corpus.new_words import with_new_words
-from corpus.pair_tasks import SAME_DOCUMENT, PairTask
 from corpus.sources import resolve
 from corpus.sources.files import SourceFile
 from corpus.tokenizer_import import import_tokenizer
 from tasks.local_checks import check_locally
 from tasks.start import check_start
+from tasks.task_choice import Tasks, choose_baselines, choose_tasks, given_tasks
 from training.jobs import Start
 
 
@@ -34,11 +31,16 @@ class Plan:
     tokenizer: Output | None
     """None if one is to be trained."""
     start: Start
-    task: str | None
-    given_mrpc: PairTask | None
+    tasks: Tasks
+    baselines: dict[str, Start]
     backup_url: str
     least_heldout_limit: int = 0
     """Above 0 if an earlier night held out more than the settings do."""
+
+    @property
+    def fetched_tasks(self) -> Tasks:
+        """Those that the download stage holds."""
+        return {name: task for name, task in self.tasks.items() if name != SAME_DOCUMENT}
 
 
 class _Model(NamedTuple):
@@ -64,8 +66,9 @@ def make_plan(settings: Settings, workspace: Workspace) -> Plan:
     with problems.noted():
         model = _model(settings, pins, store)
     with problems.noted():
-        given_mrpc = given_task(settings)
-        task = _choose_task(settings, given_mrpc, store)
+        tasks = choose_tasks(settings, store)
+    with problems.noted():
+        baselines = choose_baselines(settings, Start() if problems.found else model.start, store)
     problems.raise_any()
 
     for source, dump in pinned.dumps.items():
@@ -82,7 +85,7 @@ def make_plan(settings: Settings, workspace: Workspace) -> Plan:
         pins={**pinned.model_dump(), "files": {source.location: source.identity for source in sources}, **model.pins},
     )
     backup_url = open_destination(settings.backup.url or str(workspace.backups)).url
-    return Plan(record, sources, model.tokenizer, model.start, task, given_mrpc, backup_url)
+    return Plan(record, sources, model.tokenizer, model.start, tasks, baselines, backup_url)
 
 
 def refuse_early(settings: Settings, workspace: Workspace) -> None:
@@ -93,15 +96,11 @@ def refuse_early(settings: Settings, workspace: Workspace) -> None:
     if problems.found:
         _check_destinations(settings, problems)
         with problems.noted():
-            given_task(settings)
+            given_tasks(settings)
         with problems.noted():
             if all(map(is_path, filter(None, [settings.tokenizer.source, settings.model.init_from]))):
                 _model(settings, {}, workspace.store)
     problems.raise_any()
-
-
-def given_task(settings: Settings) -> PairTask | None:
-    return read_mrpc(Path(settings.evaluate.mrpc).expanduser().absolute()) if settings.evaluate.mrpc else None
 
 
 def _check_destinations(settings: Settings, problems: Problems) -> None:
@@ -144,32 +143,3 @@ def _given_tokenizer(settings: Settings, start_from: Path | None, pins: dict[str
         pins.get("tokenizer") and _is_hub_name(source) and Output.find(store.folder("tokenizer", pins["tokenizer"]))
     )
     return pinned or import_tokenizer(store, source)
-
-
-def _choose_task(settings: Settings, given_mrpc: PairTask | None, store: Store) -> str | None:
-    if not settings.evaluate.tasks:
-        return None
-    if given_mrpc or _can_fetch_mrpc(settings, store):
-        return MRPC
-    if not _needs_task(settings):
-        return None
-    if settings.recipe != DEMO or settings.train.mode == "finetune":
-        skip = "" if settings.train.mode == "finetune" else ", or skip evaluation with --set 'evaluate.tasks=[]'"
-        raise UserError(
-            "MRPC cannot be downloaded, from the Hub or from its original site. "
-            f"Give --mrpc a folder that holds it{skip}."
-        )
-    say(f"MRPC is not reachable and no --mrpc was given, so the demo evaluates on a task of its own, {SAME_DOCUMENT}.")
-    return SAME_DOCUMENT
-
-
-def _needs_task(settings: Settings) -> bool:
-    return settings.reaches("evaluate") or settings.train.mode == "finetune"
-
-
-def _can_fetch_mrpc(settings: Settings, store: Store) -> bool:
-    if settings.recipe != DEMO and _needs_task(settings):
-        return is_reachable(store, public_origins(), seconds=15)
-    with suppress(PassingFault):  # this run can do without, so it does not wait
-        return is_reachable(store, public_origins(), seconds=4)
-    return False

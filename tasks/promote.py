@@ -1,6 +1,7 @@
 """A nightly run's last steps: the gate before the backup, and after it the move of `latest`."""
 
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from prefect.events import emit_event
@@ -10,6 +11,7 @@ from bert_core.events import say, warn
 from bert_core.manifest import Counters
 from bert_core.model_line import LINK, Attempt
 from bert_core.record import RunRecord, in_phase
+from bert_core.scores import seeds_scores
 from bert_core.store import Output
 from corpus.preprocess import TOKENIZER
 from corpus.readers.small_files import read_json_object
@@ -19,7 +21,7 @@ from tasks import report
 from tasks.chain import OUTAGE_DELAYS
 from tasks.cluster import call_here_or_on_cluster
 from tasks.evaluate import evaluate_model
-from tasks.gate import Comparison, compare_losses, compare_scores, score_of
+from tasks.gate import Comparison, compare_losses, compare_scores
 from tasks.run import Run
 from tasks.specs import spec_of
 from training.jobs import MODEL, RescoreJob
@@ -48,7 +50,7 @@ def gate(run: Run) -> None:
         reasons=reasons,
         heldout_loss=trained.counters["heldout_loss"],
         heldout_limit=run.outputs["preprocess"].counters.get("heldout_limit"),
-        scores={task: score_of(each) for task, each in scores.items()},
+        scores={task: fmean(seeds_scores(each)) for task, each in scores.items()},
         train=trained.manifest.key,
     )
     run.describe("gate", report.gate(run.verdict, promoted[0].name if promoted else None, comparisons))
@@ -119,13 +121,15 @@ def _against(run: Run, promoted: Output) -> list[Comparison]:
         ours = _rescored(run, run.outputs["train"], samples, "rescore-candidate")
         theirs = _rescored(run, promoted, samples, "rescore-promoted")
         comparisons.append(compare_losses("the held-out loss", ours, theirs, settings))
-    elif run.plan.task:  # a task alone would not do: small models, ruined or not, sit at its floor
+    elif run.plan.tasks:  # a task alone would not do: small models, ruined or not, sit at its floor
         counters, what = run.outputs["train"].counters, "the held-out loss, beside guessing by word frequency,"
         by_frequency = compare_losses(what, counters["heldout_loss"], counters["unigram_loss"], settings)
         comparisons += [_against_its_start(run), by_frequency]
-    if task := run.plan.task:
-        scores = evaluate_model(run, promoted, "evaluate-promoted").counters[task]
-        comparisons.append(compare_scores(task, run.outputs["evaluate"].counters[task], scores, settings))
+    if run.plan.tasks:
+        scores = evaluate_model(run, promoted, "evaluate-promoted").counters
+        comparisons += [
+            compare_scores(task, run.outputs["evaluate"].counters[task], scores[task], settings) for task in scores
+        ]
     return comparisons
 
 

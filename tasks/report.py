@@ -8,11 +8,16 @@ from rich.filesize import decimal
 
 from bert_core.manifest import Counters
 from bert_core.model_line import Attempt
+from bert_core.scores import metrics_of, one_answer_warning, shown
 from corpus.drops import Drops
 from tasks.gate import Comparison
 
 MAX_ROWS = 40
 TRAINING_FIGURES: dict[str, tuple[str, Callable[[Any], object]]] = {
+    "heldout_perplexity": ("Perplexity", "{:,.1f}".format),
+    "heldout_accuracy": ("Masked words guessed right", "{:.1%}".format),
+    "unigram_accuracy": ("The same by word frequency", "{:.1%}".format),
+    "next_sentence_accuracy": ("Next sentences told right", "{:.1%}".format),
     "tokens_per_second": ("Real tokens a second", round),
     "sequences_per_second": ("Sequences a second", "{:,.1f}".format),
     "data_wait_share": ("Time spent waiting for data", "{:.1%}".format),
@@ -33,8 +38,8 @@ def download(counters: Counters) -> str:
         (file["name"], decimal(file["size"]), file["digest"][:12], file["max_documents"] or "all") for file in files
     ]
     text = f"## Download\n\n{_table(['File', 'Size', 'Digest', 'Documents'], rows)}" if rows else "## Download"
-    if "mrpc_pairs" in counters:
-        text += "\n\nMRPC: {:,} training and {:,} dev pairs.".format(*counters["mrpc_pairs"])
+    for name, (train, dev) in counters.get("task_rows", {}).items():
+        text += f"\n\n{escape(name)}: {train:,} training and {dev:,} dev rows."
     return text
 
 
@@ -55,17 +60,19 @@ def preprocess(counters: Counters, length: int) -> str:
         rows.append(("Pairs with a random second half", f"{counters['random_pairs'] / counters['train_samples']:.1%}"))
     drops = Drops(**counters["drops"])
     dropped = [(reason, count, " ▪ ".join(drops.examples.get(reason, []))) for reason, count in drops.counts.items()]
-    bars = counters["length_histogram"]
-    lengths = [
-        (f"up to {-(-(index + 1) * length // len(bars))}", count, "█" * round(20 * count / max(bars)))
-        for index, count in enumerate(bars)
-    ]
+    bars = length_bars(counters, length)
+    lengths = [(label, count, "█" * round(20 * count / max(counters["length_histogram"]))) for label, count in bars]
     tables = [
         _table(["What", "Count"], rows),
         _table(["Dropped", "Count", "Examples"], dropped) if dropped else "Nothing was dropped.",
         _table(["Length", "Samples", ""], lengths),
     ]
     return "\n\n".join(["## Preprocess", *tables])
+
+
+def length_bars(counters: Counters, length: int) -> list[tuple[str, int]]:
+    bars = counters["length_histogram"]
+    return [(f"up to {-(-(index + 1) * length // len(bars))}", count) for index, count in enumerate(bars)]
 
 
 def imported(counters: Counters) -> str:
@@ -124,13 +131,14 @@ def train(counters: Counters, model: str) -> str:
 
 
 def finetune(counters: Counters, model: str) -> str:
+    (metrics,) = map(metrics_of, counters["tasks"].values())
     rows = [
-        (row["epoch"], row["step"], *(f"{row[name]:.3f}" for name in ("train_loss", "accuracy", "f1")))
+        (row["epoch"], row["step"], *(f"{row[name]:.3f}" for name in ("train_loss", *metrics)))
         for row in counters["curve"]
     ]
     where = f"{counters['workers']} on {counters['device']} in {counters['precision']}"
-    table = _table(["Epoch", "Step", "Training loss", "Dev accuracy", "Dev F1"], rows)
-    return f"## Train\n\nFine-tuned by {where}: {escape(model)}\n\n{table}\n\n{evaluate(counters['tasks'])}"
+    table = _table(["Epoch", "Step", "Training loss", *(f"Dev {name}" for name in metrics.values())], rows)
+    return f"## Train\n\nFine-tuned by {where}: {escape(model)}\n\n{table}\n\n{evaluate(counters['tasks'], {})}"
 
 
 def loader(figures: Counters) -> str:
@@ -143,26 +151,23 @@ def loader(figures: Counters) -> str:
     return f"## Train\n\nOnly the loader ran.\n\n{_table(['What', 'Value'], rows)}"
 
 
-def evaluate(tasks: Counters) -> str:
+def evaluate(tasks: Counters, baselines: Counters) -> str:
     sections = ["## Evaluate"]
-    for name, scores in tasks.items():
-        labelled = [(f"{name}, mean", scores), *((f"seed {seed['seed']}", seed) for seed in scores["seeds"])]
-        rows = [
-            (label, f"{values['accuracy']:.3f}", f"{values['f1']:.3f}")
-            for label, values in [*labelled, ("always the majority class", scores["floor"])]
-        ]
-        sections += [_table(["Dev set", "Accuracy", "F1"], rows), *filter(None, [one_answer_warning(name, scores)])]
+    for task, scores in tasks.items():
+        metrics = metrics_of(scores)
+        means = {"this model": scores} | {f"baseline {name}": theirs[task] for name, theirs in baselines.items()}
+        single = {"always the majority answer": scores["floor"]} | {
+            f"seed {each['seed']}": each for each in scores["seeds"]
+        }
+        rows = [(label, *(shown(each, metric) for metric in metrics)) for label, each in means.items()]
+        rows += [(label, *(f"{each[metric]:.3f}" for metric in metrics)) for label, each in single.items()]
+        sections.append(_table([f"{escape(task)}, dev set", *metrics.values()], rows))
+        sections += map(escape, filter(None, [one_answer_warning(task, scores)]))
     return "\n\n".join(sections)
 
 
-def one_answer_warning(task: str, scores: Counters) -> str | None:
-    stuck = sum(seed["one_answer"] for seed in scores["seeds"])
-    if not stuck:
-        return None
-    return (
-        f"With {stuck} of {len(scores['seeds'])} seeds the model gave one answer to every {task} pair: "
-        "it did not learn the task, and those scores are the floor at best."
-    )
+def verdict(sentence: str, html_report: str) -> str:
+    return f"## Verdict\n\n{escape(sentence)}\n\nThe whole report is {escape(html_report)}"
 
 
 def gate(verdict: Attempt, promoted: str | None, comparisons: list[Comparison]) -> str:

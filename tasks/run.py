@@ -21,18 +21,19 @@ from bert_core.hardware import Workers
 from bert_core.jobs import Build, Job, carry_out
 from bert_core.manifest import Counters
 from bert_core.model_line import Attempt, ModelLine
-from bert_core.record import REPORT, UNFINISHED, RunRecord, in_phase, release_pins
+from bert_core.record import HTML_REPORT, REPORT, UNFINISHED, RunRecord, in_phase, release_pins
 from bert_core.settings import STAGES, Settings
 from bert_core.store import Builder, Output, Spec, partial_of
 from bert_core.workspace import Workspace
 from corpus.shards import EMITTED
 from tasks import report
-from tasks.artifacts import publish_markdown
+from tasks.artifacts import name_flow_run, publish_markdown
 from tasks.chain import RETRY_DELAYS, Chain
 from tasks.check import Findings, check
 from tasks.cluster import Ray, find_workers, open_ray
 from tasks.handover import Handover
 from tasks.local_checks import require_absolute_paths
+from tasks.scoring import kept_models
 from tasks.specs import Specs
 from training.jobs import MODEL
 
@@ -75,13 +76,15 @@ class Run:
         self.measured: Counters = {"tasks": {}}
         self.outputs: dict[str, Output] = {}
         self.stages: dict[str, StageResult] = {}
+        self.baselines: Counters = {}
+        """Their scores, by name."""
         self.verdict: Attempt | None = None
         """Of a nightly run's gate."""
         self.compared_with: str | None = None
         """The run whose model was the latest at the gate."""
         self._report: dict[str, str] = {}
         self._has_worked = False
-        self._is_revisit = False
+        self.is_revisit = False
 
         if settings.note:
             say(settings.note)
@@ -91,21 +94,33 @@ class Run:
         self.specs = Specs(settings, self.plan, self.store, self.outputs)
         self.record = self.plan.record
         self.folder = workspace.runs / self.record.name
+        name_flow_run(self.record.name)
 
     def begin(self) -> None:
         if earlier := RunRecord.find(self.folder):
             self.record.outputs, self.record.training = earlier.outputs, earlier.training
             # Going over the first stages again must not cut back what a longer run has recorded.
-            self._is_revisit = STAGES.index(self.settings.until) < STAGES.index(earlier.settings["until"])
-            if self._is_revisit:
+            self.is_revisit = STAGES.index(self.settings.until) < STAGES.index(earlier.settings["until"])
+            if self.is_revisit:
                 self.record.settings = earlier.settings
         self.record.write(self.folder)
-        if not self._is_revisit:
+        if not self.is_revisit:
             (self.folder / UNFINISHED).write_text("")
+
+    def stage(self, spec: Spec, produce: Callable[[], object], name: str) -> Output:
+        started = time.monotonic()
+        cached = self.store.find(spec) is not None
+        self._has_worked |= not cached
+        if pause.requested.is_set() and not cached:
+            raise Paused(f"Paused before {name}. The same command continues from there.")
+        output = self.outputs[name] = self.chain.cached_task(name, spec, produce)
+        self.remember(name, spec.key)
+        self.finish_stage(name.partition("-phase")[0], cached, started, output.location)
+        return output
 
     def cached_stage(self, spec: Spec, builder: Builder, *, phase: int = 0, name: str | None = None) -> Output:
         """A second output of its kind has a `name` that starts with the kind and a dash."""
-        return self._stage(spec, lambda: self.store.build(spec, builder), name or in_phase(spec.kind, phase))
+        return self.stage(spec, lambda: self.store.build(spec, builder), name or in_phase(spec.kind, phase))
 
     def job_stage(
         self,
@@ -113,9 +128,10 @@ class Run:
         function: str,
         job_into: Callable[[Path], Job],
         *,
-        is_large: bool,
+        is_large: bool = False,
         resume: bool = False,
         phase: int = 0,
+        name: str | None = None,
     ) -> Output:
         """On Ray if that pays, or if it is running anyway. The result is the same."""
 
@@ -124,7 +140,7 @@ class Run:
             on_ray = is_large or self.settings.ray_address or self.ray.is_running
             (self.ray.call if on_ray else carry_out)(function, job, Build(spec, resume))
 
-        return self._stage(spec, produce, in_phase(spec.kind, phase))
+        return self.stage(spec, produce, name or in_phase(spec.kind, phase))
 
     def finish_stage(self, stage: str, cached: bool, started: float, path: str) -> None:
         earlier = self.stages.get(stage, StageResult(cached=True))  # a repair passes through the stages again
@@ -141,7 +157,7 @@ class Run:
             markdown = markdown.replace("\n", f", phase {phase + 1}\n", 1)
         publish_markdown(in_phase(stage, phase), markdown)
         self._report[in_phase(stage, phase)] = markdown
-        if not self._is_revisit:
+        if not self.is_revisit:
             sections = [f"# Run {self.record.name}", *self._report.values()]
             write_text(self.folder / REPORT, "\n\n".join(sections) + "\n")
 
@@ -160,7 +176,7 @@ class Run:
         release_pins(self.workspace.runs, self.record.request)
 
     def finish(self) -> None:
-        if self._is_revisit:
+        if self.is_revisit:
             return
         self.release_pins()
         if not self.settings.reaches("backup"):  # a later run goes on from here, with the same dump
@@ -170,15 +186,18 @@ class Run:
         if "train" in self.outputs and self.store.url:
             self.outputs["train"].read_folder(MODEL)
         metrics = self.measured | (self.outputs["train"].counters if "train" in self.outputs else {})
+        if scores := self.outputs.get("evaluate"):
+            metrics |= {"tasks": scores.counters, "baselines": self.baselines, "fine_tuned": kept_models(scores)}
+        reports = {name: self.folder / file for name, file in (("report", REPORT), ("report_html", HTML_REPORT))}
         return {
             "status": "completed",
             "run": self.record.name,
             "model": str(self.outputs["train"].folder / MODEL) if "train" in self.outputs else None,
             "emitted": f"{self.outputs['emit'].location}/{EMITTED}" if "emit" in self.outputs else None,
-            "report": str(self.folder / REPORT) if (self.folder / REPORT).exists() else None,
+            **{name: str(file) if file.exists() else None for name, file in reports.items()},
             "log": str(self.workspace.log_file),
             "stages": {stage: asdict(self.stages.get(stage, StageResult(skipped=True))) for stage in STAGES},
-            "metrics": metrics | ({"tasks": self.outputs["evaluate"].counters} if "evaluate" in self.outputs else {}),
+            "metrics": metrics,
         }
 
     def _check(self) -> Findings:
@@ -202,14 +221,3 @@ class Run:
             if self.settings.reaches("backup"):
                 raise
             warn(f"{failure} So this run does not look for checkpoints there.")
-
-    def _stage(self, spec: Spec, produce: Callable[[], object], name: str) -> Output:
-        started = time.monotonic()
-        cached = self.store.find(spec) is not None
-        self._has_worked |= not cached
-        if pause.requested.is_set() and not cached:
-            raise Paused(f"Paused before {name}. The same command continues from there.")
-        output = self.outputs[name] = self.chain.cached_task(name, spec, produce)
-        self.remember(name, spec.key)
-        self.finish_stage(name.partition("-phase")[0], cached, started, output.location)
-        return output

@@ -5,30 +5,26 @@ from pathlib import PurePosixPath
 
 from bert_core.files import json_digest
 from bert_core.record import in_phase
-from bert_core.settings import EvaluateSettings, Settings, Stage
+from bert_core.settings import Settings, Stage
 from bert_core.store import Output, Spec, Store
 from corpus import encode, extract, overlap, shard_import
 from corpus.download import Downloader
-from corpus.mrpc import MRPC
-from corpus.mrpc_download import TASK_FILE, read_task
-from corpus.preprocess import corpus_digest
+from corpus.evaluation.glue import GLUE
+from corpus.evaluation.task import read_task, task_file
+from corpus.preprocess import TOKEN_COUNTS, TOKENIZER, corpus_digest
 from corpus.readers.options import ReadOptions
 from corpus.shards import HELDOUT_DOCUMENTS, TRAIN
 from corpus.sources.files import CorpusFile
 from tasks.plan import Plan
+from tasks.scoring import scores_spec
 from tasks.training_plan import TrainingPlan
 from training.jobs import MODEL
 
-VERSIONS = {"download": 1, "preprocess": 1, "balance": 1, "evaluate": 1, "rescore": 1}
+VERSIONS = {"download": 1, "preprocess": 1, "balance": 1, "model": 1, "rescore": 1}
 
 
 def spec_of(kind: str, settings: dict[str, object], inputs: dict[str, str]) -> Spec:
     return Spec(kind, VERSIONS[kind], settings, inputs)
-
-
-def evaluation_spec(settings: EvaluateSettings, model: str, task: str, data: str) -> Spec:
-    """From the digests of the model and of the task's data."""
-    return spec_of("evaluate", settings.keyed(), {"model": model, task: data})
 
 
 @dataclass(frozen=True)
@@ -43,8 +39,8 @@ class Specs:
     def download(self) -> Spec:
         plan, corpus = self.plan, self.settings.corpus
         inputs = {"sources": json_digest([source.identity for source in plan.sources])}
-        if plan.task == MRPC:
-            inputs[MRPC] = json_digest(plan.given_mrpc.model_dump()) if plan.given_mrpc else "public"
+        for name, task in plan.fetched_tasks.items():
+            inputs[name if name in GLUE else f"task {name}"] = json_digest(task.model_dump()) if task else "public"
         cap = {"max_documents": corpus.max_documents, **ReadOptions.of(corpus, "").model_dump()}
         return spec_of("download", cap if corpus.max_documents else {}, inputs)
 
@@ -74,13 +70,21 @@ class Specs:
     def training(self) -> TrainingPlan:
         return TrainingPlan(self.settings, self.plan.start, self.outputs)
 
-    def evaluate(self, trained: Output) -> Spec:
-        assert self.plan.task
-        if self.plan.task == MRPC:
-            data = self.outputs["download"].digest(TASK_FILE)
-        else:
-            data = self.outputs["preprocess"].digest(f"{HELDOUT_DOCUMENTS}/")
-        return evaluation_spec(self.settings.evaluate, trained.digest(f"{MODEL}/"), self.plan.task, data)
+    def untrained(self) -> Spec:
+        settings, samples = self.settings, self.outputs["preprocess"]
+        keyed: dict[str, object] = {
+            "untrained": self.plan.start.digest or settings.model.keyed(),
+            "seed": settings.train.seed,
+            "objective": settings.samples.objective,
+            "positions": self.plan.start.longest_sequence(settings),
+        }
+        return spec_of("model", keyed, {name: samples.digest(name) for name in (f"{TOKENIZER}/", TOKEN_COUNTS)})
+
+    def evaluate(self, model_digest: str) -> Spec:
+        tasks = {name: self.outputs["download"].digest(task_file(name)) for name in self.plan.fetched_tasks}
+        for made in self.plan.tasks.keys() - tasks.keys():
+            tasks[made] = self.outputs["preprocess"].digest(f"{HELDOUT_DOCUMENTS}/")
+        return scores_spec(self.settings.evaluate, model_digest, tasks)
 
     def corpus_files(self) -> list[CorpusFile]:
         downloader = Downloader(self.store, self.settings.corpus, self.plan.sources)
@@ -90,9 +94,8 @@ class Specs:
         return [downloader.corpus_file(source, file["key"], file["max_documents"]) for source, file in pairs]
 
     def evaluation_sentences(self) -> tuple[str, ...]:
-        if self.plan.task != MRPC or not self.settings.corpus.decontaminate:
-            return ()
-        return tuple(sentence for example in read_task(self.outputs["download"]).dev for sentence in example[:2])
+        names = self.plan.fetched_tasks if self.settings.corpus.decontaminate else {}
+        return tuple(text for name in names for text in read_task(self.outputs["download"], name).dev_texts())
 
     def find_cached(self) -> list[Stage]:
         """The stages that are done, up to the first that is not. It fills `outputs` with theirs."""
@@ -117,7 +120,7 @@ class Specs:
         cached += ["preprocess", "balance"]
         if not find("train", self.training.spec):
             return cached
-        is_evaluated = self.plan.task and find("evaluate", self.evaluate(self.outputs["train"]))
+        is_evaluated = self.plan.tasks and find("evaluate", self.evaluate(self.outputs["train"].digest(f"{MODEL}/")))
         return [*cached, "train", "evaluate"] if is_evaluated else [*cached, "train"]
 
     def _import(self, files: list[CorpusFile]) -> Spec:

@@ -63,7 +63,8 @@ def train(run: Run) -> None:
         )
     counters = output.counters
     artifacts.show_progress(counters["steps"], counters["steps"])
-    artifacts.show_curve(Curve(rows=counters["curve"]))
+    artifacts.show_curve(curve := Curve(rows=counters["curve"]))
+    artifacts.draw_curve(curve, counters.get("unigram_loss"))
     if folder := absolute(run.settings.train.output_dir):
         _copy_results(output, folder)
     if run.handover.is_apart and (folder := absolute(run.settings.train.tensorboard_dir)):

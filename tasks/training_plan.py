@@ -6,10 +6,9 @@ from typing import Any
 
 from bert_core.hardware import Workers
 from bert_core.record import in_phase
-from bert_core.settings import Settings
+from bert_core.settings import Settings, name_of_task
 from bert_core.store import Output, Spec, partial_of
-from corpus.mrpc import MRPC
-from corpus.mrpc_download import TASK_FILE, read_task
+from corpus.evaluation.task import read_task, task_file
 from corpus.preprocess import TOKEN_COUNTS, TOKENIZER
 from corpus.shards import HELDOUT
 from tasks.handover import Handover
@@ -28,7 +27,8 @@ class TrainingPlan:
     @property
     def spec(self) -> Spec:
         if self.settings.train.mode == "finetune":
-            inputs = {TOKENIZER: self.outputs[TOKENIZER].digest(), MRPC: self.outputs["download"].digest(TASK_FILE)}
+            task = self.outputs["download"].digest(task_file(self._task))
+            inputs = {self._task: task, TOKENIZER: self.outputs[TOKENIZER].digest()}
         else:
             inputs = {TOKENIZER: self.outputs["preprocess"].digest(f"{TOKENIZER}/")}
             for phase, (samples, shards) in enumerate(self._phases):
@@ -50,13 +50,17 @@ class TrainingPlan:
             common |= {"output_dir": absolute(train.output_dir), "tensorboard_dir": absolute(train.tensorboard_dir)}
         if train.mode == "finetune":
             tokenizer = handover.files(self.outputs[TOKENIZER])[0].parent
-            return FinetuneJob(tokenizer=tokenizer, task=read_task(self.outputs["download"]), **common)
+            return FinetuneJob(tokenizer=tokenizer, task=read_task(self.outputs["download"], self._task), **common)
         return TrainJob(
             data=[PhaseData.of(samples, shards, handover.files) for samples, shards in self._phases],
             tokenizer=handover.folder(self.outputs["preprocess"], TOKENIZER),
             token_counts=handover.files(self._phases[-1][0], TOKEN_COUNTS)[0],
             **common,
         )
+
+    @property
+    def _task(self) -> str:
+        return name_of_task(self.settings.evaluate.tasks[0])
 
     @property
     def _phases(self) -> list[tuple[Output, Output]]:

@@ -39,7 +39,7 @@ class Batch:
     masked_positions: Tensor
     masked_labels: Tensor
     sequence_labels: Tensor | None
-    """A next-sentence label or a class for each sequence."""
+    """A next-sentence label, a class or a score for each sequence."""
 
     @classmethod
     def of(cls, rows: pa.Table, label_column: str) -> Self:

@@ -10,10 +10,12 @@ from safetensors import safe_open
 
 from bert_core.errors import UserError
 from bert_core.files import write_json
+from bert_core.manifest import Counters
 from corpus.tokenizer import CONFIG_FILE, TOKENIZER_FILE
 from training.checkpoints import MODEL, open_checkpoint
 from training.jobs import MODEL as EXPORTED
-from training.model.build import load_model, pretraining_class
+from training.jobs import UntrainedJob
+from training.model.build import load_model, pretraining_class, pretraining_model
 
 
 def export_checkpoint(checkpoint: Path, folder: Path, tokenizer: Path | None = None) -> Any:
@@ -30,6 +32,14 @@ def export_checkpoint(checkpoint: Path, folder: Path, tokenizer: Path | None = N
         model = load_model(pretraining_class("cls.seq_relationship.weight" in names), checkpoint)
     export(model, tokenizer, folder)
     return model
+
+
+def export_untrained(job: UntrainedJob) -> Counters:
+    """With the very weights that training starts from."""
+    job.fetch(job.tokenizer, job.token_counts)
+    model = pretraining_model(job.settings, job.tokenizer, job.start, job.token_counts)
+    export(model, job.tokenizer, job.folder / EXPORTED)
+    return {}
 
 
 def export(model: Any, tokenizer: Path, folder: Path) -> None:

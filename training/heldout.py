@@ -1,5 +1,6 @@
-"""Loss on documents that training never sees, with masks that never change."""
+"""Scores on documents that training never sees, with masks that never change."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -33,16 +34,24 @@ class Heldout:
         self.masked_steps = MaskedSteps(Masker(vocabulary, MASK_RATE), ranks, room)
         self.step = self.masked_steps(self.rows)
 
-    def loss(self, learner: Learner) -> float:
-        """The mean masked-LM loss. Every rank must call this."""
-        losses = torch.stack([learner.losses(batch)[0] for batch in self.step.micro_batches])
-        total = self.ranks.sum(torch.stack([losses.sum(), self.step.targets[0].to(losses)]))
-        return (total[0] / total[1].clamp(min=1)).item()
+    def scores(self, learner: Learner) -> dict[str, float]:
+        """Every rank must call this."""
+        sums = torch.stack([learner.measure(batch, counts_hits=True) for batch in self.step.micro_batches]).sum(0)
+        loss, word_hits, pair_hits, words, pairs = self.ranks.sum(
+            torch.cat([sums, self.step.targets.to(sums)])
+        ).tolist()
+        scores = {"heldout_loss": loss / max(words, 1), "heldout_accuracy": word_hits / max(words, 1)}
+        return scores | ({"next_sentence_accuracy": pair_hits / pairs} if pairs else {})
 
-    def unigram_loss(self, token_counts: np.ndarray) -> float:
-        """The loss on the same targets of guessing by the training text's word frequencies."""
+    def loss(self, learner: Learner) -> float:
+        return self.scores(learner)["heldout_loss"]
+
+    def unigram_scores(self, token_counts: np.ndarray) -> dict[str, float]:
+        """On the same targets, of guessing by the training text's word frequencies."""
         targets = self.masked_steps.batch(self.rows).masked_labels.numpy()
-        return float(-log_frequencies(token_counts, self.vocabulary)[targets].mean())
+        guesses = log_frequencies(token_counts, self.vocabulary)
+        loss, accuracy = float(-guesses[targets].mean()), float(np.mean(targets == guesses.argmax()))
+        return {"unigram_loss": loss, "unigram_perplexity": math.exp(loss), "unigram_accuracy": accuracy}
 
     @torch.no_grad()
     def filled_in(self, model: Pretrainer, tokenizer: Tokenizer, count: int = 4) -> list[dict[str, object]]:

@@ -10,10 +10,11 @@ from bert_core.hardware import Workers
 from bert_core.jobs import Job
 from bert_core.settings import LATER_PHASES, EvaluateSettings, Settings, TrainSettings
 from bert_core.store import Output
-from corpus.pair_tasks import PairTask
+from corpus.evaluation.task import Task
 from corpus.shards import HELDOUT
 
 MODEL, METRICS, TENSORBOARD, LOGS = "model", "metrics.json", "tensorboard", "logs"
+SCORES, KEPT_MODELS = "scores.json", "models"
 INTEL_LOG = "intel.log"
 RISE = 1.02
 """A held-out loss above its lowest by this factor is more than noise."""
@@ -91,7 +92,7 @@ class TrainJob(WorkerJob):
 class FinetuneJob(WorkerJob):
     ENTRY = "training.task_training:train_on_task"
 
-    task: PairTask
+    task: Task
 
 
 def schedules(settings: Settings, data: list[PhaseData]) -> list[TrainSettings]:
@@ -102,6 +103,8 @@ def schedules(settings: Settings, data: list[PhaseData]) -> list[TrainSettings]:
 def deciding_settings(settings: Settings, start: Start) -> dict[str, Any]:
     """Beside the data, all that the trained model depends on."""
     later = {name: values for name, values in settings.keyed().items() if name in LATER_PHASES}
+    if settings.train.mode == "finetune" and settings.evaluate.length:
+        later["evaluate"] = {"length": settings.evaluate.length}
     model = start.digest or settings.model.keyed()
     return {"model": model, "train": settings.train.keyed(), "length": settings.samples.length, **later}
 
@@ -109,9 +112,18 @@ def deciding_settings(settings: Settings, start: Start) -> dict[str, Any]:
 class EvaluateJob(Job):
     settings: EvaluateSettings
     model: Path
-    task: PairTask
+    tasks: list[Task]
+    folder: Path
     use_gpu: bool = True
     """If there is one."""
+
+
+class UntrainedJob(Job):
+    settings: Settings
+    start: Start
+    tokenizer: Path
+    token_counts: Path
+    folder: Path
 
 
 class RescoreJob(Job):

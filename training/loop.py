@@ -65,11 +65,11 @@ class Learner:
             yield StepResult(earlier + number + 1, losses, gradient_norm, learning_rate, step.lengths, waited)
 
     @torch.no_grad()
-    def losses(self, batch: Batch) -> Tensor:
-        """With no dropout, and no learning."""
+    def measure(self, batch: Batch, **options: bool) -> Tensor:
+        """The model's output with no dropout, and no learning."""
         with autocast(self.precision, self.ranks.device):
-            losses: Tensor = self.model.eval()(batch.to(self.ranks.device))
-        return losses
+            figures: Tensor = self.model.eval()(batch.to(self.ranks.device), **options)
+        return figures
 
     def accumulate(self, step: Step) -> Tensor:
         """Leaves the gradient of the global batch's mean loss, and returns this rank's share of the losses."""

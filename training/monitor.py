@@ -105,14 +105,16 @@ class Monitor:
             "flops_utilisation": peak and flops / seconds / (peak * ranks.size),
         }
 
-    def add_heldout(self, loss: float) -> None:
+    def add_heldout(self, scores: dict[str, float]) -> None:
+        loss = scores["heldout_loss"]
         # A model that came from elsewhere may start out worse than blind guessing.
         start = self.state.curve[0]["heldout_loss"] if self.state.curve else loss
         if not math.isfinite(loss) or loss > BLOW_UP * max(start or 0, math.log(self.config.vocab_size)):
             raise self._diverged(f"the held-out loss is {loss:.3g}")
-        self.state.curve.append({"step": self.state.step, "train_loss": self._latest_loss, "heldout_loss": loss})
+        self.state.curve.append({"step": self.state.step, "train_loss": self._latest_loss, **scores})
         if self._curves:
-            self._curves.add(self.state.step, {"heldout/loss": loss}, flush=True)
+            figures = {f"heldout/{name.removeprefix('heldout_')}": value for name, value in scores.items()}
+            self._curves.add(self.state.step, figures, flush=True)
             emit(Curve(rows=self.state.curve))
             self._warn_if_rising(loss)
         self.restart_clock()

@@ -1,5 +1,6 @@
 """Pre-training from shards to an exported model. Each worker calls `pretrain`, under any launcher or none."""
 
+import math
 import shutil
 from contextlib import closing
 from typing import Any
@@ -52,7 +53,7 @@ class Pretraining:
         with closing(monitor):
             try:
                 if not state.curve:
-                    monitor.add_heldout(self.phases[0].heldout.loss(self.learner))
+                    monitor.add_heldout(self.phases[0].heldout.scores(self.learner))
                 for phase in self.phases:
                     if state.step < phase.last_step:
                         self._train(phase, state, monitor)
@@ -72,7 +73,8 @@ class Pretraining:
             monitor.add(result)
             if phase.checks_after(result.step):
                 monitor.read_losses()
-                monitor.add_heldout(loss := phase.heldout.loss(self.learner))
+                monitor.add_heldout(scores := phase.heldout.scores(self.learner))
+                loss = scores["heldout_loss"]
                 if phase.saves_after(result.step) and (state.best_loss is None or loss < state.best_loss):
                     state.best_step, state.best_loss = result.step, loss
             pauses = monitor.is_asked_to_pause and result.step < self.phases[-1].last_step
@@ -119,13 +121,15 @@ class Pretraining:
         model = export_checkpoint(self.checkpoints.of_step(step), job.folder / MODEL, job.tokenizer)
         for name in (TENSORBOARD, *[LOGS] * bool(job.settings.train.log)):
             shutil.copytree(job.checkpoints / name, job.folder / name, dirs_exist_ok=True)
+        row = next(row for row in state.curve if row["step"] == step)
         results = {
             "steps": state.step,
             "exported_step": step,
-            "heldout_loss": next(row["heldout_loss"] for row in state.curve if row["step"] == step),
+            **{name: value for name, value in row.items() if name not in ("step", "train_loss")},
+            "heldout_perplexity": math.exp(row["heldout_loss"] or 0),
             "best_step": state.best_step,
             "best_heldout_loss": state.best_loss,
-            "unigram_loss": heldout.unigram_loss(np.load(job.token_counts)),
+            **heldout.unigram_scores(np.load(job.token_counts)),
             "tokens": state.tokens,
             "epochs": sum(phase.passes for phase in self.phases),
             "phases": [{"steps": phase.train.steps, "epochs": phase.passes} for phase in self.phases],

@@ -10,15 +10,17 @@ import torch
 from bert_core.events import Curve, Progress, emit, say
 from bert_core.files import write_json
 from bert_core.mirror import Mirror
+from bert_core.scores import METRIC_NAMES
 from training.batch import Room
 from training.checkpoints import Checkpoints, TrainingState
 from training.export import export
-from training.finetune import ROOM, TaskModel, over_seeds
 from training.jobs import METRICS, MODEL, TENSORBOARD, FinetuneJob
 from training.logs import Curves
 from training.loop import Learner
 from training.precision import choose_precision, prepare_for
 from training.ranks import Ranks
+from training.scores import over_seeds
+from training.task_model import ROOM, TaskModel
 
 
 def train_on_task(job: FinetuneJob, device: torch.device) -> None:
@@ -31,7 +33,7 @@ class TaskTraining:
         assert job.start.folder
         self.job, self.ranks, train = job, ranks, job.settings.train
         room = Room(train.micro_batch_tokens or ROOM.tokens)
-        self.task = TaskModel(job.start.folder, job.task, ranks, train.seed, room)
+        self.task = TaskModel(job.start.folder, job.task, ranks, train.seed, job.settings.evaluate.length, room)
         self.epoch_steps = self.task.steps_per_epoch(train.batch_size)
         steps = math.ceil(round(train.epochs * self.epoch_steps, 6)) if train.epochs else train.steps
         self.settings = train.model_copy(update={"steps": steps})
@@ -68,13 +70,14 @@ class TaskTraining:
             figures = {
                 "epoch": (state.step - 1) // self.epoch_steps,
                 "train_loss": self.ranks.sum(torch.stack(losses).mean()).item(),
-                **{name: scores[name] for name in ("accuracy", "f1")},
+                **{name: scores[name] for name in self.job.task.metrics},
             }
             losses.clear()
             curves.add(state.step, figures, flush=True)
             state.curve.append({"step": state.step, **figures})
             emit(Curve(rows=state.curve))
-            say("epoch {epoch}: accuracy {accuracy:.4f}, F1 {f1:.4f}, training loss {train_loss:.4f}".format(**figures))
+            listed = ", ".join(f"{METRIC_NAMES.get(name, name)} {scores[name]:.4f}" for name in self.job.task.metrics)
+            say(f"epoch {figures['epoch']}: {listed}, training loss {figures['train_loss']:.4f}")
             state.scaler = self.learner.scaler.state_dict()
             self.checkpoints.save(state, self.job.tokenizer, settings.keep_checkpoints)
 
@@ -97,6 +100,6 @@ class TaskTraining:
             "device": self.ranks.device.type,
             "precision": learner.precision,
             "curve": state.curve,
-            "tasks": {job.task.name: over_seeds([scores], job.task)},
+            "tasks": {job.task.name: over_seeds(job.task, [scores])},
         }
         write_json(job.folder / METRICS, metrics)

@@ -11,6 +11,7 @@ from bert_core.backup.destinations import Destination, write
 from bert_core.backup.unfinished import UnfinishedBackup, free_place, numbered
 from bert_core.events import Progress, emit
 from bert_core.files import files_under
+from bert_core.hub import MODEL_CARD
 from bert_core.manifest import MANIFEST, Counters, FileEntry, Manifest
 from bert_core.mirror import Mirror
 from bert_core.record import UNFINISHED, RunRecord, checkpoints_in
@@ -20,6 +21,7 @@ from bert_core.workspace import Workspace
 KINDS = ("tokenizer", "train", "evaluate")
 """The outputs that cannot be rebuilt from the corpus, or only dearly. Shards can."""
 CHECKPOINTS = "checkpoints"
+CARD = f"model/{MODEL_CARD}"
 PARALLEL_FILES = 4
 
 
@@ -84,6 +86,8 @@ def _items(workspace: Workspace, run: str) -> list[Item]:
         for file in files_under(run_folder)
         if file.name != UNFINISHED and not file.name.startswith(".")
     ]
+    if (card := outputs["train"].folder / CARD).is_file():
+        items.append(Item(card, FileEntry.of(card, f"train/{CARD}")))
     return items + items_of(outputs)
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from corpus.readers import json_records, mediawiki, plain, table, wikiextractor
 from corpus.readers.decoding import UNDECODED
 from corpus.readers.document import Document
+from corpus.readers.records import Record, normal_name
 from corpus.readers.text_file import TextFile
 
 
@@ -16,6 +17,8 @@ class Format(NamedTuple):
     read: Callable[[TextFile], Iterator[Document]]
     boundary: bytes | None = None
     """A pattern that ends where a record starts, if a large file can be cut there."""
+    records: Callable[[TextFile], Iterator[tuple[int, Record]]] | None = None
+    """If it has named fields."""
 
 
 def format_of(file: TextFile) -> Format:
@@ -25,16 +28,16 @@ def format_of(file: TextFile) -> Format:
     if file.is_parquet:
         from corpus.readers import parquet  # slow to import
 
-        return Format("Parquet", parquet.read)
+        return Format("Parquet", parquet.read, records=parquet.records)
     if starts_with(r"(<\?xml[^>]*>\s*)?(<!DOCTYPE mediawiki|<mediawiki)"):
         return Format("MediaWiki XML", mediawiki.read, rb"</page>\s*(?=<page>)")
     if starts_with(r"<doc[\s>]"):
         return Format("WikiExtractor", wikiextractor.read, rb"\n(?=<doc )")
     # The first line may be the bad one. Lines of bare strings look like quoted prose, but for their file's name.
     if starts_with(r'\{\s*["}]|[^\n]*\n\{"[^\n]*\}\s*\n\{"') or (file.options.suffix == "jsonl" and starts_with('"')):
-        return Format("JSON Lines", json_records.read_lines, rb"\n")
+        return Format("JSON Lines", json_records.read_lines, rb"\n", json_records.line_records)
     if starts_with(r'\[\s*(\{\s*["}]|"(?:[^"\\]|\\.)*+("\s*[,\]]|\\?$)|\]\s*$)'):
-        return Format("JSON array", json_records.read_array)
+        return Format("JSON array", json_records.read_array, records=json_records.array_records)
     if file.options.suffix in ("md", "markdown") and file.options.text_documents in (None, "file"):
         return Format("Markdown", plain.read_markdown)
     if starts_with(r"<!doctype html|<html|<\?xml"):
@@ -44,7 +47,7 @@ def format_of(file: TextFile) -> Format:
     if plain.is_lddl_source(file):
         return Format("LDDL source", plain.read_lddl_source, rb"\n")
     if layout := table.find_layout(file):
-        return Format("table", partial(table.read, layout=layout))
+        return Format("table", partial(table.read, layout=layout), records=partial(table.records, layout=layout))
     unit = plain.document_unit(file)
     return Format(f"text, by {unit}", plain.read, {"lines": rb"\n", "blocks": rb"\n[ \t\r]*\n"}.get(unit))
 
@@ -61,3 +64,23 @@ def read_documents(file: TextFile) -> Generator[Document, None, None]:
         else:
             file.drops.add("documents: no text", document.title or "")
     file.check_bad_share()
+
+
+def read_records(file: TextFile) -> Iterator[tuple[int, Record]]:
+    """Each record's line, and all its fields under their normal names."""
+    if not (records := format_of(file).records):
+        raise file.error("this is no table. Give CSV or TSV with a header, JSON Lines or Parquet.")
+    for line, record in records(file):
+        if file.met_bad_bytes and any(UNDECODED.search(value) for value in record.values() if isinstance(value, str)):
+            file.skip_record("it has bytes that are no characters in the file's encoding", line)
+            continue
+        file.records += 1
+        yield line, {normal_name(name): _whole_characters(value) for name, value in record.items()}
+    file.check_bad_share()
+
+
+def _whole_characters(value: object) -> object:
+    if isinstance(value, list):
+        return list(map(_whole_characters, value))
+    text = value.decode(errors="replace") if isinstance(value, bytes) else value
+    return UNDECODED.sub("\ufffd", text) if isinstance(text, str) else text

@@ -24,14 +24,14 @@ def read_lines(file: TextFile) -> Iterator[Document]:
         with suppress(ValueError, RecursionError):
             if isinstance(record := _DECODER.decode(line), dict) and record:
                 sample.append(record)
-    return documents_of_records(file, _line_records(file), sample)
+    return documents_of_records(file, line_records(file), sample)
 
 
 def read_array(file: TextFile) -> Iterator[Document]:
-    return documents_of_records(file, _array_records(file))
+    return documents_of_records(file, array_records(file))
 
 
-def _line_records(file: TextFile) -> Iterator[tuple[int, Record]]:
+def line_records(file: TextFile) -> Iterator[tuple[int, Record]]:
     for number, line in file.lines():
         if line.strip():
             try:
@@ -42,7 +42,7 @@ def _line_records(file: TextFile) -> Iterator[tuple[int, Record]]:
                 file.skip_record(_TOO_DEEP, number)
 
 
-def _array_records(file: TextFile) -> Iterator[tuple[int, Record]]:
+def array_records(file: TextFile) -> Iterator[tuple[int, Record]]:
     chunks = file.chunks()
     buffer = next(chunks)
     position = buffer.index("[") + 1

@@ -23,6 +23,8 @@ class ReadOptions(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, corpus: CorpusSettings, name: str, *, among_many: bool = False) -> Self:
+        return cls(**corpus.model_dump(include=set(cls.model_fields)), among_many=among_many).for_file(name)
+
+    def for_file(self, name: str) -> Self:
         suffix = _TELLING_SUFFIX.search(name)
-        given = corpus.model_dump(include=set(cls.model_fields))
-        return cls(**given, suffix=suffix[1].lower() if suffix else None, among_many=among_many)
+        return self.model_copy(update={"suffix": suffix[1].lower()}) if suffix else self

@@ -17,9 +17,13 @@ BATCH_ROWS = 64
 
 
 def read(file: TextFile) -> Iterator[Document]:
+    return documents_of_records(file, records(file))
+
+
+def records(file: TextFile) -> Iterator[tuple[int, Record]]:
     with ExitStack() as stack:
         try:
-            yield from documents_of_records(file, _records(file, _seekable(file, stack)))
+            yield from _records(file, _seekable(file, stack))
         except (pa.ArrowException, OSError, UnicodeError, OverflowError) as error:
             if getattr(error, "errno", None):
                 raise

@@ -47,7 +47,7 @@ def find_layout(file: TextFile) -> Layout | None:
 
 
 def read(file: TextFile, layout: Layout) -> Iterator[Document]:
-    return documents_of_records(file, _records(file, layout))
+    return documents_of_records(file, records(file, layout))
 
 
 def _judge(file: TextFile, separator: str, is_named_table: bool) -> tuple[tuple[bool, float, int], Layout] | None:
@@ -141,7 +141,7 @@ def _rows(file: TextFile, layout: Layout) -> Iterator[tuple[int, list[str]]]:
             lines.append(line)
             yield f"{line}\n"
 
-    reader = _reader(remembered(), layout.separator, quoted=layout.quoted)
+    reader, has_bare_quotes = _reader(remembered(), layout.separator, quoted=layout.quoted), False
     while True:
         first, fault, row = reader.line_num + 1, "", []
         lines.clear()
@@ -152,12 +152,15 @@ def _rows(file: TextFile, layout: Layout) -> Iterator[tuple[int, list[str]]]:
         except csv.Error as error:
             fault = str(error)
             file.check_record_size(text_file.MAX_RECORD_CHARACTERS + ("field limit" in fault), first)
-        if layout.separator == "\t" and (fault or len(lines) > 1) and _are_rows(lines, len(layout.names)):
+        is_odd = has_bare_quotes or fault or len(lines) > 1 or len(row) < len(layout.names)
+        if layout.separator == "\t" and is_odd and _are_rows(lines, len(layout.names)):
             yield from enumerate((line.split("\t") for line in lines), first)  # the quotation mark was just text
         elif fault:
             # An open quotation mark swallows the rows after it, and each of them is lost.
             file.skip_unfinished_record(f"the quotation marks do not pair up ({fault})", first, count=len(lines))
         else:
+            # A writer that quotes would have enclosed this field, so from here on no quotation mark is its own.
+            has_bare_quotes |= any('"' in cell and cell in lines[0].split("\t") for cell in row)
             yield first, row
 
 
@@ -165,7 +168,7 @@ def _are_rows(lines: list[str], width: int) -> bool:
     return all(line.count("\t") == width - 1 for line in lines if line.strip())
 
 
-def _records(file: TextFile, layout: Layout) -> Iterator[tuple[int, Record]]:
+def records(file: TextFile, layout: Layout) -> Iterator[tuple[int, Record]]:
     width, to_skip, header = len(layout.names), layout.rows_to_skip, None
     names = [
         name if name not in layout.names[:index] else f"{name} {index + 1}" for index, name in enumerate(layout.names)

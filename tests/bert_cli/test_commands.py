@@ -5,6 +5,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from bert_core.options import resolve_settings
+from bert_core.recipes import built_in_recipes
 from tests.support import texts
 from tests.support.commands import Command, free_port, run, wait_until
 
@@ -80,3 +82,20 @@ def test_the_demo_needs_no_network_and_survives_being_stopped_in_any_way(tmp_pat
     model = Path(finished.stdout.splitlines()[-1].split(maxsplit=1)[1])
     metrics = json.loads(model.with_name("metrics.json").read_text())
     assert metrics["heldout_loss"] < metrics["unigram_loss"]
+
+
+def test_each_listed_recipe_prints_as_a_file_that_means_the_same(tmp_path):
+    purposes = run("recipes", "--json").json["recipes"]
+    assert (list(purposes), all(purpose.endswith(".") for purpose in purposes.values())) == (
+        list(built_in_recipes()),
+        True,
+    )
+    (file := tmp_path / "mine.yaml").write_text(run("recipes", "adapt").stdout)
+    assert resolve_settings(str(file)).model_copy(update={"recipe": "adapt"}) == resolve_settings("adapt")
+    assert "There is no recipe 'x'" in run("recipes", "x").error
+
+
+def test_a_run_or_a_mask_that_is_not_there_is_named(tmp_path):
+    assert "There is no run a in" in run("compare", "a", "b", "--home", tmp_path).error
+    assert "Put [MASK] where" in run("fill-mask", "model", "nothing to guess", "--home", tmp_path).error
+    assert "There is no task x.csv" in run("evaluate", "model", "--task=x.csv", "--home", tmp_path).error

@@ -3,6 +3,7 @@
 import bz2
 import json
 import shutil
+import statistics
 from pathlib import Path
 
 import pytest
@@ -68,12 +69,14 @@ def test_a_run_goes_through_all_six_stages_and_leaves_no_process(first, s3):
         "metrics.json",
         "logs/",
         "tfevents",
+        "report.html",
+        "train/model/README.md",
     ):
         assert part in backed_up
 
 
 def test_each_stage_publishes_its_artifacts(first):
-    assert first.artifacts.keys() == {"check", *STAGES, "train-progress", "train-loss"}
+    assert first.artifacts.keys() == {"check", *STAGES, "train-progress", "train-loss", "train-curve", "verdict"}
     assert first.artifacts["train-progress"] == 100
     assert [row["step"] for row in json.loads(first.artifacts["train-loss"])] == list(range(0, 201, 20))
 
@@ -88,8 +91,33 @@ def test_a_second_run_is_all_cache_hits_with_no_ray_and_no_torch(first, start, s
     assert not second.started("ray")
 
 
-def test_a_changed_learning_rate_reruns_train_and_what_follows(start, home):
-    assert worked(start(home, "--set", "train.learning_rate=1e-3").wait()) == ["train", "evaluate", "backup"]
+def test_a_changed_learning_rate_reruns_train_and_what_follows_and_the_runs_compare(first, start, home):
+    changed = start(home, "--set", "train.learning_rate=1e-3").wait()
+    assert worked(changed) == ["train", "evaluate", "backup"]
+    compared = run("compare", first.json["run"], changed.json["run"], "--home", home, "--json").json
+    assert (list(compared["settings"]), compared["inputs"], compared["data"]) == (["train.learning_rate"], {}, {})
+    assert compared["scores"]["heldout_loss"] == [each.json["metrics"]["heldout_loss"] for each in (first, changed)]
+    assert [note.partition(",")[0] for note in compared["notes"]] == ["On mrpc"]
+
+
+def test_a_task_of_ones_own_is_scored_on_ray_beside_the_untrained_model(start, home, tmp_path, server):
+    options = ["--task", texts.write_labelled(tmp_path / "Mine.csv"), "--set=evaluate.seeds=2", "--baseline=start"]
+    options += ["--set=evaluate.keep_model=true", "--set=corpus.licence=CC0"]
+    command = start(home, *options).wait()
+    result, metrics = command.json, command.json["metrics"]
+    assert "train" not in worked(command)
+    assert command.started("ray::_run_part")
+    for scores in (metrics["tasks"]["mine"], metrics["baselines"]["start"]["mine"]):
+        assert scores["spread"]["macro_f1"] == statistics.stdev(seed["macro_f1"] for seed in scores["seeds"])
+    assert json.loads(Path(metrics["fine_tuned"]["mine"], "config.json").read_text())["id2label"] == {
+        "0": "long",
+        "1": "short",
+    }
+    card, page = Path(result["model"], "README.md").read_text(), Path(result["report_html"]).read_text()
+    assert ("CC0" in card, "/tmp" in card, "the model it started from" in card) == (True, False, True)
+    assert (page.count("<img"), "The model it started from" in page) == (3, True)
+    assert server.last_run()["name"] == result["run"]
+    assert worked(start(home, *options).wait()) == []
 
 
 def test_a_second_phase_has_samples_of_its_own_and_shares_the_workers(start, home):

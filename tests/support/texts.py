@@ -84,3 +84,11 @@ def page(number, text, namespace=0, extra=""):
 def dump(texts):
     pages = "".join(page(number, text) for number, text in enumerate(texts, 1))
     return f"<mediawiki>\n{pages}</mediawiki>\n".encode()
+
+
+def write_labelled(path):
+    """As a spreadsheet saves it."""
+    starts = [" ".join(text.split()[: 4 + 12 * (number % 2)]) for number, text in enumerate(documents(120))]
+    rows = [f'"{text}";{"Long" if number % 2 else "Short"}' for number, text in enumerate(starts)]
+    path.write_text("\r\n".join(["Text;Label", *rows]), encoding="utf-8-sig")
+    return path

@@ -20,6 +20,9 @@ def test_the_loss_may_be_one_percent_higher(loss, passes):
     ],
 )
 def test_a_score_may_fall_by_as_much_as_the_seeds_explain(candidate, promoted, limit, passes):
-    sides = ({"seeds": [{"accuracy": score, "f1": score} for score in seeds]} for seeds in (candidate, promoted))
+    sides = (
+        {"floor": {"accuracy": 0, "f1": 0}, "seeds": [{"accuracy": score, "f1": score} for score in seeds]}
+        for seeds in (candidate, promoted)
+    )
     found = compare_scores("mrpc", *sides, PromotionSettings())
     assert (found.limit, found.passes) == (pytest.approx(limit, abs=1e-3), passes)

@@ -68,16 +68,14 @@ def test_a_night_that_broke_off_in_training_keeps_its_files_while_they_last(tmp_
 
 
 def test_only_the_demo_substitutes_a_task(tmp_path, notices):
-    assert make_plan(resolve_settings("demo"), Workspace(tmp_path)).task == "same-document"
+    assert make_plan(resolve_settings("demo"), Workspace(tmp_path)).tasks == {"same-document": None}
     assert "MRPC is not reachable" in notices[0]
     corpus = str(texts.write_corpus(tmp_path / "corpus.jsonl", ["Text."]))
     (tmp_path / "demo.yaml").write_text("train:\n  steps: 1\n")
     for recipe in ("bert-tiny", str(tmp_path / "demo.yaml")):
         with pytest.raises(UserError, match="MRPC cannot be downloaded"):
             make_plan(resolve_settings(recipe, corpus=corpus), Workspace(tmp_path))
-    assert (
-        make_plan(resolve_settings("bert-tiny", "evaluate.tasks=[]", corpus=corpus), Workspace(tmp_path)).task is None
-    )
+    assert make_plan(resolve_settings("bert-tiny", "evaluate.tasks=[]", corpus=corpus), Workspace(tmp_path)).tasks == {}
 
 
 @pytest.mark.parametrize(

@@ -1,22 +1,24 @@
 import json
+import random
 
-import numpy as np
 import pytest
+import transformers
 from safetensors.torch import load_file, save_file
 
 from bert_core.errors import UserError
+from bert_core.scores import one_answer_warning
 from bert_core.settings import EvaluateSettings
-from corpus.mrpc import read_mrpc
+from corpus.evaluation.glue import read_glue
+from corpus.evaluation.task import CORRELATIONS, ENTITY_F1, Example, Task
 from corpus.tokenizer_import import import_tokenizer
-from tasks.report import one_answer_warning
 from tests.support import texts
 from tests.support.commands import run
 from tests.support.prepared import tiny_settings
 from training.export import export
+from training.fill_mask import guesses
 from training.finetune import evaluate
 from training.jobs import EvaluateJob, Start
 from training.model.build import pretraining_model
-from training.scores import majority_floor, score
 
 
 @pytest.fixture
@@ -26,18 +28,52 @@ def model(store, tmp_path):
     return tmp_path / "model"
 
 
-def scores_of(model, **settings):
-    task = read_mrpc(texts.write_mrpc(model.parent / "mrpc", train=256))
-    return evaluate(
-        EvaluateJob(settings=EvaluateSettings(**{"seeds": 1, "epochs": 1} | settings), model=model, task=task)
-    )
+def scores_of(model, task=None, **settings):
+    task = task or read_glue("mrpc", texts.write_mrpc(model.parent / "mrpc", train=256))
+    settings = EvaluateSettings(**{"seeds": 1, "epochs": 1} | settings)
+    return evaluate(EvaluateJob(settings=settings, model=model, tasks=[task], folder=model.parent / "out"))[task.name]
 
 
-def test_scores_and_the_floor_of_mrpc():
-    assert score(np.array([1, 1, 0, 0, 0]), np.array([1, 0, 1, 1, 0])) == {"accuracy": 0.4, "f1": 0.4}
-    assert majority_floor(np.array([1] * 279 + [0] * 129)) == pytest.approx(
-        {"accuracy": 0.6838, "f1": 0.8122}, abs=1e-4
+def toy_task(model, example_of, **fields):
+    """On texts of the vocabulary's own words, of which the first four are special."""
+    draw, words = (
+        random.Random(0),
+        [word for word in (model.parent / "vocab.txt").read_text().split() if word.isalpha()],
     )
+    words = sorted(words, key=len)[-10:]
+    rows = [example_of(draw.choices(words, k=draw.randint(3, 14)), words[:4]) for _ in range(320)]
+    return Task(name="toy", train=rows[:256], dev=rows[256:], **fields)
+
+
+def test_a_score_of_any_scale_is_learned_and_the_kept_model_gives_it_in_its_units(model):
+    def priced(words, special):
+        return Example(" ".join(words), None, 5e4 + 1e4 * sum(word in special for word in words) / len(words))
+
+    task = toy_task(model, priced, labels=(), metrics=CORRELATIONS)
+    scores = scores_of(model, task, epochs=15, learning_rate=3e-3, keep_model=True)
+    assert (scores["pearson"] > 0.9, scores["floor"]) == (True, {"pearson": 0, "spearman": 0})
+    kept = transformers.pipeline("text-classification", str(model.parent / "out/models/toy"))
+    errors = [abs(kept(example.first)[0]["score"] - example.label) for example in task.dev]
+    assert sum(errors) / len(errors) < 700
+
+
+@pytest.mark.parametrize("architecture", ["bert", "modernbert", "distilbert"])
+def test_entities_are_learned_also_past_the_longest_row(model, architecture):
+    def tagged(words, special):
+        return Example(["\u200b", *words], None, [1, *(int(word not in special) for word in words)])
+
+    size = json.loads((model / "config.json").read_text())["vocab_size"]
+    sizes = {"vocab_size": size, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    ids = {f"{name}_token_id": 0 for name in ("pad", "bos", "eos", "cls", "sep")}
+    config = transformers.AutoConfig.for_model(architecture, **sizes, **ids, intermediate_size=64, hidden_dim=64)
+    transformers.AutoModel.from_config(config).save_pretrained(model)
+    task = toy_task(model, tagged, labels=("B-THING", "O"), metrics=ENTITY_F1)
+    scores = scores_of(model, task, epochs=4, learning_rate=5e-3, length=8, keep_model=True)
+    assert (scores["entity_f1"], scores["floor"]) == (1, {"entity_f1": 0})
+    kept = transformers.pipeline("ner", str(model.parent / "out/models/toy"))
+    words, _, tags = task.dev[0]
+    wanted = [word for word, tag in zip(words[:5], tags, strict=False) if tag == 0]
+    assert [entity["word"] for entity in kept(" ".join(words[:5]))] == wanted != []
 
 
 def test_a_learnable_task_is_learned(model):
@@ -86,3 +122,14 @@ def test_the_public_bert_tiny_reaches_its_known_mrpc_accuracy(real_data, tmp_pat
     ]
     assert mrpc["accuracy"] >= 0.72
     assert mrpc["floor"] == pytest.approx({"accuracy": 0.684, "f1": 0.812}, abs=1e-3)
+
+
+def test_fill_mask_gives_the_guesses_of_transformers_own_pipeline(model):
+    ours = guesses(model, "the [mask] is <mask> .", 3)
+    theirs = transformers.pipeline("fill-mask", str(model), top_k=3)("the [MASK] is [MASK] .")
+    assert [[each["probability"] for each in mask] for mask in ours] == [
+        pytest.approx([each["score"] for each in mask]) for mask in theirs
+    ]
+    assert [each["word"] for each in ours[0]] == [each["token_str"] for each in theirs[0]]
+    with pytest.raises(UserError, match="Shorten it"):
+        guesses(model, "[MASK] " * 600, 3)

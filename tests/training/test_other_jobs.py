@@ -12,7 +12,7 @@ from bert_core.errors import Paused
 from bert_core.hardware import Workers
 from bert_core.options import resolve_settings
 from bert_core.store import Store
-from corpus.mrpc import read_mrpc
+from corpus.evaluation.glue import read_glue
 from tests.support import texts
 from tests.support.prepared import train_job
 from tests.support.training import CPU, changed, interrupt, metrics, on_workers, train, weights
@@ -82,7 +82,7 @@ def test_with_the_store_on_s3_a_run_resumes_on_a_machine_that_has_nothing(job, s
 
 
 def test_fine_tuning_resumes_and_gives_one_model_on_any_number_of_workers(job, tmp_path):
-    model, task = job.folder / "model", read_mrpc(texts.write_mrpc(tmp_path / "mrpc", train=97))
+    model, task = job.folder / "model", read_glue("mrpc", texts.write_mrpc(tmp_path / "mrpc", train=97))
     overrides = ["train.precision=fp32", "train.batch_size=16", "train.learning_rate=3e-3", "train.epochs=15"]
     settings = resolve_settings("accelerate-mrpc", overrides, init_from=str(model))
     one, two = (

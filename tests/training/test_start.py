@@ -51,8 +51,10 @@ def test_a_public_model_starts_at_its_own_loss_and_lowers_it(tmp_path):
     labels = torch.full_like(batch.input_ids, -100).index_put((batch.masked_positions,), batch.masked_labels)
     inputs = {"input_ids": (batch.input_ids, 0), "attention_mask": (labels * 0 + 1, 0), "labels": (labels, -100)}
     inputs = {name: pad_sequence(flat.split(batch.lengths), True, filler) for name, (flat, filler) in inputs.items()}
-    own = transformers.AutoModelForMaskedLM.from_pretrained(TINY_BERT)(**inputs).loss.item()
-    assert last["heldout_loss"] < first["heldout_loss"] == pytest.approx(own)
+    own = transformers.AutoModelForMaskedLM.from_pretrained(TINY_BERT)(**inputs)
+    assert last["heldout_loss"] < first["heldout_loss"] == pytest.approx(own.loss.item())
+    hits = (own.logits.argmax(2) == inputs["labels"]).sum().item()
+    assert first["heldout_accuracy"] == pytest.approx(hits / len(batch.masked_labels))
 
 
 def test_an_old_encoder_with_no_model_type_and_no_head_loads_with_a_warning(tmp_path, store, tokenizer, notices):

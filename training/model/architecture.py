@@ -44,5 +44,8 @@ class Architecture(ABC):
     @abstractmethod
     def class_logits(self, model: Any, pooled: Tensor) -> Tensor: ...
 
+    @abstractmethod
+    def tag_logits(self, model: Any, hidden: Tensor) -> Tensor: ...
+
     def pools_by_mean(self, config: Any) -> bool:
         return False

@@ -37,6 +37,9 @@ class Bert(Architecture):
     def class_logits(self, model: Any, pooled: Tensor) -> Tensor:
         return cast(Tensor, model.classifier(model.dropout(model.bert.pooler(pooled[:, None]))))
 
+    def tag_logits(self, model: Any, hidden: Tensor) -> Tensor:
+        return cast(Tensor, model.classifier(model.dropout(hidden)))
+
 
 class MegatronBert(Bert):
     def embed(self, model: Any, input_ids: Tensor, position_ids: Tensor, segment_ids: Tensor) -> Tensor:

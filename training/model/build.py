@@ -50,7 +50,7 @@ def pretraining_class(with_pairs: bool) -> Any:
     return transformers.AutoModelForPreTraining if with_pairs else transformers.AutoModelForMaskedLM
 
 
-def load_model(model_class: Any, folder: Path, **options: Any) -> Any:
+def load_model(model_class: Any, folder: Path, *, needs_head: bool = False, **options: Any) -> Any:
     """Heads may be new. An encoder weight that the folder lacks would be silently random, so it is an error."""
     try:
         if "model_type" not in read_json_object(folder / "config.json"):  # as in the first BERTs on the Hub
@@ -71,6 +71,8 @@ def load_model(model_class: Any, folder: Path, **options: Any) -> Any:
             f"such as {missing[0]}. Check that weights and config belong together."
         )
     if any(name.startswith(("cls.predictions.", "decoder.")) for name in unusable):
+        if needs_head:
+            raise UserError(f"The model in {folder} has no masked-LM head, so it cannot guess words.")
         warn(f"The model in {folder} has no masked-LM head. A new one is trained, so the loss starts high.")
     return model
 

@@ -1,4 +1,4 @@
-"""The two things that are trained. Both map a batch to its summed masked-LM loss and summed sequence loss."""
+"""The things that are trained. Each maps a batch to its summed loss over tokens and its summed loss over sequences."""
 
 from typing import Any
 
@@ -25,7 +25,9 @@ class Pretrainer(nn.Module):
             model.cls.predictions.bias.requires_grad_(False)  # untied, nothing uses it, and DDP would wait for it
         self.train(model.training)
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: Batch, *, counts_hits: bool = False) -> Tensor:
+        if counts_hits:  # by way of `forward`, where a sharded model gathers its weights
+            return self._loss_and_hits(batch)
         run = self.encoder.execution.run
         if batch.sequence_labels is None:
             word_loss = run(self._word_loss, self.encoder(batch, batch.masked_positions), batch.masked_labels)
@@ -38,6 +40,17 @@ class Pretrainer(nn.Module):
     def logits(self, batch: Batch) -> Tensor:
         """Over the vocabulary, at the masked positions."""
         return self._word_logits(self.encoder(batch, batch.masked_positions))[:, : self.model.config.vocab_size]
+
+    def _loss_and_hits(self, batch: Batch) -> Tensor:
+        """The summed masked-LM loss, and how many words and how many pairs are guessed right."""
+        hidden = self.encoder(batch, torch.cat([batch.masked_positions, batch.first_positions]))
+        masked, first = hidden.split([len(batch.masked_positions), len(batch.first_positions)])
+        logits = self._word_logits(masked)
+        word_hits = (logits.argmax(1) == batch.masked_labels).sum().float()
+        pair_hits = torch.zeros_like(word_hits)
+        if batch.sequence_labels is not None:
+            pair_hits += (next_sentence_logits(self.model, first).argmax(1) == batch.sequence_labels).sum()
+        return torch.stack([_summed_loss(logits, batch.masked_labels), word_hits, pair_hits])
 
     def _word_loss(self, hidden: Tensor, labels: Tensor) -> Tensor:
         decoder, execution = self.model.get_output_embeddings(), self.encoder.execution
@@ -77,7 +90,11 @@ class Classifier(nn.Module):
         return encoder.architecture.class_logits(self.model, pooled)
 
     def forward(self, batch: Batch) -> Tensor:
-        loss = _summed_loss(self.logits(batch), batch.sequence_labels)
+        logits, labels = self.logits(batch), batch.sequence_labels
+        if labels is not None and labels.is_floating_point():
+            loss = ((logits[:, 0].float() - labels).square() * (labels != IGNORED)).sum()
+        else:
+            loss = _summed_loss(logits, labels)
         return torch.stack([torch.zeros_like(loss), loss])
 
     def _padded_logits(self, batch: Batch) -> Tensor:
@@ -93,6 +110,20 @@ class Classifier(nn.Module):
             inputs["token_type_ids"] = padded(batch.segment_ids)
         logits: Tensor = self.model(**inputs).logits
         return logits
+
+
+class Tagger(Classifier):
+    """Around a token classifier. The tagged positions take the place of the masked ones."""
+
+    def logits(self, batch: Batch) -> Tensor:
+        if not (encoder := self.encoder):
+            rows = zip(self._padded_logits(batch), batch.lengths, strict=True)
+            return torch.cat([row[:length] for row, length in rows])[batch.masked_positions]
+        return encoder.architecture.tag_logits(self.model, encoder(batch, batch.masked_positions))
+
+    def forward(self, batch: Batch) -> Tensor:
+        loss = _summed_loss(self.logits(batch), batch.masked_labels)
+        return torch.stack([loss, torch.zeros_like(loss)])
 
 
 def _summed_loss(logits: Tensor, labels: Tensor | None) -> Tensor:

@@ -43,6 +43,9 @@ class ModernBert(Architecture):
     def class_logits(self, model: Any, pooled: Tensor) -> Tensor:
         return cast(Tensor, model.classifier(model.drop(model.head(pooled))))
 
+    def tag_logits(self, model: Any, hidden: Tensor) -> Tensor:
+        return self.class_logits(model, hidden)
+
     def pools_by_mean(self, config: Any) -> bool:
         return bool(config.classifier_pooling == "mean")
 

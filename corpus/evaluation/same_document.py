@@ -1,15 +1,14 @@
-"""Sentence-pair tasks for evaluation, and the one that the demo makes from its held-out documents."""
+"""The task that the demo makes from its held-out documents, where MRPC cannot be had."""
 
 import random
 import re
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 import pyarrow.parquet as pq
-from pydantic import BaseModel
 
 from bert_core.errors import UserError
+from corpus.evaluation.task import Example, Task
 from corpus.tokenizer import load_tokenizer
 
 SAME_DOCUMENT = "same-document"
@@ -17,20 +16,7 @@ SHORTEST_SENTENCE = 30
 MAX_PAIRS = 4000
 
 
-class Example(NamedTuple):
-    first: str
-    second: str
-    label: int
-
-
-class PairTask(BaseModel):
-    format_version: int = 1
-    name: str
-    train: list[Example]
-    dev: list[Example]
-
-
-def same_document_task(heldout_documents: list[Path], tokenizer_folder: Path) -> PairTask:
+def same_document_task(heldout_documents: list[Path], tokenizer_folder: Path) -> Task:
     """Do two sentences come from one document? Train and dev share no document."""
     tokenizer = load_tokenizer(tokenizer_folder)
     documents: list[list[str]] = []
@@ -47,7 +33,7 @@ def same_document_task(heldout_documents: list[Path], tokenizer_folder: Path) ->
             "Give --mrpc DIR, or skip evaluation with --set 'evaluate.tasks=[]'; the trained model is kept."
         )
     dev_count = max(2, len(documents) // 4)
-    return PairTask(name=SAME_DOCUMENT, train=_pairs(documents[dev_count:]), dev=_pairs(documents[:dev_count]))
+    return Task(name=SAME_DOCUMENT, train=_pairs(documents[dev_count:]), dev=_pairs(documents[:dev_count]))
 
 
 def _pairs(documents: list[list[str]]) -> list[Example]:

@@ -1,0 +1,97 @@
+"""Fine-tuning on MRPC against transformers' `Trainer` with dynamic padding, and the scores that each reaches.
+
+Both sides load the model, tokenize, train for three epochs in batches of 32 and predict the dev set, for each seed.
+"""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import transformers
+from common import argument_parser, report, result
+
+from bert_core.hub import locate_model
+from bert_core.settings import EvaluateSettings
+from corpus.evaluation.glue import read_glue
+from corpus.evaluation.task import MRPC, Task
+from training.finetune import default_learning_rate, fine_tune
+from training.jobs import EvaluateJob
+from training.scores import score
+from training.task_model import DEFAULT_LENGTH
+
+SETTINGS = EvaluateSettings()
+
+
+def ours(model: Path, task: Task, seed: int) -> float:
+    job = EvaluateJob(settings=SETTINGS, model=model, tasks=[task], folder=Path())
+    return float(fine_tune(job, (0, seed))["accuracy"])
+
+
+def with_trainer(model: Path, task: Task, seed: int, order: str = "random") -> float:
+    transformers.set_seed(seed)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    classifier = transformers.AutoModelForSequenceClassification.from_pretrained(model, num_labels=2)
+
+    def rows(examples: list[Any]) -> Any:
+        firsts, seconds, labels = map(list, zip(*examples, strict=True))
+        encoded = dict(tokenizer(firsts, seconds, truncation=True, max_length=DEFAULT_LENGTH)) | {"labels": labels}
+        return [dict(zip(encoded, values, strict=True)) for values in zip(*encoded.values(), strict=True)]
+
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = transformers.TrainingArguments(
+            folder,
+            num_train_epochs=SETTINGS.epochs,
+            per_device_train_batch_size=SETTINGS.batch_size,
+            per_device_eval_batch_size=SETTINGS.batch_size,
+            learning_rate=default_learning_rate(classifier.config.hidden_size),
+            warmup_steps=0.1,
+            weight_decay=0.01,
+            optim="adamw_torch_fused",
+            train_sampling_strategy=order,
+            seed=seed,
+            save_strategy="no",
+            logging_strategy="no",
+            disable_tqdm=True,
+        )
+        collator = transformers.DataCollatorWithPadding(tokenizer)
+        trainer = transformers.Trainer(classifier, arguments, collator, rows(task.train))
+        trainer.remove_callback(transformers.PrinterCallback)
+        trainer.train()
+        return score(task, np.argmax(trainer.predict(rows(task.dev)).predictions, 1))["accuracy"]
+
+
+def main() -> None:
+    parser = argument_parser(__doc__)
+    parser.add_argument("--model", default="google/bert_uncased_L-2_H-128_A-2")
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_args()
+    model, task = locate_model(options.model), read_glue(MRPC, options.data / MRPC)
+    sides: dict[str, Callable[[int], float]] = {
+        "ours": lambda seed: ours(model, task, seed),
+        "Trainer": lambda seed: with_trainer(model, task, seed),
+        "Trainer, grouped by length": lambda seed: with_trainer(model, task, seed, "group_by_length"),
+    }
+    speeds: dict[str, list[float]] = {name: [] for name in sides}
+    accuracies: dict[str, list[float]] = {name: [] for name in sides}
+    for seed in range(options.seeds):
+        for name, side in sides.items():
+            started = time.perf_counter()
+            accuracies[name].append(round(side(seed), 4))
+            speeds[name].append(len(task.train) * SETTINGS.epochs / (time.perf_counter() - started))
+    medians = {name: statistics.median(each) for name, each in speeds.items()}
+    results = [
+        result(MRPC, peer, medians["ours"], medians[peer], "pairs/s")
+        | {"our_accuracies": accuracies["ours"], "their_accuracies": accuracies[peer]}
+        for peer in list(sides)[1:]
+    ]
+    report(results, options.json)
+    for name, each in [] if options.json else accuracies.items():
+        print(f"{name}: accuracy {statistics.fmean(each):.3f}, by seed {each}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""`bert-pipeline compare`."""
+
+from pathlib import Path
+from typing import Any
+
+from bert_cli import summary
+from bert_core.errors import UserError
+from bert_core.record import RunRecord
+from bert_core.scores import metrics_of, shown, standing
+from bert_core.workspace import Workspace
+from tasks.results.facts import Results
+
+DATA = ("documents", "heldout_documents", "train_samples", "train_tokens", "vocabulary_size")
+SPEED = ("steps", "tokens", "tokens_per_second", "workers", "device", "precision")
+LANGUAGE = ("heldout_loss", "heldout_accuracy", "next_sentence_accuracy", "unigram_loss")
+SHOWN_INPUTS = 10
+
+
+def compare_runs(first: str, second: str, as_json: bool) -> None:
+    workspace = Workspace.current()
+    runs = [_results(name, workspace) for name in (first, second)]
+    ours, theirs = map(_sections, runs)
+    differences = {title: _differing(ours[title], theirs[title]) for title in ours}
+    notes = _notes(*runs)
+    if as_json:
+        summary.print_json({"runs": [run.run for run in runs], **differences, "notes": notes})
+        return
+    rows = []
+    for title, differing in differences.items():
+        listed = [[f"  {name}", *map(_cell, values)] for name, values in differing.items()]
+        if title == "inputs" and listed[SHOWN_INPUTS:]:
+            listed[SHOWN_INPUTS:] = [[f"  and {len(listed) - SHOWN_INPUTS:,} more", "", ""]]
+        rows += [[title.capitalize(), "" if listed else "the same", ""], *listed]
+    summary.print_table(["", *(run.run for run in runs)], rows, "")
+    print("", *notes, sep="\n")
+
+
+def _results(name: str, workspace: Workspace) -> Results:
+    folder = workspace.runs / name if (workspace.runs / name).is_dir() else Path(name).expanduser()
+    if not folder.is_dir() or not (record := RunRecord.find(folder)):
+        raise UserError(f"There is no run {name} in {workspace.home}. `bert-pipeline runs` lists them.")
+    return Results.find(folder) or Results.of(record, workspace.store)
+
+
+def _sections(run: Results) -> dict[str, dict[str, Any]]:
+    tasks = {
+        f"{task} {name}": shown(scores, metric)
+        for task, scores in run.tasks.items()
+        for metric, name in metrics_of(scores).items()
+    }
+    return {
+        "settings": run.settings,
+        "versions": run.versions,
+        "inputs": {name: digest[:12] for name, digest in run.inputs.items()},
+        "data": {name: run.data.get(name) for name in DATA},
+        "speed": {name: run.train.get(name) for name in SPEED}
+        | {f"{name} seconds": each for name, each in run.seconds.items()},
+        "scores": {name: run.train.get(name) for name in LANGUAGE} | tasks,
+    }
+
+
+def _differing(first: dict[str, Any], second: dict[str, Any]) -> dict[str, list[Any]]:
+    return {name: [first.get(name), second.get(name)] for name in first | second if first.get(name) != second.get(name)}
+
+
+def _notes(first: Results, second: Results) -> list[str]:
+    notes = []
+    if first.is_pretrained and second.is_pretrained and first.inputs.get("held-out") != second.inputs.get("held-out"):
+        notes.append("Their held-out samples or tokenizers differ, so their losses do not compare.")
+    for task in (task for task in first.tasks if task in second.tasks):
+        if first.inputs.get(f"task {task}") != second.inputs.get(f"task {task}"):
+            notes.append(f"Their rows of {task} differ, so those scores do not compare.")
+        else:
+            notes.append(f"On {task}, {second.run} is {standing(second.tasks[task], first.tasks[task])} {first.run}.")
+    return notes
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_cell, value))
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return "-" if value is None else str(value)
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

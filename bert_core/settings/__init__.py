@@ -1,0 +1,165 @@
+"""Every setting of a run, with its default and its limits. `make docs` turns the docstrings into docs/settings.md."""
+
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+
+from pydantic import Field, ValidationError, model_validator
+
+from bert_core.setting_types import Location
+from bert_core.settings.data import BalanceSettings, CorpusSettings, SampleSettings, ShardFormatName, TokenizerSettings
+from bert_core.settings.results import BackupSettings, EvaluateSettings, PromotionSettings, name_of_task
+from bert_core.settings.section import Section
+from bert_core.settings.training import (
+    LATER_PHASES,
+    RUN_LENGTHS,
+    ArchitectureName,
+    ModelSettings,
+    OptimizerSettings,
+    PhaseSettings,
+    Precision,
+    TrainSettings,
+)
+
+__all__ = [
+    "LATER_PHASES",
+    "RUN_LENGTHS",
+    "STAGES",
+    "ArchitectureName",
+    "BackupSettings",
+    "BalanceSettings",
+    "CorpusSettings",
+    "EvaluateSettings",
+    "ModelSettings",
+    "Nightly",
+    "OptimizerSettings",
+    "PhaseSettings",
+    "Precision",
+    "PromotionSettings",
+    "SampleSettings",
+    "Section",
+    "Settings",
+    "ShardFormatName",
+    "Stage",
+    "TokenizerSettings",
+    "TrainSettings",
+    "name_of_task",
+]
+
+Stage = Literal["download", "preprocess", "balance", "train", "evaluate", "backup"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
+
+Nightly = Literal["retrain", "continue"]
+
+AnySection = TypeVar("AnySection", bound=Section)
+
+
+def _changed(section: AnySection, changes: dict[str, Any]) -> AnySection:
+    return section.model_validate({name: changes.get(name, value) for name, value in section})
+
+
+class Settings(Section):
+    recipe: str
+    note: str | None = None
+    """Printed when the run starts."""
+    until: Stage = "backup"
+    """`--until`: the last stage to run."""
+    nightly: Nightly | None = None
+    """`--nightly`: `retrain` or `continue`, as a [nightly run](nightly.md)."""
+    ray_address: Location | None = None
+    """`--ray-address`: a running [cluster](clusters.md)."""
+    deepspeed: Location | None = None
+    """A [DeepSpeed JSON](migrating.md#deepspeed-on-eks), read as settings."""
+    store: Annotated[Location, Field(pattern=r"^s3://.")] | None = None
+    """An `s3://` URL for the [stages' outputs](data.md#a-store-on-s3). Unset: the workspace."""
+    corpus: CorpusSettings = CorpusSettings()
+    tokenizer: TokenizerSettings = TokenizerSettings()
+    samples: SampleSettings = SampleSettings()
+    balance: BalanceSettings = BalanceSettings()
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    phase2: PhaseSettings = PhaseSettings()
+    phase3: PhaseSettings = PhaseSettings()
+    evaluate: EvaluateSettings = EvaluateSettings()
+    backup: BackupSettings = BackupSettings()
+    promotion: PromotionSettings = PromotionSettings()
+
+    def reaches(self, stage: Stage) -> bool:
+        """Running the loader alone leaves no model to evaluate or to back up."""
+        ends = [self.until, *(["train"] if self.train.mode == "loader" else [])]
+        return all(STAGES.index(stage) <= STAGES.index(end) for end in ends)
+
+    @property
+    def trains(self) -> bool:
+        return self.reaches("train") and self.train.mode != "loader"
+
+    @property
+    def uses_jobs_api(self) -> bool:
+        return (self.ray_address or "").lower().startswith(("http://", "https://"))
+
+    def keyed(self) -> dict[str, Any]:
+        sections = {name: value.keyed() for name, value in self if isinstance(value, Section)}
+        return {name: values for name, values in sections.items() if values and name not in ("backup", "promotion")}
+
+    @property
+    def phases(self) -> list[Self]:
+        """The settings as they are in each phase."""
+        phases = [self]
+        for name in LATER_PHASES:
+            if changes := getattr(self, name).model_dump(exclude_none=True):
+                if changes.keys() & RUN_LENGTHS:
+                    changes = {"tokens": None, "epochs": None} | changes
+                before = phases[-1]
+                changed = {"samples": _changed(before.samples, changes), "train": _changed(before.train, changes)}
+                phases.append(self.model_copy(update=changed))
+        return phases
+
+    @model_validator(mode="after")
+    def _phases_hold(self) -> Self:
+        if self.phase3.keyed() and not self.phase2.keyed():
+            raise ValueError("there is a phase3 but no phase2")
+        try:
+            _ = self.phases
+        except ValidationError as error:
+            raise ValueError(f"in a later phase, {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
+        return self
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        if self.model.init_from and self.model.config:
+            raise ValueError("the model of --init-from has a config of its own. Leave out model.config")
+        is_new = not (self.model.init_from or self.model.config)
+        if self.samples.objective == "mlm-nsp" and self.model.architecture == "modernbert" and is_new:
+            raise ValueError(
+                "ModernBERT has no next-sentence head: set samples.objective=mlm or model.architecture=bert"
+            )
+        if self.tokenizer.new_words and not (self.tokenizer.source or self.model.init_from):
+            raise ValueError("tokenizer.new_words extends a given tokenizer. Give --init-from or --tokenizer")
+        if self.ray_address and "://" in self.ray_address and not self.uses_jobs_api:
+            raise ValueError("ray_address takes the Jobs API's http://HOST:8265, the head's HOST:PORT, or 'auto'")
+        if self.balance.emit == "lddl" and self.samples.objective == "mlm":
+            raise ValueError("LDDL's format holds only pairs. Set samples.objective=mlm-nsp")
+        if self.nightly and (self.until != "backup" or self.train.mode != "pretrain"):
+            raise ValueError("a nightly run pre-trains, and goes through all stages. Leave out until and train.mode")
+        if self.train.workers and (self.train.min_workers or 1) > self.train.workers:
+            raise ValueError("train.min_workers is above --workers, which is the most")
+        return self
+
+    @model_validator(mode="after")
+    def _fine_tuning_fits(self) -> Self:
+        if self.train.mode != "finetune":
+            return self
+        if not (self.model.init_from and len(self.evaluate.tasks) == 1):
+            raise ValueError("fine-tuning needs a model from --init-from, and one task in evaluate.tasks")
+        unusable: dict[str, object] = {
+            "corpus.sources": self.corpus.sources,
+            "phase2": self.phase2.keyed(),
+            "balance.emit": self.balance.emit,
+            "evaluate.baselines": self.evaluate.baselines,
+        }
+        unusable |= {f"train.{name}": getattr(self.train, name) for name in ("tokens", "zero_stage", "export", "log")}
+        unusable |= {
+            "tokenizer.new_words": self.tokenizer.new_words,
+            "train.precision=fp8": self.train.precision == "fp8",
+        }
+        if name := next((name for name, value in unusable.items() if value), None):
+            raise ValueError(f"{name} is for pre-training, and this run only fine-tunes. Leave it out")
+        return self

@@ -1,0 +1,1 @@
+"""The labelled tasks that a model is evaluated on."""

@@ -1,0 +1,83 @@
+"""Words with entity tags, from CoNLL's columns or from records with two lists."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from corpus.readers.decoding import UNDECODED
+from corpus.readers.records import Record
+from corpus.readers.text_file import TextFile
+
+OUTSIDE = "O"
+WORD_FIELDS, TAG_FIELDS = ("tokens", "words"), ("ner_tags", "tags", "ner", "labels")
+_TAG = re.compile(r"O|([BIESLU])[-_](\S+)", re.IGNORECASE)
+_COMMENT = re.compile(r"#\s*[\w.-]+\s*=|# \w.* \w+$|-DOCSTART-")
+
+Sentence = tuple[list[str], list[str]]
+
+
+def is_conll(file: TextFile) -> bool:
+    lines = [_cells(line) for line in file.head.split("\n", 200)[:200] if not _COMMENT.match(line)]
+    rows = [cells for cells in lines if cells]
+    return not file.head.lstrip().startswith(("{", "[{")) and _tag_column(rows) is not None
+
+
+def read_conll(file: TextFile) -> Iterator[Sentence]:
+    """The word comes first, or after its number. The tag is in the last column that holds tags."""
+    rows = [cells for line in file.head.split("\n", 200)[:200] if not _COMMENT.match(line) and (cells := _cells(line))]
+    column = _tag_column(rows) or -1
+    word_column = int(all(cells[0].isdecimal() and len(cells) > 2 for cells in rows[:-1]))
+    words: list[str] = []
+    tags: list[str] = []
+    for number, line in file.lines():
+        cells = _cells(line)
+        tag = _normal_tag(cells[column]) if len(cells) > word_column - column else None
+        if UNDECODED.search(line):
+            raise file.error("it has bytes that are no characters in the file's encoding.", number)
+        if tag and not line.startswith("-DOCSTART-"):
+            words.append(cells[word_column])
+            tags.append(tag)
+        elif cells and not line.startswith(("#", "-DOCSTART-")):
+            raise file.error("expected a word and a tag such as O, B-PER or I-PER.", number)
+        elif words and not cells:
+            yield words, tags
+            words, tags = [], []
+    if words:
+        yield words, tags
+
+
+def tagged_columns(record: Record) -> tuple[str, str] | None:
+    words, tags = (
+        next((name for name in names if isinstance(record.get(name), list)), None)
+        for names in (WORD_FIELDS, TAG_FIELDS)
+    )
+    return (words, tags) if words and tags else None
+
+
+def read_tagged(file: TextFile, records: Iterable[tuple[int, Record]], words: str, tags: str) -> Iterator[Sentence]:
+    for line, record in records:
+        sentence, given = record.get(words), record.get(tags)
+        if not (isinstance(sentence, list) and isinstance(given, list) and len(sentence) == len(given)):
+            raise file.error(f"{words!r} and {tags!r} must be lists of one length.", line)
+        if len(normal := [tag for each in given if (tag := _normal_tag(str(each)))]) < len(given):
+            raise file.error("tags must be names such as O, B-PER or I-PER. Numbers do not tell entities apart.", line)
+        if sentence:
+            yield list(map(str, sentence)), normal
+
+
+def _cells(line: str) -> list[str]:
+    return [cell.strip() for cell in line.split("\t") if cell.strip()] if "\t" in line else line.split()
+
+
+def _tag_column(rows: list[list[str]]) -> int | None:
+    """Counted from the end."""
+    for column in range(-1, -4, -1):
+        if sum(len(cells) > -column and bool(_normal_tag(cells[column])) for cells in rows) > 0.9 * len(rows):
+            return column
+    return None
+
+
+def _normal_tag(tag: str) -> str | None:
+    """BILOU's L and U are IOBES's E and S."""
+    if not (match := _TAG.fullmatch(tag.strip())):
+        return None
+    return f"{match[1].upper().translate(str.maketrans('LU', 'ES'))}-{match[2].upper()}" if match[1] else OUTSIDE

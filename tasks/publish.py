@@ -1,0 +1,48 @@
+"""The last step before the backup: the run's results, its HTML report and its model's card."""
+
+from bert_core.files import write_text
+from bert_core.hub import MODEL_CARD
+from bert_core.record import HTML_REPORT, in_phase
+from corpus.evaluation.task import task_file
+from corpus.preprocess import TOKENIZER
+from corpus.shards import HELDOUT
+from tasks import report
+from tasks.artifacts import publish_markdown
+from tasks.results.curves import read_scalars
+from tasks.results.facts import RESULTS, Results, installed_versions
+from tasks.results.pages import html_report, model_card
+from tasks.run import Run
+from tasks.training_plan import absolute
+from training.jobs import MODEL, TENSORBOARD
+
+
+def publish_results(run: Run) -> None:
+    if not (trained := run.outputs.get("train")) or run.is_revisit:
+        return
+    results, model = _results(run), trained.folder / MODEL
+    if results != Results.find(run.folder) or not (run.folder / HTML_REPORT).exists():
+        scalars = read_scalars(trained.read(f"{TENSORBOARD}/"))
+        write_text(run.folder / HTML_REPORT, html_report(results, scalars, str(model)))
+        write_text(run.folder / RESULTS, results.model_dump_json(indent=2) + "\n")
+    # The card is in no manifest: it tells of what came after training, and must not change the model's digest.
+    copy = absolute(run.settings.train.output_dir)
+    for folder in filter(None, [model, copy and copy / MODEL]):
+        write_text(folder / MODEL_CARD, model_card(results, run.settings))
+    publish_markdown("verdict", report.verdict(results.verdict, str(run.folder / HTML_REPORT)))
+
+
+def _results(run: Run) -> Results:
+    results, earlier = Results.of(run.record, run.store), Results.find(run.folder)
+    results.inputs |= {
+        f"task {name}": run.outputs["download"].digest(task_file(name)) for name in run.plan.fetched_tasks
+    }
+    if samples := run.outputs.get(in_phase("preprocess", len(run.settings.phases) - 1)):
+        results.inputs |= {"tokenizer": samples.digest(f"{TOKENIZER}/"), "held-out": samples.digest(f"{HELDOUT}/")}
+    results.inputs |= {"starting model": run.plan.start.digest} if run.plan.start.digest else {}
+    results.baselines = run.baselines
+    worked = {name: stage.seconds for name, stage in run.stages.items() if not stage.cached}
+    results.seconds = (earlier.seconds if earlier else {}) | worked
+    if speed := results.train.get("tokens_per_second"):  # earlier attempts' steps count too
+        results.seconds["train"] = max(results.seconds.get("train", 0), round(results.train["tokens"] / speed, 2))
+    results.versions = earlier.versions if earlier and not worked else installed_versions()
+    return results

@@ -1,0 +1,114 @@
+"""`results.json`: a run's figures in one file, which outlasts the outputs that they came from."""
+
+import platform
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from bert_core.manifest import Counters, require_known_version
+from bert_core.record import RunRecord
+from bert_core.scores import beats_floor, standing
+from bert_core.store import Store
+
+RESULTS = "results.json"
+FORMAT_VERSION = 1
+LIBRARIES = ("bert-pipeline", "torch", "transformers", "tokenizers", "ray", "prefect")
+EQUAL_LOSSES = 0.005
+
+
+class Results(BaseModel):
+    format_version: int = FORMAT_VERSION
+    run: str
+    settings: dict[str, Any]
+    inputs: dict[str, str]
+    """Digests, by the names of the corpus's files, the tasks and the models."""
+    data: Counters
+    train: Counters
+    tasks: Counters
+    baselines: Counters = {}
+    seconds: dict[str, float] = {}
+    """Of the stages that this run did not find done."""
+    versions: dict[str, str] = {}
+
+    @classmethod
+    def of(cls, record: RunRecord, store: Store) -> Self:
+        download, data, train, scores = (
+            store.counters(kind, record.outputs.get(kind)) for kind in ("download", "preprocess", "train", "evaluate")
+        )
+        settings: dict[str, Any] = {}
+        for section, values in record.settings.items():
+            is_section = isinstance(values, dict)
+            settings |= {f"{section}.{key}": each for key, each in values.items()} if is_section else {section: values}
+        return cls(
+            run=record.name,
+            settings=settings,
+            inputs={file["name"]: file["digest"] for file in download.get("files", [])},
+            data=data,
+            train=train,
+            tasks=scores or train.get("tasks", {}),
+        )
+
+    @classmethod
+    def find(cls, folder: Path) -> Self | None:
+        with suppress(FileNotFoundError, ValueError):
+            results = cls.model_validate_json((folder / RESULTS).read_bytes())
+            require_known_version(results.format_version, FORMAT_VERSION, folder / RESULTS)
+            return results
+        return None
+
+    @property
+    def is_pretrained(self) -> bool:
+        return "heldout_loss" in self.train
+
+    @property
+    def start(self) -> Counters:
+        """The held-out scores before the first step. Empty if a later phase has other samples."""
+        return dict(self.train["curve"][0]) if len(self.train.get("phases", [])) < 2 else {}
+
+    @property
+    def verdict(self) -> str:
+        parts = [self._on_language()] if self.is_pretrained else []
+        parts += [self._on_task(task) for task in self.tasks]
+        sentence = "; ".join(parts)
+        return f"{sentence[:1].upper()}{sentence[1:]}."
+
+    def _on_language(self) -> str:
+        loss, by_frequency, start = (
+            self.train["heldout_loss"],
+            self.train["unigram_loss"],
+            self.start.get("heldout_loss"),
+        )
+        if loss >= by_frequency:
+            return (
+                f"the model has not learned: its held-out loss is {loss:.2f}, and word frequency's {by_frequency:.2f}"
+            )
+        if start is None:
+            return f"the model learned: its held-out loss is {loss:.2f}, and word frequency's {by_frequency:.2f}"
+        if loss > start - EQUAL_LOSSES:
+            return f"training did not help: the held-out loss went from {start:.2f} to {loss:.2f}"
+        return f"the model learned: its held-out loss fell from {start:.2f} to {loss:.2f}"
+
+    def _on_task(self, task: str) -> str:
+        scores = self.tasks[task]
+        standings = [
+            f"{standing(scores, theirs[task])} {baseline_name(name)}" for name, theirs in self.baselines.items()
+        ]
+        floor = "above the majority floor" if beats_floor(scores) else "no better than the majority floor"
+        return f"on {task} it is {' and '.join([floor, *standings])}"
+
+
+def baseline_name(given: str) -> str:
+    return "the model it started from" if given == "start" else public_name(given)
+
+
+def public_name(location: str) -> str:
+    """Without the folders and buckets, which are nobody else's business."""
+    is_private = location.startswith(("/", "~", ".", "s3://")) or Path(location).exists()
+    return Path(location).name if is_private else location
+
+
+def installed_versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}

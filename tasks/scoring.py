@@ -1,0 +1,52 @@
+"""A model's scores as an output. A run, its baselines and the evaluation of any model all get them here."""
+
+from pathlib import Path
+
+from bert_core.jobs import Build, carry_out
+from bert_core.settings import EvaluateSettings, Settings
+from bert_core.store import Output, Spec, Store, partial_of
+from corpus.evaluation.glue_download import fetch_glue, public_origins
+from corpus.evaluation.task import Task
+from tasks.cluster import Ray
+from tasks.handover import Handover
+from training.jobs import KEPT_MODELS, EvaluateJob, Start
+
+VERSION = 2
+IN_THE_TASKS = ("tasks", "text_columns", "label_column", "regression")
+"""Settings that the tasks' digests stand for."""
+
+
+def fetch_tasks(given: dict[str, Task | None], store: Store) -> list[Task]:
+    return [task or fetch_glue(store, name, public_origins(name)) for name, task in given.items()]
+
+
+def scores_spec(settings: EvaluateSettings, model: str, tasks: dict[str, str]) -> Spec:
+    """From the digests of the model and of each task's data."""
+    keyed = {name: value for name, value in settings.keyed().items() if name not in (*IN_THE_TASKS, "baselines")}
+    return Spec("evaluate", VERSION, keyed, {"model": model} | {f"task {name}": data for name, data in tasks.items()})
+
+
+def handed_over(model: Start, store: Store, ray: Ray) -> Path:
+    folder = Handover(store, ray.is_apart).start(model).folder
+    assert folder
+    return folder
+
+
+def produce_scores(spec: Spec, model: Path, tasks: list[Task], settings: Settings, store: Store, ray: Ray) -> None:
+    job = EvaluateJob(
+        store=store,
+        settings=settings.evaluate,
+        model=model,
+        tasks=tasks,
+        folder=partial_of(store.folder(spec.kind, spec.key)),
+        use_gpu=settings.train.device != "cpu",
+    )
+    on_ray = ray.address or len(tasks) * settings.evaluate.seeds > 1
+    if not on_ray:
+        ray.close()  # it would compete for the cores
+    (ray.call if on_ray else carry_out)("training.finetune:evaluate", job, Build(spec))
+
+
+def kept_models(scores: Output) -> dict[str, str]:
+    kept = [name for name in scores.counters if scores.entries(f"{KEPT_MODELS}/{name}/")]
+    return {name: str(scores.read_folder(f"{KEPT_MODELS}/{name}")) for name in kept}

@@ -1,0 +1,132 @@
+import csv
+import io
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from bert_core.errors import UserError
+from bert_core.options import resolve_settings
+from corpus.evaluation.own_task import read_own_task
+
+ROWS = [
+    (f'Größe {number}, and a "long" review; of sorts.', ["bad", "good", "so so"][number % 3]) for number in range(30)
+]
+SENTENCES = [([f"word{n}", "Ada", "King", "#", '"'], ["O", "B-PER", "I-PER", "O", "O"]) for n in range(20)]
+
+
+def table(rows, separator=",", encoding="utf-8"):
+    csv.writer(buffer := io.StringIO(), delimiter=separator).writerows(rows)
+    return buffer.getvalue().encode(encoding)
+
+
+def parquet(records):
+    pq.write_table(pa.Table.from_pylist(records), buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def conll(line, between="\n\n"):
+    return between.join("\n".join(map(line, range(1, 9), *sentence)) for sentence in SENTENCES)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(name, content, *settings):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_own_task(str(tmp_path / name), resolve_settings(set=list(settings)))
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        (
+            "Reviews.CSV",
+            table([["Export"], [], ["ID", " Review ", "Label"], *([1, *row] for row in ROWS), []], ";", "cp1252"),
+        ),
+        ("reviews.tsv", table([["body", "verdict"], *((text, label.upper()) for text, label in ROWS)], "\t", "utf-16")),
+        ("reviews.txt", table([["Label", "Text"], *(row[::-1] for row in ROWS[::-1])], "\t", "utf-8-sig")),
+        ("reviews.csv", table(ROWS)),
+        ("reviews.jsonl", "\n".join(json.dumps({"text": text, "category": label}) for text, label in ROWS)),
+        ("reviews.parquet", parquet([{"sentence": text, "label": label} for text, label in ROWS])),
+    ],
+    ids=lambda value: value if len(value) < 20 else "",
+)
+def test_a_file_as_users_save_it_gives_the_same_task(read, name, content):
+    task = read(name, content)
+    assert task == read("reviews.csv", table([["text", "label"], *ROWS]))
+    assert sorted((text, task.labels[label]) for text, _, label in task.train + task.dev) == sorted(ROWS)
+    assert (task.name, len(task.dev), task.metrics) == ("reviews", 6, ("accuracy", "macro_f1"))
+
+
+def test_copies_of_a_text_stay_on_one_side_and_rows_with_no_label_are_counted(read, notices):
+    task = read("a.csv", table([["text", "label"], *ROWS, *ROWS, ["unlabelled", ""]]))
+    assert not {example.first for example in task.train} & {example.first for example in task.dev}
+    assert "1 rows with no text or no label are left out (line 62)" in notices[0]
+
+
+def test_pairs_with_decimal_commas_are_a_score_and_stars_are_classes_unless_told(read):
+    rows = [["Text_A", "Text_B", "Score"], *((text, "other", f"{n},5") for n, (text, _) in enumerate(ROWS))]
+    task = read("a.csv", table(rows, ";"))
+    assert (task.kind, min(task.train + task.dev, key=lambda example: example.label)) == (
+        "score",
+        (ROWS[0][0], "other", 0.5),
+    )
+    stars = table([["text", "stars"], *((text, f"{n % 3}{'.0' * (n % 2)}") for n, (text, _) in enumerate(ROWS))])
+    assert read("a.csv", stars).labels == ("0", "1", "2")
+    assert read("a.csv", stars, "evaluate.regression=true").kind == "score"
+
+
+def test_a_folder_keeps_its_own_splits(tmp_path):
+    for name, rows in (("train.csv", ROWS[:20]), ("Test.csv", ROWS[20:])):
+        (tmp_path / name).write_bytes(table([["text", "label"], *rows]))
+    assert [example.first for example in read_own_task(str(tmp_path), resolve_settings()).dev] == [
+        row[0] for row in ROWS[20:]
+    ]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "-DOCSTART- -X- -X- O\n\n" + conll(lambda n, word, tag: f"{word} NN B-NP {tag}"),
+        "\ufeff" + conll(lambda n, word, tag: f"{word}\t{tag.lower()}", "\n\t\n\n").replace("\n", "\r\n"),
+        conll(lambda n, word, tag: f"{n}\t{word}\t{tag}\t-", "\n\n# sent_id = 7\n"),
+        "\n".join(json.dumps({"tokens": words, "ner_tags": tags}) for words, tags in SENTENCES),
+    ],
+    ids=["2003", "saved", "numbered", "json"],
+)
+def test_entities_in_any_layout(read, content):
+    task = read("names.txt", content)
+    found = [(words, [task.labels[tag] for tag in tags]) for words, _, tags in task.train + task.dev]
+    assert (task.kind, sorted(found)) == ("tags", sorted(SENTENCES))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "", "no labelled rows|no table"),
+        ("a.txt", "Just some prose.\n" * 30, "this is no table"),
+        ("a.csv", table([["text", "who", "what"], *((*row, "x") for row in ROWS)]), "holds the label.*label_column"),
+        ("a.csv", table([["text", "label"], *ROWS[:5]]), "needs 10 at least"),
+        ("a.csv", table([["text", "label"], *((text, "x") for text, _ in ROWS)]), "nothing to learn"),
+        (
+            "a.csv",
+            table([["text", "label"], *((text, text[:9]) for text, _ in ROWS)]),
+            "30 different labels in 30 rows",
+        ),
+        (
+            "a.csv",
+            table([["text", "score"], ["a b", "n/a"], *((row[0], n / 2) for n, row in enumerate(ROWS))]),
+            "'n/a' is no",
+        ),
+        ("a.jsonl", json.dumps({"text": "a b", "label": [1, 2]}), "line 1: a row takes one label"),
+        ("a.jsonl", json.dumps({"tokens": ["a"], "ner_tags": [3]}), "line 1: tags must be names"),
+        ("a.conll", conll(lambda n, word, tag: f"{word} {tag}") + "\nlonely", "line 120: expected a word and a tag"),
+    ],
+    ids=lambda value: value if 10 < len(value) < 45 else "",
+)
+def test_a_mistake_is_named(read, name, content, message):
+    with pytest.raises(UserError, match=message):
+        read(name, content)

@@ -1,0 +1,41 @@
+"""The README's and the guides' commands, typed into a shell, on small files with the names that they use."""
+
+import os
+import re
+
+from tests.support import texts
+from tests.support.commands import BIN, run
+from tests.support.manual import ROOT, commands_in
+
+NOT_HERE = ("wikipedia:", "modern-base", "bert-pipeline up")
+"""They need the network or a GPU, or are in test_install.py."""
+
+
+def test_the_commands_work_as_written(server, folder, bucket):
+    documents = texts.documents(200)
+    (folder / "my-text").mkdir()
+    texts.write_corpus(folder / "my-text/corpus.jsonl", documents)
+    rows = [f'{number};"{text}"' for number, text in enumerate(documents)]
+    (folder / "articles.csv").write_text("\r\n".join(["No;Article", *rows]), encoding="utf-8-sig")
+    texts.write_labelled(folder / "labelled.csv")
+    mrpc = texts.write_mrpc(folder / "mrpc")
+    environment = server.environment | {
+        "BERT_PIPELINE_HOME": str(folder / "home"),
+        "PATH": f"{BIN}:{os.environ['PATH']}",
+    }
+    stand_ins = {"--steps 2000": "--steps 20", "s3://my-bucket/bert": f"s3://{bucket}/bert --mrpc {mrpc}"}
+
+    pages = ["README.md", "docs/guides.md", "docs/evaluation.md"]
+    commands = [line for page in pages for line in commands_in(ROOT / page) if not any(map(line.count, NOT_HERE))]
+    assert len(commands) > 10
+    for line in commands:
+        typed = re.sub("|".join(stand_ins), lambda match, known=stand_ins: known[match[0]], line)
+        done = run("-c", typed, program="/bin/bash", cwd=folder, **environment)
+        assert (done.status, "Traceback" in done.stderr, "Error" in done.stderr) == (0, False, False), (
+            line,
+            done.stderr,
+        )
+        if finished := re.search(r"Run (\S+) completed", done.stdout):
+            stand_ins |= {"OTHER_RUN": stand_ins.get("RUN"), "RUN": finished[1]}
+    (report,) = folder.glob("home/runs/adapt-*/report.html")
+    assert re.search(r"on labelled it is .* the model it started from\.", report.read_text())

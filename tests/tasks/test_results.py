@@ -1,0 +1,97 @@
+from pathlib import Path
+
+import pytest
+import yaml
+from markdown_it import MarkdownIt
+
+from bert_core.backup.restore import restore
+from bert_core.options import resolve_settings
+from bert_core.record import RunRecord
+from bert_core.workspace import Workspace
+from tasks.results.curves import read_scalars
+from tasks.results.facts import Results
+from tasks.results.pages import html_report, model_card
+from tests.support.browser import browsing, needs_chromium, screenshot
+
+HOSTILE = "</td><script>document.title='x'</script><img src=http://127.0.0.1:9/x> {{ 7 * 7 }} [a](b) " + "long" * 40
+
+
+def scores(*accuracies):
+    seeds = [{"seed": seed, "accuracy": each, "one_answer": False} for seed, each in enumerate(accuracies)]
+    mean = sum(accuracies) / len(accuracies)
+    return {"rte": {"accuracy": mean, "floor": {"accuracy": 0.5}, "rows": {"train": 900, "dev": 100}, "seeds": seeds}}
+
+
+@pytest.fixture
+def results(tmp_path):
+    """Of a run from before there were reports."""
+    workspace = Workspace(tmp_path)
+    restored = restore(workspace, str(Path(__file__).parents[1] / "fixtures/version-1/backup"))
+    return Results.of(RunRecord.read(workspace.runs / restored.run), workspace.store)
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "verdict"),
+    [
+        (9, 4, "The model learned: its held-out loss fell from 9.00 to 4.00."),
+        (4, 4.1, "Training did not help: the held-out loss went from 4.00 to 4.10."),
+        (9, 7, "The model has not learned: its held-out loss is 7.00, and word frequency's 6.00."),
+    ],
+)
+def test_the_verdict_on_the_text(results, start, end, verdict):
+    results.train |= {"heldout_loss": end, "unigram_loss": 6, "curve": [{"heldout_loss": start}]}
+    results.tasks = {}
+    assert results.verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "verdict"),
+    [
+        ([0.7, 0.71], [0.6, 0.61], "above the majority floor and ahead of"),
+        ([0.7, 0.8], [0.68, 0.7], "above the majority floor and level with"),
+        ([0.54, 0.54], [0.6, 0.61], "no better than the majority floor and behind"),
+    ],
+)
+def test_the_verdict_on_a_task_allows_for_chance(results, ours, theirs, verdict):
+    results.tasks, results.baselines = scores(*ours), {"start": scores(*theirs)}
+    assert results.verdict.endswith(f"; on rte it is {verdict} the model it started from.")
+
+
+@needs_chromium
+@pytest.mark.parametrize("width", [1200, 360])
+def test_the_report_stands_alone_fits_the_screen_and_keeps_text_as_text(results, tmp_path, width):
+    results.train["filled_in"] = [{"before": HOSTILE, "word": "<b>", "after": "", "guesses": [HOSTILE]}]
+    results.tasks, results.baselines = scores(0.6, 0.7), {HOSTILE: scores(0.5)}
+    results.inputs[HOSTILE] = results.settings["note"] = HOSTILE
+    results.seconds = {"train": 12.0}
+    results.data = {
+        "documents": 9,
+        "heldout_documents": 1,
+        "train_samples": 3,
+        "train_tokens": 30,
+        "length_histogram": [1, 2],
+    }
+    results.data["drops"] = {"counts": {"documents: a copy": 1}, "examples": {"documents: a copy": [HOSTILE]}}
+    scalars = read_scalars(list(tmp_path.glob("store/train/*/tensorboard/*")))
+    (file := tmp_path / "report.html").write_text(html_report(results, scalars, HOSTILE))
+    with browsing(file.as_uri(), width) as page:
+        page.goto(file.as_uri())
+        for summary in page.locator("summary").all():
+            summary.click()
+        screenshot(page, f"hostile-report-{width}", full_page=True)
+        assert page.inner_text("body").count(HOSTILE) == 8
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
+        assert (page.locator("script").count(), page.refused) == (0, [])
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_the_card_names_data_and_licences_and_no_folder(results):
+    settings = resolve_settings("adapt", corpus=["wikipedia:de", "/secret/<b>.csv", "s3://secret/mine"])
+    results.settings["model.init_from"], results.baselines = settings.model.init_from, {"/secret/old": scores(0.5)}
+    results.tasks = scores(0.6, 0.7)
+    _, header, text = model_card(results, settings).split("---\n", 2)
+    assert yaml.safe_load(header)["base_model"] == "answerdotai/ModernBERT-base"
+    page = MarkdownIt("commonmark").enable("table").render(text)
+    for wanted in ("wikipedia:de, under CC BY-SA 4.0", "&lt;b&gt;.csv", "none was stated", "accuracy 0.650 ± 0.071"):
+        assert wanted in page
+    assert "secret" not in text
