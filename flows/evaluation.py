@@ -18,11 +18,11 @@ from tasks.parameters import forget_credentials
 def evaluate_model(
     model: str,
     recipe: str = DEMO,
-    mrpc: str | None = None,
-    ray_address: str | None = None,
-    set: list[str] | str | None = None,
-    task: list[str] | str | None = None,
-    baseline: list[str] | str | None = None,
+    mrpc: str | None = "",
+    ray_address: str | None = "",
+    set: list[str] | str | None = "",
+    task: list[str] | str | None = "",
+    baseline: list[str] | str | None = "",
 ) -> dict[str, Any]:
     forget_credentials(dict(locals()))
     with logging_to(Workspace.current().log_file):

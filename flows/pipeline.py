@@ -34,21 +34,21 @@ STAGES: dict[Stage, list[Callable[[Run], None]]] = {
 }
 
 
-def bert_pipeline(
+def bert_pipeline(  # an empty default makes the UI's form show a field to type in
     recipe: str = DEMO,
-    corpus: list[str] | str | None = None,
-    tokenizer: str | None = None,
-    init_from: str | None = None,
-    mrpc: str | None = None,
-    backup: str | None = None,
+    corpus: list[str] | str | None = "",
+    tokenizer: str | None = "",
+    init_from: str | None = "",
+    mrpc: str | None = "",
+    backup: str | None = "",
     workers: int | None = None,
     steps: int | None = None,
     until: Stage | None = None,
-    ray_address: str | None = None,
-    set: list[str] | str | None = None,
+    ray_address: str | None = "",
+    set: list[str] | str | None = "",
     nightly: Nightly | None = None,
-    task: list[str] | str | None = None,
-    baseline: list[str] | str | None = None,
+    task: list[str] | str | None = "",
+    baseline: list[str] | str | None = "",
 ) -> dict[str, Any] | State[dict[str, Any]]:
     forget_credentials(parameters := dict(locals()))
     with logging_to(Workspace.current().log_file), open_run(resolve_settings(**parameters)) as run:

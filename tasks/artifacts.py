@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,13 +27,13 @@ PROGRESS_INTERVAL_SECONDS = 5
 PICTURE_INTERVAL_SECONDS = 60
 MAX_TABLE_ROWS = 200
 DESCRIPTIONS = {
-    "check": "What is cached, and what the rest will take",
+    "check": "What is cached, and estimates",
     "gate": "Whether the model is promoted, and why",
     "download": "The files that were read",
     "preprocess": "Documents, tokens and drops",
     "balance": "The rows in each shard",
     "train": "Loss, speed, and masked words filled in",
-    "evaluate": "Scores beside the majority floor and the baselines",
+    "evaluate": "Scores, the floor and the baselines",
     "verdict": "Whether the model is any good",
     "backup": "What was backed up, and where",
 }
@@ -92,9 +93,10 @@ class TrainingArtifacts:
 
 
 def name_flow_run(name: str) -> None:
-    """In place of Prefect's random one, as soon as the run has its own."""
+    """In place of Prefect's random one, which is two words and a dash. Any other was the user's choice."""
     with _never_failing(), get_client(sync_client=True) as client:
-        client.update_flow_run(flow_run.id, name=name)
+        if re.fullmatch(r"[A-Za-z]+-[A-Za-z]+", flow_run.name or ""):
+            client.update_flow_run(flow_run.id, name=name)
 
 
 def _update(artifact: UUID, data: str) -> None:

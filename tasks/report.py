@@ -191,7 +191,9 @@ def backup(counters: Counters) -> str:
 def escape(text: str) -> str:
     """File names and corpus text stay text: no links, pictures, HTML or new table cells."""
     return re.sub(
-        r"[\\`*_\[\]<>|&~!#@$]|:(?=//)|(?<=www)\.", lambda match: f"&#{ord(match[0])};", " ".join(text.split())
+        r"[\\`*\[\]<>|&~!#@$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.",
+        lambda match: f"&#{ord(match[0])};",
+        " ".join(text.split()),
     )
 
 

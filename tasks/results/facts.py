@@ -16,7 +16,7 @@ from bert_core.store import Store
 RESULTS = "results.json"
 FORMAT_VERSION = 1
 LIBRARIES = ("bert-pipeline", "torch", "transformers", "tokenizers", "ray", "prefect")
-EQUAL_LOSSES = 0.005
+EQUAL_LOSSES = 0.02
 
 
 class Results(BaseModel):
@@ -87,7 +87,9 @@ class Results(BaseModel):
             )
         if start is None:
             return f"the model learned: its held-out loss is {loss:.2f}, and word frequency's {by_frequency:.2f}"
-        if loss > start - EQUAL_LOSSES:
+        if abs(loss - start) < EQUAL_LOSSES:
+            return f"training changed little: the held-out loss stayed near {start:.2f}"
+        if loss > start:
             return f"training did not help: the held-out loss went from {start:.2f} to {loss:.2f}"
         return f"the model learned: its held-out loss fell from {start:.2f} to {loss:.2f}"
 
@@ -97,7 +99,7 @@ class Results(BaseModel):
             f"{standing(scores, theirs[task])} {baseline_name(name)}" for name, theirs in self.baselines.items()
         ]
         floor = "above the majority floor" if beats_floor(scores) else "no better than the majority floor"
-        return f"on {task} it is {' and '.join([floor, *standings])}"
+        return f"on the task {task} it is {' and '.join([floor, *standings])}"
 
 
 def baseline_name(given: str) -> str:

@@ -44,6 +44,9 @@ def model_card(results: Results, settings: Settings) -> str:
     header["pipeline_tag"] = "fill-mask" if results.is_pretrained else "text-classification"
     header |= {"base_model": start} if start and public_name(start) == start else {}
     sections = ("model", *CARD_SECTIONS) if not (start or settings.model.config) else CARD_SECTIONS
+    recipe = {name: values for name, values in settings.keyed().items() if name in sections}
+    if settings.train.epochs or settings.train.tokens:
+        del recipe["train"]["steps"]
     sources = [
         (public_name(source), next((name for kind, name in KNOWN_LICENCES.items() if source.startswith(kind)), None))
         for source in settings.corpus.sources
@@ -53,7 +56,7 @@ def model_card(results: Results, settings: Settings) -> str:
         results,
         header=header,
         front_matter=yaml.safe_dump(header),
-        recipe=yaml.safe_dump({name: values for name, values in settings.keyed().items() if name in sections}),
+        recipe=yaml.safe_dump(recipe, default_flow_style=None, width=100),
         sources=sources,
     )
 

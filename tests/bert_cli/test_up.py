@@ -1,15 +1,14 @@
 import json
-import os
 import re
-import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from bert_core.options import HELP
+from tests.support.browser import browsing, needs_chromium, screenshot
 from tests.support.commands import BIN, Command, run, wait_until
 from tests.support.served import up
 
@@ -77,11 +76,12 @@ def test_a_mistake_in_a_deployment_run_is_in_its_state(server):
     assert server.command.stdout.count("Failed: ") == 2
 
 
-def test_a_real_dump_becomes_a_model_on_s3(real_data, server, mirror, s3, bucket, tmp_path):
+@needs_chromium
+def test_a_real_dump_becomes_a_model_on_s3_from_the_form(real_data, server, mirror, s3, bucket, tmp_path):
     mirror.add_dump("20261201", [(real_data / DUMP).read_bytes()])
     parameters = {
         "recipe": "bert-tiny",
-        "corpus": ["wikipedia:en"],
+        "corpus": "wikipedia:en",
         "mrpc": str(real_data / "mrpc"),
         "backup": f"s3://{bucket}/models",
         "workers": 2,
@@ -89,8 +89,9 @@ def test_a_real_dump_becomes_a_model_on_s3(real_data, server, mirror, s3, bucket
         "set": [f"corpus.mirror={mirror.url}", "balance.shards=3", "evaluate.seeds=1", "evaluate.epochs=1"],
     }
     assert deployment_run(server, "prepare", **parameters).wait().status == 0
-    watched = deployment_run(server, **parameters).wait()
-    assert watched.status == 0, watched.stdout
+    started = start_from_the_form(server, parameters)
+    wait_until(lambda: (last := server.last_run())["id"] == started and last["end_time"], 900, every=2)
+    assert server.last_run()["state_name"] == "Completed", server.command.stdout
     assert [(task["name"], task["state_name"]) for task in server.tasks(7)] == [
         (name, "Cached" if name in STAGES[:3] else "Completed") for name in ["check", *STAGES]
     ]
@@ -102,25 +103,47 @@ def test_a_real_dump_becomes_a_model_on_s3(real_data, server, mirror, s3, bucket
     metrics = json.loads(model.with_name("metrics.json").read_text())
     assert metrics["workers"] == 2
     assert metrics["heldout_loss"] < metrics["curve"][0]["heldout_loss"] - 1
-    if shutil.which("chromium"):
-        look_at_the_run(server, Path(os.environ.get("BERT_PIPELINE_TEST_SCREENSHOTS", tmp_path)))
+    look_at_the_run(server)
 
     scoring = {name: parameters[name] for name in ("recipe", "mrpc", "set")}
     assert deployment_run(server, "evaluate", model=str(model), **scoring).wait().status == 0
     assert (server.tasks(3)[-1]["state_name"], server.artifacts()["evaluate"]) == ("Cached", artifacts["evaluate"])
 
 
-def look_at_the_run(server, screenshots):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-quic"])
-        page = browser.new_page(viewport={"width": 1400, "height": 1250})
-        page.route(lambda url: not url.startswith(server.ui), lambda route: route.abort())
+def start_from_the_form(server, parameters):
+    """By typing and clicking, with no JSON."""
+    with browsing(server.ui) as page:
+        page.goto(f"{server.ui}/v2/deployments/deployment/{deployments(server)['full']['id']}/run")
+        for name, value in parameters.items():
+            described = page.locator("div").filter(has=page.get_by_text(HELP[name], exact=True))
+            field = described.filter(has=page.get_by_role("group")).last
+            if isinstance(value, list):
+                field.get_by_role("tab", name="list").click()
+                for item in value:
+                    field.get_by_role("button", name="Add item").click()
+                    field.get_by_role("textbox").last.fill(item)
+            elif isinstance(value, int):
+                field.get_by_role("tab", name="int").click()
+                field.get_by_role("spinbutton").fill(str(value))
+            else:
+                field.get_by_role("textbox").fill(value)
+        screenshot(page, "prefect-form")
+        with page.expect_response(re.compile("create_flow_run")) as created:
+            page.get_by_role("button", name="Submit").click()
+        return created.value.json()["id"]
+
+
+def look_at_the_run(server):
+    with browsing(server.ui) as page:
         page.goto(f"{server.ui}/v2/runs/flow-run/{server.last_run()['id']}")
-        page.get_by_role("tab", name="Artifacts").click(timeout=120_000)
-        for key in [*STAGES, "train-loss", "train-progress"]:
+        page.get_by_role("tab", name="Artifacts").click()
+        for key in [*STAGES, "verdict", "train-loss", "train-progress", "train-curve", r"bert-tiny-\w{8}"]:
             expect(page.get_by_text(re.compile(f"^{key}$")).first).to_be_visible(timeout=60_000)
-        page.wait_for_timeout(3000)  # the graph is drawn on a canvas, with nothing to wait for
-        page.screenshot(path=screenshots / "prefect-run.png")
+        screenshot(page, "prefect-run")
+        page.get_by_text("train-curve").first.click()
+        page.wait_for_function(
+            "[...document.images].some(image => image.src.startsWith('data:') && image.naturalWidth)"
+        )
 
 
 def test_a_plain_prefect_deploy_registers_the_same_deployments(server):

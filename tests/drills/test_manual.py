@@ -38,4 +38,4 @@ def test_the_commands_work_as_written(server, folder, bucket):
         if finished := re.search(r"Run (\S+) completed", done.stdout):
             stand_ins |= {"OTHER_RUN": stand_ins.get("RUN"), "RUN": finished[1]}
     (report,) = folder.glob("home/runs/adapt-*/report.html")
-    assert re.search(r"on labelled it is .* the model it started from\.", report.read_text())
+    assert re.search(r"on the task labelled it is .* the model it started from\.", report.read_text())

@@ -34,6 +34,7 @@ def results(tmp_path):
     ("start", "end", "verdict"),
     [
         (9, 4, "The model learned: its held-out loss fell from 9.00 to 4.00."),
+        (4, 3.99, "Training changed little: the held-out loss stayed near 4.00."),
         (4, 4.1, "Training did not help: the held-out loss went from 4.00 to 4.10."),
         (9, 7, "The model has not learned: its held-out loss is 7.00, and word frequency's 6.00."),
     ],
@@ -54,7 +55,7 @@ def test_the_verdict_on_the_text(results, start, end, verdict):
 )
 def test_the_verdict_on_a_task_allows_for_chance(results, ours, theirs, verdict):
     results.tasks, results.baselines = scores(*ours), {"start": scores(*theirs)}
-    assert results.verdict.endswith(f"; on rte it is {verdict} the model it started from.")
+    assert results.verdict.endswith(f"; on the task rte it is {verdict} the model it started from.")
 
 
 @needs_chromium
