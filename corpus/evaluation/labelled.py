@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -56,5 +57,5 @@ def as_number(label: object) -> float | None:
 
 
 def class_name(label: object) -> str:
-    number = as_number(label)
-    return " ".join(str(label).lower().split()) if number is None else f"{number:.15g}"
+    number = as_number(text := unicodedata.normalize("NFKC", str(label)))
+    return " ".join(text.lower().split()) if number is None else f"{number:.15g}"

@@ -1,5 +1,7 @@
 """A user's task: a file, or a folder of splits. Its columns and its kind are derived unless they are given."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice
@@ -133,8 +135,10 @@ def _task(name: str, train: list[Row], dev: list[Row], settings: EvaluateSetting
     numbers = {name: number for number, name in enumerate(names)}
     if len(names) < 2:
         raise UserError(f"Every label in {path} is {names[0]!r}, so there is nothing to learn.")
+    if not is_tagged and settings.regression is not False:
+        _refuse_thousands(given, path)
     if not is_tagged and _is_score(names, settings, path):
-        return task(as_number, [], CORRELATIONS)
+        return task(lambda label: float(class_name(label)), [], CORRELATIONS)
     if len(names) > min(MOST_CLASSES, MOST_CLASSES if is_tagged else max(2, len(given) // 2)):
         raise UserError(
             f"{path} has {len(names):,} different labels in {len(given):,} rows, such as {names[-1][:40]!r}. "
@@ -142,7 +146,16 @@ def _task(name: str, train: list[Row], dev: list[Row], settings: EvaluateSetting
         )
     if is_tagged:
         return task(lambda tags: [numbers[tag] for tag in tags], names, ENTITY_F1)
+    if lone := [name for name, rows in Counter(map(class_name, given)).items() if rows == 1]:
+        warn(f"{path} has labels that only one row has, such as {lone[0][:40]!r}. Are they misspelt?")
     return task(lambda label: numbers[class_name(label)], names, ("accuracy", "macro_f1"))
+
+
+def _refuse_thousands(labels: list[str], path: Path) -> None:
+    """1,200 could be a little over one, or over a thousand."""
+    with_commas = [label for label in labels if "," in label]
+    if with_commas and all(re.fullmatch(r"-?[1-9]\d{0,2}([,.\s]\d{3})+([,.]\d+)?", label) for label in with_commas):
+        raise UserError(f"{path} has labels such as {with_commas[0]!r}. Save them with no separator of thousands.")
 
 
 def _is_score(names: list[str], settings: EvaluateSettings, path: Path) -> bool:

@@ -79,6 +79,11 @@ def test_pairs_with_decimal_commas_are_a_score_and_stars_are_classes_unless_told
     assert read("a.csv", stars, "evaluate.regression=true").kind == "score"
 
 
+def test_labels_are_one_in_any_unicode_form_and_a_lone_one_is_pointed_out(read, notices):
+    task = read("a.csv", table([["text", "label"], *ROWS, ["a", "ｇｏｏｄ"], ["b", "goood"]]))
+    assert (task.labels, "such as 'goood'" in notices[0]) == (("bad", "good", "goood", "so so"), True)
+
+
 def test_a_folder_keeps_its_own_splits(tmp_path):
     for name, rows in (("train.csv", ROWS[:20]), ("Test.csv", ROWS[20:])):
         (tmp_path / name).write_bytes(table([["text", "label"], *rows]))
@@ -121,6 +126,7 @@ def test_entities_in_any_layout(read, content):
             table([["text", "score"], ["a b", "n/a"], *((row[0], n / 2) for n, row in enumerate(ROWS))]),
             "'n/a' is no",
         ),
+        ("a.csv", table([["text", "score"], *((row[0], f"{n * 90:,}") for n, row in enumerate(ROWS))]), "of thousands"),
         ("a.jsonl", json.dumps({"text": "a b", "label": [1, 2]}), "line 1: a row takes one label"),
         ("a.jsonl", json.dumps({"tokens": ["a"], "ner_tags": [3]}), "line 1: tags must be names"),
         ("a.conll", conll(lambda n, word, tag: f"{word} {tag}") + "\nlonely", "line 120: expected a word and a tag"),
