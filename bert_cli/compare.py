@@ -65,10 +65,13 @@ def _differing(first: dict[str, Any], second: dict[str, Any]) -> dict[str, list[
 
 def _notes(first: Results, second: Results) -> list[str]:
     notes = []
-    if first.is_pretrained and second.is_pretrained and first.inputs.get("held-out") != second.inputs.get("held-out"):
+    differing = {
+        name for name in first.inputs.keys() & second.inputs.keys() if first.inputs[name] != second.inputs[name]
+    }
+    if differing & {"held-out", "tokenizer"}:
         notes.append("Their held-out samples or tokenizers differ, so their losses do not compare.")
     for task in (task for task in first.tasks if task in second.tasks):
-        if first.inputs.get(f"task {task}") != second.inputs.get(f"task {task}"):
+        if f"task {task}" in differing:
             notes.append(f"Their rows of {task} differ, so those scores do not compare.")
         else:
             notes.append(f"On {task}, {second.run} is {standing(second.tasks[task], first.tasks[task])} {first.run}.")

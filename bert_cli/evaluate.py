@@ -13,7 +13,7 @@ RECIPE = "adapt"
 """It takes any model, and leaves the `evaluate` settings at their defaults."""
 
 
-def evaluate_model(model: str, options: dict[str, object], assignments: list[str], as_json: bool) -> None:
+def print_scores(model: str, options: dict[str, object], assignments: list[str], as_json: bool) -> None:
     settings = resolve_settings(RECIPE, assignments, init_from=model, **options)
     workspace = Workspace.current(settings.store)
 

@@ -219,11 +219,11 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Fine-tune a model on MRPC, another GLUE task or your own, and report its dev scores."""
-    from bert_cli.evaluate import evaluate_model
+    from bert_cli.evaluate import print_scores
 
     given = {"seeds": seeds, "epochs": epochs, "learning_rate": learning_rate, "keep_model": keep or None}
     assignments = [*(set or []), *(f"evaluate.{name}={value}" for name, value in given.items() if value is not None)]
-    evaluate_model(model, {"mrpc": mrpc, "task": task, "baseline": baseline}, assignments, as_json)
+    print_scores(model, {"mrpc": mrpc, "task": task, "baseline": baseline}, assignments, as_json)
 
 
 @app.command()

@@ -47,6 +47,8 @@ def print_run(result: dict[str, Any]) -> None:
                 Text.assemble(f"  {before} ", (f"[{example['word']}]", "bold"), f" {after}\n    -> ", guesses)
             )
     console.print(Text(f"\nRun {result['run']} completed", "bold"))
+    if result["verdict"]:
+        console.print(Text(result["verdict"]))
     print_rows(rows)
 
 

@@ -18,8 +18,8 @@ from corpus.encode import TextPart
 
 VERSION = 1
 OVERLAP_BYTES, SHORTEST_SENTENCE_BYTES = 64, 40
-LONGEST_SENTENCE_BYTES = 1000
-"""The start of a longer text is enough to find its copies."""
+LONGEST_SENTENCE_BYTES, INDEXED_BYTES = 1000, 400_000
+"""The start of a text finds its copies. Many texts share the second figure, for the sake of memory."""
 _STRIDE, _PROBE_BYTES = 8, 32
 _SIEVE_BITS = 24
 _ASCII_SEPARATORS = bytes(byte for byte in range(128) if chr(byte) not in string.ascii_letters + string.digits)
@@ -41,7 +41,8 @@ class OverlapIndex:
 
     def __init__(self, sentences: tuple[str, ...]) -> None:
         self._places: dict[bytes, list[tuple[bytes, int]]] = {}
-        for sentence in dict.fromkeys(_letters(sentence)[:LONGEST_SENTENCE_BYTES] for sentence in sentences):
+        longest = min(LONGEST_SENTENCE_BYTES, OVERLAP_BYTES + INDEXED_BYTES // max(1, len(sentences)))
+        for sentence in dict.fromkeys(_letters(sentence)[:longest] for sentence in sentences):
             if len(sentence) >= SHORTEST_SENTENCE_BYTES:
                 for offset in range(_last_run(sentence) + _STRIDE):
                     self._places.setdefault(sentence[offset : offset + _PROBE_BYTES], []).append((sentence, offset))

@@ -30,7 +30,7 @@ STAGES: dict[Stage, list[Callable[[Run], None]]] = {
     "balance": [balance],
     "train": [train],
     "evaluate": [evaluate, gate],
-    "backup": [back_up, promote],
+    "backup": [publish_results, back_up, promote],
 }
 
 
@@ -76,11 +76,11 @@ def run_night(run: Run, *, is_unchanged: bool) -> State[dict[str, Any]]:
 
 def run_stages(run: Run, repairs_left: int = 5) -> None:
     try:
-        reached = [stage for stage in STAGES if run.settings.reaches(stage)]
-        steps = [step for stage in reached for step in STAGES[stage]]
-        steps.insert(steps.index(back_up) if back_up in steps else len(steps), publish_results)
-        for step in steps:
-            step(run)
+        for stage, steps in STAGES.items():
+            for step in steps if run.settings.reaches(stage) else []:
+                step(run)
+        if not run.settings.reaches("backup"):
+            publish_results(run)
     except DamagedOutput as damage:
         if not repairs_left:
             raise

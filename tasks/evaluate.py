@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from bert_core.errors import UserError
 from bert_core.events import warn
 from bert_core.scores import one_answer_warning
 from bert_core.store import Output
@@ -22,7 +23,10 @@ def evaluate(run: Run) -> None:
         return
     scores = evaluate_model(run, run.outputs["train"], "evaluate").counters
     for number, (name, model) in enumerate(run.plan.baselines.items(), 1):
-        run.baselines[name] = _evaluate_baseline(run, model, f"evaluate-baseline-{number}").counters
+        try:
+            run.baselines[name] = _evaluate_baseline(run, model, f"evaluate-baseline-{number}").counters
+        except UserError as error:  # the run's own model must still be reported and backed up
+            warn(f"The baseline {name} is left out. {error}")
     run.describe("evaluate", report.evaluate(scores, run.baselines))
     for warning in filter(None, (one_answer_warning(*each) for each in scores.items())):
         warn(warning)

@@ -8,6 +8,7 @@ from bert_core.manifest import Counters
 from corpus import shard_import
 from corpus.drops import Drops
 from corpus.preprocess import PreprocessJob
+from corpus.selection import OVERLAPPING, REASONS
 from tasks import report
 from tasks.run import Run
 
@@ -72,7 +73,12 @@ def _run_job(run: Run, function: str, phase: int) -> Counters:
 
 
 def warnings_of(counters: Counters) -> list[str]:
-    warnings = Drops(**counters["drops"]).warnings()
+    warnings = (drops := Drops(**counters["drops"])).warnings()
+    if (quoting := drops.counts.get(f"documents: {REASONS[OVERLAPPING]}", 0)) > counters["documents"] / 10:
+        warnings.append(
+            f"{quoting:,} documents share a passage with a dev set, and are left out. "
+            "If that is boilerplate, remove it from the task, or set corpus.decontaminate=false."
+        )
     if counters["slow_because"]:
         warnings.append(f"Tokenizing used the slower reference encoder: {counters['slow_because']}.")
     if counters["unknown_share"] > MAX_UNKNOWN_SHARE or counters["pieces_per_word"] > MAX_PIECES_PER_WORD:

@@ -43,7 +43,7 @@ def gate(run: Run) -> None:
     if not comparisons:
         reasons = ["the promoted model cannot read its samples, as with another tokenizer, and there is no task"]
     scores = run.outputs["evaluate"].counters if "evaluate" in run.outputs else {}
-    run.verdict = Attempt(
+    run.attempt = Attempt(
         outcome="rejected" if reasons else "promoted",
         run=run.record.name,
         fingerprint=night.fingerprint,
@@ -53,7 +53,7 @@ def gate(run: Run) -> None:
         scores={task: fmean(seeds_scores(each)) for task, each in scores.items()},
         train=trained.manifest.key,
     )
-    run.describe("gate", report.gate(run.verdict, promoted[0].name if promoted else None, comparisons))
+    run.describe("gate", report.gate(run.attempt, promoted[0].name if promoted else None, comparisons))
 
 
 def promote(run: Run) -> None:
@@ -65,8 +65,8 @@ def promote(run: Run) -> None:
     if (line.history.latest and line.history.latest.run) != run.compared_with:
         say("The latest model has changed since the gate, which is now repeated.")
         gate(run)
-    assert run.verdict
-    _record(run, run.verdict.model_copy(update={"place": str(run.stages["backup"].path).rpartition("/")[2]}))
+    assert run.attempt
+    _record(run, run.attempt.model_copy(update={"place": str(run.stages["backup"].path).rpartition("/")[2]}))
 
 
 def reject_diverged(run: Run, divergence: Diverged) -> None:
@@ -80,7 +80,7 @@ def reject_diverged(run: Run, divergence: Diverged) -> None:
 
 def night_summary(run: Run) -> dict[str, Any]:
     assert run.night
-    line, verdict = run.night.line, run.verdict
+    line, verdict = run.night.line, run.attempt
     return {
         "name": line.name,
         "outcome": verdict.outcome if verdict else "unchanged",
@@ -92,7 +92,7 @@ def night_summary(run: Run) -> dict[str, Any]:
 
 def _record(run: Run, verdict: Attempt) -> None:
     assert run.night
-    line, run.verdict = run.night.line, verdict
+    line, run.attempt = run.night.line, verdict
 
     def record_once() -> None:
         line.sync()

@@ -17,8 +17,10 @@ from training.jobs import MODEL, TENSORBOARD
 
 
 def publish_results(run: Run) -> None:
-    if not (trained := run.outputs.get("train")) or run.is_revisit:
+    if not (trained := run.outputs.get("train")):
         return
+    if run.is_revisit and not run.settings.reaches("evaluate") and Results.find(run.folder):
+        return  # what an earlier attempt wrote has the scores too
     results, model = _results(run), trained.folder / MODEL
     if results != Results.find(run.folder) or not (run.folder / HTML_REPORT).exists():
         scalars = read_scalars(trained.read(f"{TENSORBOARD}/"))
@@ -28,6 +30,7 @@ def publish_results(run: Run) -> None:
     copy = absolute(run.settings.train.output_dir)
     for folder in filter(None, [model, copy and copy / MODEL]):
         write_text(folder / MODEL_CARD, model_card(results, run.settings))
+    run.verdict = results.verdict
     publish_markdown("verdict", report.verdict(results.verdict, str(run.folder / HTML_REPORT)))
 
 
@@ -39,6 +42,8 @@ def _results(run: Run) -> Results:
     if samples := run.outputs.get(in_phase("preprocess", len(run.settings.phases) - 1)):
         results.inputs |= {"tokenizer": samples.digest(f"{TOKENIZER}/"), "held-out": samples.digest(f"{HELDOUT}/")}
     results.inputs |= {"starting model": run.plan.start.digest} if run.plan.start.digest else {}
+    if scores := run.outputs.get("evaluate"):
+        results.inputs |= {name: digest for name, digest in scores.manifest.inputs.items() if name != "model"}
     results.baselines = run.baselines
     worked = {name: stage.seconds for name, stage in run.stages.items() if not stage.cached}
     results.seconds = (earlier.seconds if earlier else {}) | worked

@@ -78,7 +78,9 @@ class Run:
         self.stages: dict[str, StageResult] = {}
         self.baselines: Counters = {}
         """Their scores, by name."""
-        self.verdict: Attempt | None = None
+        self.verdict: str | None = None
+        """The report's first sentence."""
+        self.attempt: Attempt | None = None
         """Of a nightly run's gate."""
         self.compared_with: str | None = None
         """The run whose model was the latest at the gate."""
@@ -192,6 +194,7 @@ class Run:
         return {
             "status": "completed",
             "run": self.record.name,
+            "verdict": self.verdict,
             "model": str(self.outputs["train"].folder / MODEL) if "train" in self.outputs else None,
             "emitted": f"{self.outputs['emit'].location}/{EMITTED}" if "emit" in self.outputs else None,
             **{name: str(file) if file.exists() else None for name, file in reports.items()},

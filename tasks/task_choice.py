@@ -6,7 +6,7 @@ from pathlib import Path
 from bert_core.errors import PassingFault, Problems, UserError
 from bert_core.events import say
 from bert_core.files import files_under, json_digest
-from bert_core.hub import MODEL_CARD, locate_model
+from bert_core.hub import MODEL_CARD, OLD_WEIGHTS, locate_model
 from bert_core.recipes import DEMO
 from bert_core.settings import Settings
 from bert_core.store import Store
@@ -18,6 +18,7 @@ from corpus.evaluation.task import MRPC, Task
 from training.jobs import Start
 
 START = "start"
+TOKENIZER_FILES = ["tokenizer.json", "vocab.*", "*.model"]
 
 Tasks = dict[str, Task | None]
 """By name. None for one that is still to be downloaded, or to be made."""
@@ -29,12 +30,14 @@ def given_tasks(settings: Settings) -> Tasks:
         with problems.noted():
             if name := glue_name(given):
                 tasks[name] = _given_glue(name, settings)
+            elif Path(given).expanduser().is_dir() and (name := glue_name(Path(given).name)):
+                tasks[name] = _given_glue(name, settings) or read_glue(name, Path(given).expanduser().absolute())
             elif not Path(given).expanduser().exists():
                 raise UserError(f"There is no task {given}. Give one of {', '.join(GLUE)}, or a labelled file.")
             else:
                 task = read_own_task(given, settings)
                 if task.name in (*GLUE, SAME_DOCUMENT):
-                    raise UserError(f"{given} has a built-in task's name. Rename it, or for GLUE's see evaluate.glue.")
+                    raise UserError(f"{given} has a built-in task's name. Rename it, or give GLUE's folder.")
                 tasks[task.name] = task
     problems.raise_any()
     return tasks
@@ -68,6 +71,9 @@ def choose_baselines(settings: Settings, start: Start, store: Store) -> dict[str
 def foreign_model(name: str, store: Store) -> Start:
     """With the digest that it would have as a run's own model, so that scores are shared."""
     folder = locate_model(name)
+    for what, patterns in (("weights", ["*.safetensors", OLD_WEIGHTS]), ("tokenizer", TOKENIZER_FILES)):
+        if not any(any(folder.glob(pattern)) for pattern in patterns):
+            raise UserError(f"{name} holds no {what}. Save the whole model into it.")
     digests = store.digests_of(file for file in files_under(folder) if file != folder / MODEL_CARD)
     listing = [(file.relative_to(folder).as_posix(), sha256) for file, sha256 in digests.items()]
     return Start(folder=folder, digest=json_digest(listing))

@@ -6,7 +6,14 @@ from pydantic import Field, ValidationError, model_validator
 
 from bert_core.setting_types import Location
 from bert_core.settings.data import BalanceSettings, CorpusSettings, SampleSettings, ShardFormatName, TokenizerSettings
-from bert_core.settings.results import BackupSettings, EvaluateSettings, PromotionSettings, name_of_task
+from bert_core.settings.results import (
+    BackupSettings,
+    CardSettings,
+    EvaluateSettings,
+    PromotionSettings,
+    name_of_model,
+    name_of_task,
+)
 from bert_core.settings.section import Section
 from bert_core.settings.training import (
     LATER_PHASES,
@@ -41,6 +48,7 @@ __all__ = [
     "Stage",
     "TokenizerSettings",
     "TrainSettings",
+    "name_of_model",
     "name_of_task",
 ]
 
@@ -79,6 +87,7 @@ class Settings(Section):
     phase2: PhaseSettings = PhaseSettings()
     phase3: PhaseSettings = PhaseSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
+    card: CardSettings = CardSettings()
     backup: BackupSettings = BackupSettings()
     promotion: PromotionSettings = PromotionSettings()
 

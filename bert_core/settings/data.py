@@ -25,7 +25,7 @@ ShardFormatName = Literal["native", "lddl", "hdf5", "hdf5-mlperf", "hdf5-varleng
 
 
 class CorpusSettings(Section):
-    UNKEYED = frozenset({"sources", "mirror", "licence"})
+    UNKEYED = frozenset({"sources", "mirror"})
 
     sources: Annotated[list[Location], BeforeValidator(as_list)] = Field([])
     """`--corpus`: see [Data](data.md#sources)."""
@@ -53,8 +53,6 @@ class CorpusSettings(Section):
     """Whose rules split sentences. Unset: the wiki's, or `en`."""
     heldout_fraction: float = Field(0.02, gt=0, le=0.5)
     """The share of documents held out."""
-    licence: str | None = None
-    """For the model card. Unset: known for Wikipedia and Python's documentation."""
 
     @property
     def sentence_language(self) -> str:

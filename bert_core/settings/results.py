@@ -1,6 +1,6 @@
-"""The settings of what is done with a trained model: evaluation, backup and promotion."""
+"""The settings of what is done with a trained model: evaluation, its card, backup and promotion."""
 
-import re
+import unicodedata
 from pathlib import PurePath
 from typing import Annotated, Any, Self
 
@@ -57,7 +57,7 @@ class EvaluateSettings(Section):
     def keyed(self) -> dict[str, Any]:
         """With names in place of paths."""
         values = super().keyed() | {"tasks": list(map(name_of_task, self.tasks))}
-        return values | ({"baselines": [PurePath(each).name for each in self.baselines]} if self.baselines else {})
+        return values | ({"baselines": list(map(name_of_model, self.baselines))} if self.baselines else {})
 
     @model_validator(mode="after")
     def _tasks_differ(self) -> Self:
@@ -70,8 +70,14 @@ class EvaluateSettings(Section):
 def name_of_task(given: str) -> str:
     """Of a GLUE task, or of a file or folder without its endings. It is safe as a file's name."""
     stem = PurePath(given).name.partition(".")[0].lower()
-    name = "-".join(re.findall(r"[^\W_]+", stem))[:40] or "task"
+    letters = "".join(each if unicodedata.category(each)[0] in "LMN" else " " for each in stem)
+    name = "-".join(letters.split())[:40] or "task"
     return {"sts-b": "stsb", "sst-2": "sst2"}.get(name, name)
+
+
+class CardSettings(Section):
+    licence: str | None = None
+    """Of the corpus, for the model card. Unset: known for Wikipedia and Python's documentation."""
 
 
 class BackupSettings(Section):
@@ -90,3 +96,9 @@ class PromotionSettings(Section):
     """Of [the gate](nightly.md#the-gate)."""
     score_tolerance: Share = 0.02
     """Of the gate, in a task's score."""
+
+
+def name_of_model(given: str) -> str:
+    """Without the folders above it. Every run's is called `model`, so that keeps its parent's name."""
+    path = PurePath(given)
+    return f"{path.parent.name}/{path.name}".lstrip("/") if path.name == "model" else path.name

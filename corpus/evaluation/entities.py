@@ -10,22 +10,18 @@ from corpus.readers.text_file import TextFile
 OUTSIDE = "O"
 WORD_FIELDS, TAG_FIELDS = ("tokens", "words"), ("ner_tags", "tags", "ner", "labels")
 _TAG = re.compile(r"O|([BIESLU])[-_](\S+)", re.IGNORECASE)
-_COMMENT = re.compile(r"#\s*[\w.-]+\s*=|# \w.* \w+$|-DOCSTART-")
+_COMMENT = re.compile(r"#\s*[\w.-]+\s*=|-DOCSTART-")
+SAMPLE_LINES = 200
 
 Sentence = tuple[list[str], list[str]]
 
 
 def is_conll(file: TextFile) -> bool:
-    lines = [_cells(line) for line in file.head.split("\n", 200)[:200] if not _COMMENT.match(line)]
-    rows = [cells for cells in lines if cells]
-    return not file.head.lstrip().startswith(("{", "[{")) and _tag_column(rows) is not None
+    return _columns(file) is not None
 
 
 def read_conll(file: TextFile) -> Iterator[Sentence]:
-    """The word comes first, or after its number. The tag is in the last column that holds tags."""
-    rows = [cells for line in file.head.split("\n", 200)[:200] if not _COMMENT.match(line) and (cells := _cells(line))]
-    column = _tag_column(rows) or -1
-    word_column = int(all(cells[0].isdecimal() and len(cells) > 2 for cells in rows[:-1]))
+    word_column, column = _columns(file) or (0, -1)
     words: list[str] = []
     tags: list[str] = []
     for number, line in file.lines():
@@ -33,7 +29,7 @@ def read_conll(file: TextFile) -> Iterator[Sentence]:
         tag = _normal_tag(cells[column]) if len(cells) > word_column - column else None
         if UNDECODED.search(line):
             raise file.error("it has bytes that are no characters in the file's encoding.", number)
-        if tag and not line.startswith("-DOCSTART-"):
+        if tag and not _COMMENT.match(line):
             words.append(cells[word_column])
             tags.append(tag)
         elif cells and not line.startswith(("#", "-DOCSTART-")):
@@ -68,12 +64,19 @@ def _cells(line: str) -> list[str]:
     return [cell.strip() for cell in line.split("\t") if cell.strip()] if "\t" in line else line.split()
 
 
-def _tag_column(rows: list[list[str]]) -> int | None:
-    """Counted from the end."""
-    for column in range(-1, -4, -1):
-        if sum(len(cells) > -column and bool(_normal_tag(cells[column])) for cells in rows) > 0.9 * len(rows):
-            return column
-    return None
+def _columns(file: TextFile) -> tuple[int, int] | None:
+    """Of the word, and of the tag from the end. CoNLL-2003 ends on its entities; numbered files start with them."""
+    lines = file.head.split("\n", SAMPLE_LINES)[:SAMPLE_LINES]
+    rows = [cells for line in lines if not line.startswith(("#", "-DOCSTART-")) and (cells := _cells(line))]
+
+    def mostly(holds: Iterable[object]) -> bool:
+        return sum(map(bool, holds)) > 0.9 * len(rows)
+
+    tagged = [at for at in (-1, -2, -3) if mostly(len(cells) > -at and _normal_tag(cells[at]) for cells in rows)]
+    if not tagged or not mostly(" " not in cells[0] and not cells[0].startswith('{"') for cells in rows):
+        return None
+    is_numbered = mostly(cells[0].isdecimal() and len(cells) > 1 - tagged[-1] for cells in rows)
+    return (1, tagged[-1]) if is_numbered else (0, tagged[0])
 
 
 def _normal_tag(tag: str) -> str | None:

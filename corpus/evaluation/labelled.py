@@ -49,7 +49,7 @@ def find_file(folder: Path, *splits: str) -> Path | None:
 
 
 def as_number(label: object) -> float | None:
-    """Spreadsheets write 1 as 1.0, and in many languages 2.5 as 2,5."""
+    """In many languages, spreadsheets write 2.5 as 2,5."""
     with suppress(ValueError):
         if "_" not in str(label) and math.isfinite(number := float(str(label).replace(",", "."))):
             return number
@@ -57,5 +57,6 @@ def as_number(label: object) -> float | None:
 
 
 def class_name(label: object) -> str:
-    number = as_number(text := unicodedata.normalize("NFKC", str(label)))
-    return " ".join(text.lower().split()) if number is None else f"{number:.15g}"
+    """In any letter case, and with 1.0 as 1."""
+    text = " ".join(unicodedata.normalize("NFKC", str(label)).lower().split())
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)

@@ -26,6 +26,8 @@ PAIRS = [
     *((f"{name}_a", f"{name}_b") for name in ("sentence", "text")),
     ("premise", "hypothesis"),
     ("question", "sentence"),
+    ("text", "text_pair"),
+    ("question", "context"),
     ("question", "answer"),
     ("query", "passage"),
 ]
@@ -48,6 +50,7 @@ def read_own_task(given: str, settings: Settings) -> Task:
     if len({(type(row.first), row.second is None) for row in (train[0], dev[0])}) > 1:
         raise UserError(f"The training and the dev file in {path} differ in their columns.")
     task = _task(name_of_task(given), train, dev, settings.evaluate, path)
+    _check_splits(task, path)
     what = "a score" if task.kind == "score" else f"{len(task.labels)} {task.kind}"
     say(f"The task {task.name} has {what}, with {len(train):,} training and {len(dev):,} dev rows")
     return task
@@ -111,7 +114,9 @@ def _columns(file: TextFile, sample: list[Record], settings: EvaluateSettings) -
     others = [name for name in names if name not in (*texts, "id", "idx", "index")]
     if not label and len(others) != 1:
         raise unclear("it is not plain which column holds the label", "label_column")
-    return label or others[0], texts
+    label = label or others[0]
+    say(f"In {Path(file.name).name}, {label!r} is taken as the label of {' and '.join(map(repr, texts))}")
+    return label, texts
 
 
 def _split(rows: list[Row], path: Path) -> tuple[list[Row], list[Row]]:
@@ -138,8 +143,8 @@ def _task(name: str, train: list[Row], dev: list[Row], settings: EvaluateSetting
     if not is_tagged and settings.regression is not False:
         _refuse_thousands(given, path)
     if not is_tagged and _is_score(names, settings, path):
-        return task(lambda label: float(class_name(label)), [], CORRELATIONS)
-    if len(names) > min(MOST_CLASSES, MOST_CLASSES if is_tagged else max(2, len(given) // 2)):
+        return task(lambda label: as_number(class_name(label)), [], CORRELATIONS)
+    if len(names) > MOST_CLASSES or (not is_tagged and 2 * len(names) > len(given)):
         raise UserError(
             f"{path} has {len(names):,} different labels in {len(given):,} rows, such as {names[-1][:40]!r}. "
             f"A task takes {MOST_CLASSES:,} at most, with two rows for each. Is evaluate.label_column right?"
@@ -151,6 +156,25 @@ def _task(name: str, train: list[Row], dev: list[Row], settings: EvaluateSetting
     return task(lambda label: numbers[class_name(label)], names, ("accuracy", "macro_f1"))
 
 
+def _check_splits(task: Task, path: Path) -> None:
+    if task.kind == "classes":
+        learned = {example.label for example in task.train if isinstance(example.label, int)}
+        unseen = [example.label for example in task.dev if example.label not in learned]
+        if 2 * len(unseen) > len(task.dev) and isinstance(label := unseen[0], int):
+            raise UserError(
+                f"Most dev rows of {path} have labels that no training row has, such as {task.labels[label]!r}."
+            )
+    if len({str(example.label) for example in task.dev}) < 2 and task.kind != "tags":
+        raise UserError(
+            f"All dev rows of {path} have one label, so a score would say nothing. Give more labelled rows."
+        )
+    texts = {str(example[:2]) for example in task.train}
+    if copies := sum(str(example[:2]) in texts for example in task.dev):
+        warn(
+            f"{copies:,} of the {len(task.dev):,} dev rows of {path} are training rows too, which flatters the scores."
+        )
+
+
 def _refuse_thousands(labels: list[str], path: Path) -> None:
     """1,200 could be a little over one, or over a thousand."""
     with_commas = [label for label in labels if "," in label]
@@ -160,7 +184,8 @@ def _refuse_thousands(labels: list[str], path: Path) -> None:
 
 def _is_score(names: list[str], settings: EvaluateSettings, path: Path) -> bool:
     numbers = [number for number in map(as_number, names) if number is not None]
-    looks_so = len(numbers) > MOST_NUMBERED_CLASSES or any(number % 1 for number in numbers)
+    are_numbered = sorted(numbers) == list(range(len(numbers)))
+    looks_so = (len(numbers) > MOST_NUMBERED_CLASSES and not are_numbered) or any(number % 1 for number in numbers)
     is_score = looks_so if settings.regression is None else settings.regression
     if is_score and len(numbers) < len(names):
         word = next(name for name in names if as_number(name) is None)

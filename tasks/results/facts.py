@@ -8,9 +8,11 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from bert_core.hub import is_path
 from bert_core.manifest import Counters, require_known_version
 from bert_core.record import RunRecord
 from bert_core.scores import beats_floor, standing
+from bert_core.settings import name_of_model
 from bert_core.store import Store
 
 RESULTS = "results.json"
@@ -95,21 +97,18 @@ class Results(BaseModel):
 
     def _on_task(self, task: str) -> str:
         scores = self.tasks[task]
-        standings = [
-            f"{standing(scores, theirs[task])} {baseline_name(name)}" for name, theirs in self.baselines.items()
-        ]
+        standings = [f"{standing(scores, theirs[task])} {model_name(name)}" for name, theirs in self.baselines.items()]
         floor = "above the majority floor" if beats_floor(scores) else "no better than the majority floor"
         return f"on the task {task} it is {' and '.join([floor, *standings])}"
 
 
-def baseline_name(given: str) -> str:
-    return "the model it started from" if given == "start" else public_name(given)
+def is_on_hub(model: str) -> bool:
+    return not is_path(model)
 
 
-def public_name(location: str) -> str:
-    """Without the folders and buckets, which are nobody else's business."""
-    is_private = location.startswith(("/", "~", ".", "s3://")) or Path(location).exists()
-    return Path(location).name if is_private else location
+def model_name(given: str) -> str:
+    """Without the user's folders, since a card is published."""
+    return "the model it started from" if given == "start" else given if is_on_hub(given) else name_of_model(given)
 
 
 def installed_versions() -> dict[str, str]:

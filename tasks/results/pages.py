@@ -12,9 +12,10 @@ from bert_core.settings import LATER_PHASES, Settings
 from corpus.drops import Drops
 from tasks.report import escape, length_bars
 from tasks.results.curves import Points, loss_picture, picture
-from tasks.results.facts import Results, baseline_name, public_name
+from tasks.results.facts import Results, is_on_hub, model_name
 
 KNOWN_LICENCES = {"wikipedia:": "CC BY-SA 4.0", "python:": "the Python Software Foundation's licence"}
+PUBLIC_SOURCES = (*KNOWN_LICENCES, "hf://")
 CARD_SECTIONS = ("samples", "train", *LATER_PHASES)
 
 
@@ -42,13 +43,17 @@ def model_card(results: Results, settings: Settings) -> str:
     start = settings.model.init_from
     header: dict[str, Any] = {"library_name": "transformers", "tags": ["bert-pipeline"]}
     header["pipeline_tag"] = "fill-mask" if results.is_pretrained else "text-classification"
-    header |= {"base_model": start} if start and public_name(start) == start else {}
-    sections = ("model", *CARD_SECTIONS) if not (start or settings.model.config) else CARD_SECTIONS
+    header |= {"base_model": start} if start and is_on_hub(start) else {}
+    is_new = "starting model" not in results.inputs and not start
+    sections = [*CARD_SECTIONS, *["model"] * is_new, *["tokenizer"] * (not start and not settings.tokenizer.source)]
     recipe = {name: values for name, values in settings.keyed().items() if name in sections}
     if settings.train.epochs or settings.train.tokens:
         del recipe["train"]["steps"]
     sources = [
-        (public_name(source), next((name for kind, name in KNOWN_LICENCES.items() if source.startswith(kind)), None))
+        (
+            source if source.startswith(PUBLIC_SOURCES) else Path(source).name,
+            next((name for kind, name in KNOWN_LICENCES.items() if source.startswith(kind)), None),
+        )
         for source in settings.corpus.sources
     ]
     return _render(
@@ -58,6 +63,8 @@ def model_card(results: Results, settings: Settings) -> str:
         front_matter=yaml.safe_dump(header),
         recipe=yaml.safe_dump(recipe, default_flow_style=None, width=100),
         sources=sources,
+        recipe_name=Path(settings.recipe).name,
+        is_continued=settings.nightly == "continue" and "starting model" in results.inputs,
     )
 
 
@@ -70,7 +77,7 @@ def _render(template: str, results: Results, **values: Any) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"text": escape, "public": public_name, "baseline": baseline_name, "count": "{:,.0f}".format}
+    environment.filters |= {"text": escape, "model": model_name, "count": "{:,.0f}".format}
     language = _language_scores(results) if results.is_pretrained else {}
     return environment.get_template(template).render(results=results, scores=scores, language=language, **values)
 

@@ -64,7 +64,7 @@ def test_a_file_as_users_save_it_gives_the_same_task(read, name, content):
 def test_copies_of_a_text_stay_on_one_side_and_rows_with_no_label_are_counted(read, notices):
     task = read("a.csv", table([["text", "label"], *ROWS, *ROWS, ["unlabelled", ""]]))
     assert not {example.first for example in task.train} & {example.first for example in task.dev}
-    assert "1 rows with no text or no label are left out (line 62)" in notices[0]
+    assert "1 rows with no text or no label are left out (line 62)" in " ".join(notices)
 
 
 def test_pairs_with_decimal_commas_are_a_score_and_stars_are_classes_unless_told(read):
@@ -81,7 +81,7 @@ def test_pairs_with_decimal_commas_are_a_score_and_stars_are_classes_unless_told
 
 def test_labels_are_one_in_any_unicode_form_and_a_lone_one_is_pointed_out(read, notices):
     task = read("a.csv", table([["text", "label"], *ROWS, ["a", "ｇｏｏｄ"], ["b", "goood"]]))
-    assert (task.labels, "such as 'goood'" in notices[0]) == (("bad", "good", "goood", "so so"), True)
+    assert (task.labels, "such as 'goood'" in " ".join(notices)) == (("bad", "good", "goood", "so so"), True)
 
 
 def test_a_folder_keeps_its_own_splits(tmp_path):
@@ -98,9 +98,10 @@ def test_a_folder_keeps_its_own_splits(tmp_path):
         "-DOCSTART- -X- -X- O\n\n" + conll(lambda n, word, tag: f"{word} NN B-NP {tag}"),
         "\ufeff" + conll(lambda n, word, tag: f"{word}\t{tag.lower()}", "\n\t\n\n").replace("\n", "\r\n"),
         conll(lambda n, word, tag: f"{n}\t{word}\t{tag}\t-", "\n\n# sent_id = 7\n"),
+        conll(lambda n, word, tag: f"{n}\t{word}\t{tag}\tO", "\n\n# text = a b O\n"),
         "\n".join(json.dumps({"tokens": words, "ner_tags": tags}) for words, tags in SENTENCES),
     ],
-    ids=["2003", "saved", "numbered", "json"],
+    ids=["2003", "saved", "numbered", "nested", "json"],
 )
 def test_entities_in_any_layout(read, content):
     task = read("names.txt", content)
@@ -136,3 +137,20 @@ def test_entities_in_any_layout(read, content):
 def test_a_mistake_is_named(read, name, content, message):
     with pytest.raises(UserError, match=message):
         read(name, content)
+
+
+def test_numbered_classes_and_labels_that_look_like_tags_are_classes(read):
+    rows = [(f"text {number}", number % 30) for number in range(300)]
+    assert len(read("a.csv", table([["text", "label"], *rows])).labels) == 30
+    rows = [(text, ["E-commerce", "B-movie"][label % 2]) for text, label in rows]
+    assert read("a.tsv", table([["text", "label"], *rows], "\t")).labels == ("b-movie", "e-commerce")
+
+
+def test_a_dev_file_is_held_against_the_training_file(tmp_path, notices):
+    (tmp_path / "train.csv").write_bytes(table([["text", "label"], *ROWS]))
+    (tmp_path / "test.csv").write_bytes(table([["text", "label"], *((text, -1) for text, _ in ROWS)]))
+    with pytest.raises(UserError, match="no training row has, such as '-1'"):
+        read_own_task(str(tmp_path), resolve_settings())
+    (tmp_path / "dev.csv").write_bytes(table([["text", "label"], *ROWS[:5]]))
+    read_own_task(str(tmp_path), resolve_settings())
+    assert "5 of the 5 dev rows" in " ".join(notices)

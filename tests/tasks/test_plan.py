@@ -99,3 +99,12 @@ def test_results_are_not_written_over_inputs(tmp_path):
         given = {"corpus": corpus, "init_from": str(tmp_path / "out/model")}
         with pytest.raises(UserError, match=message):
             make_plan(resolve_settings("demo", f"train.output_dir={tmp_path / folder}", **given), Workspace(tmp_path))
+
+
+def test_a_recipes_mrpc_is_glues_also_beside_a_folder_of_that_name_and_a_broken_baseline_shows_at_once(tmp_path):
+    texts.write_mrpc(tmp_path / "mrpc")
+    (recipe := tmp_path / "r.yaml").write_text("corpus: {sources: [python:docs]}\nevaluate: {tasks: [mrpc]}")
+    assert make_plan(resolve_settings(str(recipe)), Workspace(tmp_path)).tasks["mrpc"].metrics == ("accuracy", "f1")
+    (tmp_path / "config.json").write_text("{}")
+    with pytest.raises(UserError, match="holds no weights"):
+        make_plan(resolve_settings(str(recipe), baseline=str(tmp_path)), Workspace(tmp_path))
