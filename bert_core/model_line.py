@@ -38,6 +38,10 @@ class Attempt(BaseModel):
     train: Name | None = Field(None, description="The model's key in the store. A run that diverged has none.")
     place: Name | None = Field(None, description="Its folder in the backup.")
 
+    @property
+    def told(self) -> str:
+        return ": ".join(filter(None, [self.outcome, "; ".join(self.reasons)]))
+
 
 class History(BaseModel):
     format_version: int = FORMAT_VERSION

@@ -44,7 +44,7 @@ def _results(run: Run) -> Results:
     results.inputs |= {"starting model": run.plan.start.digest} if run.plan.start.digest else {}
     if scores := run.outputs.get("evaluate"):
         results.inputs |= {name: digest for name, digest in scores.manifest.inputs.items() if name != "model"}
-    results.baselines = run.baselines
+    results.baselines, results.gate = run.baselines, run.attempt.told if run.attempt else None
     worked = {name: stage.seconds for name, stage in run.stages.items() if not stage.cached}
     results.seconds = (earlier.seconds if earlier else {}) | worked
     if speed := results.train.get("tokens_per_second"):  # earlier attempts' steps count too

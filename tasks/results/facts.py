@@ -31,6 +31,8 @@ class Results(BaseModel):
     train: Counters
     tasks: Counters
     baselines: Counters = {}
+    gate: str | None = None
+    """What became of a nightly run's model."""
     seconds: dict[str, float] = {}
     """Of the stages that this run did not find done."""
     versions: dict[str, str] = {}

@@ -72,6 +72,7 @@ def test_with_only_s3_in_common_a_run_is_attached_to_again_and_cancelled(nodes, 
     assert "store on S3" in start(cluster).wait().error
 
     on_s3 = [f"--set=store=s3://{bucket}/store", f"--backup=s3://{bucket}/backup", "--steps=400"]
+    on_s3 += ["--set=evaluate.keep_model=true", "--baseline=start"]
     with start(cluster, *on_s3) as killed:
         wait_until(lambda: ".checkpoints/step-" in keys() or killed.status is not None, 900)
         assert killed.status is None, killed.stderr
@@ -86,6 +87,8 @@ def test_with_only_s3_in_common_a_run_is_attached_to_again_and_cancelled(nodes, 
     assert result["metrics"]["heldout_loss"] < result["metrics"]["unigram_loss"]
     assert (cluster.jobs("train"), len(result["metrics"]["tasks"]["mrpc"]["seeds"])) == (["SUCCEEDED"], 2)
     assert f"backup/{result['run']}/checkpoints/step-00000400/model.safetensors" in keys()
+    assert Path(result["metrics"]["fine_tuned"]["mrpc"], "model.safetensors").exists()
+    assert len(result["metrics"]["baselines"]["start"]["mrpc"]["seeds"]) == 2
     assert not list(folder.glob("home/store/balance/*/*.parquet"))  # shards never passed through the flow's machine
     assert TOKEN not in Path(result["log"]).read_text() + json.dumps(result)
 

@@ -52,6 +52,7 @@ def test_a_worse_model_is_kept_and_not_promoted_and_gc_spares_what_is_needed(sta
     second = start(*worse).wait().json
     assert (second["nightly"]["outcome"], second["nightly"]["latest_run"]) == ("rejected", first["run"])
     assert "the held-out loss is" in server.last_run()["state"]["message"]
+    assert "it was rejected: the held-out loss is" in Path(second["report_html"]).read_text()
     assert heldout(first) < heldout(second)
     assert [len(list(tmp_path.glob(f"home/store/{kind}/*/manifest.json"))) for kind in ("tokenizer", "tokens")] == [
         1,
