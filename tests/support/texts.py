@@ -87,8 +87,8 @@ def dump(texts):
 
 
 def write_labelled(path):
-    """As a spreadsheet saves it."""
-    starts = [" ".join(text.split()[: 4 + 12 * (number % 2)]) for number, text in enumerate(documents(120))]
+    """As a spreadsheet saves it. Its texts are too short for a document to count as quoting them."""
+    starts = [" ".join(text.split()[: 3 + 3 * (number % 2)]) for number, text in enumerate(documents(120))]
     rows = [f'"{text}";{"Long" if number % 2 else "Short"}' for number, text in enumerate(starts)]
     path.write_text("\r\n".join(["Text;Label", *rows]), encoding="utf-8-sig")
     return path
