@@ -9,7 +9,7 @@ run: .venv/installed  ## Run the demo. ARGS="--steps 200" passes options on.
 	@$(BIN)/bert-pipeline run $(ARGS)
 
 test: .venv/installed-dev  ## Run the tests. ARGS="tests/corpus" picks some.
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 drills: .venv/installed-dev .venv/cluster/installed .venv/wheel/installed  ## Clusters in network namespaces, as root. ARGS="-k slurm" picks some.
 	unshare --net --mount $(BIN)/python -m pytest tests/drills $(ARGS)

@@ -18,8 +18,8 @@ from bert_core.ray_handle import RayHandle
 from bert_core.store import Store
 from bert_core.workspace import Workspace
 from corpus import duplicates, extract
+from corpus.evaluation.same_document import same_document_task
 from corpus.overlap import OverlapIndex
-from corpus.pair_tasks import same_document_task
 from corpus.parts import read_part
 from corpus.preprocess import preprocess
 from corpus.tokenizer import load_tokenizer

@@ -30,7 +30,6 @@ def frozen_trainer():
     return trainer
 
 
-@pytest.mark.quick
 def test_a_cancel_saves_a_checkpoint_and_a_restart_of_the_server_costs_nothing(deployment, small, unbroken, folder):
     cancelled = deployment.start(folder, with_settings(small, "train.checkpoint_every=1000000"))
     home = cancelled.home
