@@ -29,7 +29,7 @@ def test_run_and_up_work_outside_the_checkout(folder):
     there |= {"PYTHONDONTWRITEBYTECODE": "1"}
 
     where = run("-P", "-c", "import flows; print(flows.__file__)", program=INSTALLED / "python", **there)
-    assert where.stdout.startswith(str(INSTALLED.resolve().parent)), where.stderr
+    assert Path(where.stdout.strip()).resolve().is_relative_to(INSTALLED.resolve().parent), where.stderr
     options = ["--recipe=bert-tiny", f"--corpus={corpus}", f"--mrpc={mrpc}", "--steps=10"]
     options += [f"--set={setting}" for setting in settings]
     prepared = run("run", *options, "--until=train", "--json", program=INSTALLED / "bert-pipeline", **there).json
