@@ -102,10 +102,10 @@ def test_a_changed_learning_rate_reruns_train_and_what_follows_and_the_runs_comp
 
 def test_a_task_of_ones_own_is_scored_on_ray_beside_the_untrained_model(start, home, tmp_path, server):
     options = ["--task", texts.write_labelled(tmp_path / "Mine.csv"), "--set=evaluate.seeds=2", "--baseline=start"]
-    options += ["--set=evaluate.keep_model=true", "--set=card.licence=CC0"]
+    options += ["--task=MRPC", "--set=evaluate.keep_model=true", "--set=card.licence=CC0"]
     command = start(home, *options).wait()
     result, metrics = command.json, command.json["metrics"]
-    assert "train" not in worked(command)
+    assert ("train" in worked(command), list(metrics["tasks"])) == (False, ["mine", "mrpc"])
     assert command.started("ray::_run_part")
     for scores in (metrics["tasks"]["mine"], metrics["baselines"]["start"]["mine"]):
         assert scores["spread"]["macro_f1"] == statistics.stdev(seed["macro_f1"] for seed in scores["seeds"])
