@@ -30,8 +30,8 @@ def plan_night(plan: Plan, settings: Settings, workspace: Workspace, *, only_loo
     line = ModelLine(workspace, ModelLine.name_of(settings), plan.backup_url)
     if not only_looks:
         line.record()
-    tasks = [task.model_dump() if task else name for name, task in plan.tasks.items()]
-    fingerprint = json_digest([plan.record.name, *(tasks or [None]), settings.nightly, settings.promotion.keyed()])[:20]
+    tasks: list[object] = [task.model_dump() if task else name for name, task in plan.tasks.items()] or [None]
+    fingerprint = json_digest([plan.record.name, *tasks, settings.nightly, settings.promotion.keyed()])[:20]
     last, latest = line.history.last_night, line.history.latest
     night = Night(line, fingerprint, is_unchanged=bool(last and last.fingerprint == fingerprint))
     if night.is_unchanged or not latest:
