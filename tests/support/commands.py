@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
@@ -56,7 +57,7 @@ class Command:
             stdout=self._files[0],
             stderr=self._files[1],
         )
-        self.descendants = {}
+        self._titles = defaultdict(set)  # all that each process has had: Ray's workers take their task's name
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._watcher.start()
 
@@ -98,21 +99,21 @@ class Command:
         return message
 
     def started(self, name):
-        return [process for process, title in list(self.descendants.items()) if name in title]
+        return [process for process, titles in list(self._titles.items()) if name in "\n".join(titles)]
 
     def survivors(self):
         alive = []
-        for process, title in list(self.descendants.items()):
+        for process, titles in list(self._titles.items()):
             with suppress(psutil.NoSuchProcess):
                 if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                    alive.append(title)
+                    alive.append(titles)
         return alive
 
     def _watch(self):
         while self.process.poll() is None:
             with suppress(psutil.Error):
                 for child in self.process.children(recursive=True):
-                    self.descendants[child] = " ".join(child.cmdline()) or self.descendants.get(child, "")
+                    self._titles[child].add(" ".join(child.cmdline()))
             time.sleep(0.3)
 
 
