@@ -12,6 +12,8 @@ test: .venv/installed-dev  ## Run the tests. ARGS="tests/corpus" picks some.
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 drills: .venv/installed-dev .venv/cluster/installed .venv/wheel/installed  ## Clusters in network namespaces, as root. ARGS="-k slurm" picks some.
+	@# The manual's commands name this model, and the drills have no network.
+	$(BIN)/python -c 'from bert_core.hub import locate_model; locate_model("google/bert_uncased_L-2_H-128_A-2")'
 	unshare --net --mount $(BIN)/python -m pytest tests/drills $(ARGS)
 
 lint: .venv/installed-dev

@@ -85,7 +85,7 @@ def s3_host(network):
     return f"{SUBNET}.1"
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def server(tmp_path_factory, network):
     with up(tmp_path_factory.mktemp("server")) as served:
         yield served
@@ -117,9 +117,11 @@ def proxy(s3):
 
 @pytest.fixture(autouse=True)
 def no_leftovers():
-    """So that a drill that fails does not fail the next."""
+    """So that a drill that fails does not fail the next. What wider fixtures started stays."""
+    titles = ("flow-run execute", *RUNS_PROCESSES)
+    before = set(processes(*titles))
     yield
-    for process in processes("flow-run execute", *RUNS_PROCESSES):
+    for process in set(processes(*titles)) - before:
         with suppress(psutil.NoSuchProcess):
             process.kill()
 
