@@ -17,8 +17,9 @@ from corpus.evaluation.task import Task
 from corpus.shards import INPUT_IDS
 from training.batch import IGNORED, Batch, Room, Step, long_tensor
 from training.dealing import deal
-from training.model.attention import Attention, BucketedAttention
+from training.model.attention import Attention, BucketedAttention, CpuDropoutAttention
 from training.model.build import load_model
+from training.model.dropout import use_cpu_dropout
 from training.model.execution import Execution
 from training.model.heads import Classifier, Tagger
 from training.precision import autocast
@@ -46,7 +47,12 @@ class TaskModel:
             label2id={name: number for number, name in labels.items()},
         )
         config = self.loaded.config
-        execution = Execution(Attention if ranks.device.type == "cpu" else BucketedAttention)
+        execution = Execution(BucketedAttention)
+        if ranks.device.type == "cpu":
+            use_cpu_dropout(self.loaded)
+            execution = Execution(
+                CpuDropoutAttention if getattr(config, "attention_probs_dropout_prob", 0) else Attention
+            )
         self.model = (Tagger if is_tagged else Classifier)(self.loaded, execution)
         self.tokenizer = load_tokenizer(folder, config)
         if config.pad_token_id is None:  # decoders find a row's last token by it

@@ -25,7 +25,8 @@ from tests.support.models import (
 from training.batch import Batch, Room
 from training.export import export
 from training.model import word_loss
-from training.model.attention import BucketedAttention
+from training.model.attention import Attention, BucketedAttention, CpuDropoutAttention
+from training.model.dropout import use_cpu_dropout
 from training.model.execution import Execution
 from training.model.heads import Classifier, Pretrainer
 
@@ -64,7 +65,8 @@ def test_loss_and_gradients_match_transformers(kind, as_on_a_gpu, tokenizer, mon
         ("electra", {}),
     ],
 )
-def test_classifiers_match_transformers(model_type, options, tokenizer):
+@pytest.mark.parametrize("way", [Attention, CpuDropoutAttention])
+def test_classifiers_match_transformers(model_type, options, way, tokenizer):
     vocabulary = load_vocabulary(tokenizer)
     sizes = {
         "hidden_size": 32,
@@ -79,7 +81,7 @@ def test_classifiers_match_transformers(model_type, options, tokenizer):
     batch = Batch.of(random_rows(vocabulary, pairs=True), NEXT_SENTENCE_LABEL)
     segments = {} if model_type == "modernbert" else {"token_type_ids": padded(batch.segment_ids)}
 
-    loss = Classifier(ours)(batch).sum() / len(LENGTHS)
+    loss = Classifier(ours, Execution(way))(batch).sum() / len(LENGTHS)
     reference = theirs(**padded_inputs(theirs, batch) | segments, labels=batch.sequence_labels).loss
     torch.testing.assert_close(loss, reference)
     loss.backward()
@@ -93,6 +95,29 @@ def test_attention_dropout_acts_in_training_only(kind, tokenizer):
     pretrainer = Pretrainer(model)
     assert not torch.equal(pretrainer.train()(batch), pretrainer(batch))
     assert torch.equal(pretrainer.eval()(batch), pretrainer(batch))
+
+
+def test_attention_for_first_tokens_alone_drops_weights_and_keeps_their_mean(tokenizer):
+    batch = Batch.of(random_rows(load_vocabulary(tokenizer), pairs=True), NEXT_SENTENCE_LABEL)
+    torch.manual_seed(0)
+    ones = torch.ones(len(batch.input_ids), 500, 1)
+    sums = CpuDropoutAttention(batch).at(batch.first_positions, (ones, ones, ones), 0.5, None)
+    assert sums.std(1).min() > 0.05
+    assert (sums.mean(1) - 1).abs().max() < 0.15
+
+
+@pytest.mark.parametrize("rate", [0, 1e-7, 0.1, 0.5])
+def test_cpu_dropout_has_the_rate_in_every_place_and_follows_the_seed(rate):
+    model, ones = torch.nn.Sequential(torch.nn.Dropout(rate)), torch.ones(40_001, 4)[:, :3]
+    use_cpu_dropout(model)
+    torch.manual_seed(0)
+    output = model(ones)
+    for place in range(4):
+        assert (output.flatten()[place::4] == 0).float().mean() == pytest.approx(rate, abs=0.01)
+    assert output.max() == pytest.approx(1 / (1 - rate), rel=1e-4)
+    torch.manual_seed(0)
+    assert torch.equal(model(ones), output)
+    assert torch.equal(model.eval()(ones), ones)
 
 
 def test_a_batch_without_targets_stays_finite(tokenizer):

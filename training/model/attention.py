@@ -1,4 +1,4 @@
-"""Attention within each sequence of a concatenated batch, in three ways that give the same result.
+"""Attention within each sequence of a concatenated batch, in several ways that give the same result.
 
 Each takes (tokens, heads, head size) and returns the same. A token sees `reach` others to each side, or all.
 """
@@ -13,12 +13,12 @@ from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 
 from training.batch import Batch
-
-BUCKET = 64
+from training.model.architecture import Heads
+from training.model.dropout import dropped
 
 
 class Attention:
-    """The reference, and the fastest on a CPU: one SDPA call for each run of equally long sequences."""
+    """The reference, and the fastest on a CPU without dropout: one SDPA call for each run of equally long sequences."""
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
@@ -29,6 +29,10 @@ class Attention:
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, reach: int | None) -> Tensor:
         return self.attend(query, key, value, dropout, None if reach is None or reach >= self.longest - 1 else reach)
 
+    def at(self, wanted: Tensor, heads: Heads, dropout: float, reach: int | None) -> Tensor:
+        """The result at some positions only."""
+        return self(*heads, dropout, reach).index_select(0, wanted)
+
     def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, reach: int | None) -> Tensor:
         if reach not in self._masks:
             self._masks[reach] = self.masks(reach)
@@ -38,9 +42,12 @@ class Attention:
             self.runs, self._masks[reach], query.split(sizes), key.split(sizes), value.split(sizes), strict=True
         ):
             queries, keys, values = (tensor.unflatten(0, (count, length)).transpose(1, 2) for tensor in inputs)
-            output = scaled_dot_product_attention(queries, keys, values, attn_mask=mask, dropout_p=dropout)
+            output = self.kernel(queries, keys, values, mask, dropout)
             outputs.append(output.transpose(1, 2).flatten(0, 1))
         return torch.cat(outputs)
+
+    def kernel(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
+        return scaled_dot_product_attention(queries, keys, values, attn_mask=mask, dropout_p=dropout)
 
     def masks(self, reach: int | None) -> list[Tensor | None]:
         """For each run, which keys a query sees."""
@@ -54,12 +61,14 @@ class Attention:
 class BucketedAttention(Attention):
     """A GPU pays for each call more than for a little padding, so here lengths are rounded up to few."""
 
+    bucket = 64
+
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
-        widths = (-(-length // BUCKET) * BUCKET for length in batch.lengths)
+        widths = (-(-length // self.bucket) * self.bucket for length in batch.lengths)
         self.runs = [(width, len(list(run))) for width, run in groupby(widths)]
         starts, lengths = batch.boundaries[:-1].long(), batch.boundaries.diff().long()
-        padded = (lengths + BUCKET - 1) // BUCKET * BUCKET
+        padded = (lengths + self.bucket - 1) // self.bucket * self.bucket
         padded_starts = padded.cumsum(0) - padded
 
         def counting(counts: Tensor, total: int) -> tuple[Tensor, Tensor]:
@@ -85,6 +94,31 @@ class BucketedAttention(Attention):
             queries = torch.minimum(keys[:, None], last)  # a padding query that saw no key would give NaN
             masks.append(keys <= last if reach is None else (keys <= last) & ((queries - keys).abs() <= reach))
         return masks
+
+
+class CpuDropoutAttention(BucketedAttention):
+    """With dropout a CPU has no fused kernel, so each call is a score of small ones, and each weight costs a draw."""
+
+    bucket = 16
+
+    def kernel(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
+        assert mask is not None
+        scores = (queries * queries.shape[-1] ** -0.5) @ keys.transpose(2, 3)
+        return dropped(scores.add_(torch.where(mask, 0, -torch.inf)).softmax(3), dropout) @ values
+
+    def at(self, wanted: Tensor, heads: Heads, dropout: float, reach: int | None) -> Tensor:
+        """A classifier's last layer needs one query of each sequence."""
+        if wanted is not self.batch.first_positions or reach is not None:
+            return super().at(wanted, heads, dropout, reach)
+        query, key, value = heads
+        places = wanted[:, None] + torch.arange(self.longest)
+        is_own = places < self.batch.boundaries[1:, None]
+        tokens = (places * is_own).flatten()
+        keys, values = (
+            each.index_select(0, tokens).unflatten(0, places.shape).transpose(1, 2) for each in (key, value)
+        )
+        queries = query.index_select(0, wanted)[:, :, None]
+        return self.kernel(queries, keys, values, is_own[:, None, None], dropout)[:, :, 0]
 
 
 class VariableLengthAttention(Attention):

@@ -1,5 +1,6 @@
 """Makes a new model, or loads one."""
 
+import logging
 import pickle
 from pathlib import Path
 from typing import Any
@@ -22,9 +23,7 @@ from training.sizes import config_of
 
 transformers.logging.disable_progress_bar()
 # It lists every new or unused head as if that were a fault. `load_model` tells what matters.
-transformers.logging.get_logger("transformers.modeling_utils").addFilter(
-    lambda record: "LOAD REPORT" not in str(record.msg)
-)
+logging.getLogger("transformers.modeling_utils").addFilter(lambda record: "LOAD REPORT" not in str(record.msg))
 
 
 def pretraining_model(settings: Settings, tokenizer: Path, start: Start, token_counts: Path | None = None) -> Any:

@@ -40,10 +40,12 @@ class Block(nn.Module):
     def _forward(self, hidden: Tensor, attention: Attention, rotation: Rotation, wanted: Tensor | None) -> Tensor:
         """Attention is one kernel already, and its lengths change with every batch, so it stays uncompiled."""
         heads = self.execution.run(self.architecture.project, self, hidden, self.heads, rotation)
-        context = attention(*heads, self.attention_dropout if self.training else 0.0, self.reach).flatten(1)
-        if wanted is not None:
-            context, hidden = context.index_select(0, wanted), hidden.index_select(0, wanted)
-        return self.execution.run(self.architecture.mix, self, context, hidden)
+        dropout = self.attention_dropout if self.training else 0.0
+        if wanted is None:
+            context = attention(*heads, dropout, self.reach)
+        else:
+            context, hidden = attention.at(wanted, heads, dropout, self.reach), hidden.index_select(0, wanted)
+        return self.execution.run(self.architecture.mix, self, context.flatten(1), hidden)
 
 
 class Encoder:

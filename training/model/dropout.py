@@ -1,0 +1,26 @@
+"""Dropout for a CPU, which draws random numbers on one core, slowly. Here each 64 bits decide four values, not one."""
+
+import torch
+from torch import Tensor, nn
+
+LEVELS = 2**16
+
+
+def dropped(values: Tensor, rate: float) -> Tensor:
+    if not rate:
+        return values
+    count, kept_levels = values.numel(), max(1, round((1 - rate) * LEVELS))
+    draws = torch.empty(-(-count // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+    is_kept = draws[:count].view(values.shape) <= kept_levels - LEVELS // 2 - 1
+    return values * is_kept.to(values.dtype).mul_(LEVELS / kept_levels)
+
+
+class CpuDropout(nn.Dropout):
+    def forward(self, values: Tensor) -> Tensor:
+        return dropped(values, self.p if self.training else 0)
+
+
+def use_cpu_dropout(model: nn.Module) -> None:
+    for name, module in list(model.named_modules()):
+        if type(module) is nn.Dropout:
+            model.set_submodule(name, CpuDropout(module.p).train(module.training))
