@@ -49,7 +49,7 @@ def _sections(run: Results) -> dict[str, dict[str, Any]]:
         for metric, name in metrics_of(scores).items()
     }
     return {
-        "settings": run.settings,
+        "settings": run.settings_in_effect,
         "versions": run.versions,
         "inputs": {name: digest[:12] for name, digest in run.inputs.items()},
         "data": {name: run.data.get(name) for name in DATA},

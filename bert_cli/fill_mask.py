@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from bert_cli import summary
-from bert_core.errors import DamagedOutput, UserError
+from bert_core.errors import DamagedOutput, PassingFault, UserError
 from bert_core.hub import locate_model
 from bert_core.record import RunRecord
 from bert_core.workspace import Workspace
@@ -13,7 +13,7 @@ from training.jobs import MODEL
 def print_guesses(model: str, text: str, top: int, as_json: bool) -> None:
     if "mask" not in text.lower():
         raise UserError('Put [MASK] where a word is to be guessed, as in "Paris is the [MASK] of France."')
-    folder = _of_run(model) or locate_model(model)
+    folder = _of_run(model) or _of_model(model)
 
     from training.fill_mask import guesses  # only now, so that a mistake is reported at once
 
@@ -24,6 +24,15 @@ def print_guesses(model: str, text: str, top: int, as_json: bool) -> None:
         cells = [[f"{each['probability']:6.1%}  {each['word']}" for each in mask] for mask in masks]
         header = [f"Mask {number}" for number in range(1, len(masks) + 1)]
         summary.print_table(header, [list(row) for row in zip(*cells, strict=True)], "")
+
+
+def _of_model(name: str) -> Path:
+    try:
+        return locate_model(name)
+    except (UserError, PassingFault) as error:
+        if "/" in name:
+            raise
+        raise type(error)(f"{error} If you meant a run, `bert-pipeline runs` lists them.") from None
 
 
 def _of_run(name: str) -> Path | None:

@@ -8,6 +8,7 @@ from bert_cli import summary
 from bert_core.files import is_locked
 from bert_core.model_line import ModelLine
 from bert_core.record import RECORD, UNFINISHED, RunRecord, checkpoints_in, newest_first
+from bert_core.scores import figures_in_a_line
 from bert_core.settings import STAGES
 from bert_core.workspace import Workspace
 
@@ -30,9 +31,7 @@ def list_runs(as_json: bool) -> None:
             run["state"],
             f"{run['steps']:,}" if run["steps"] else "",
             f"{run['heldout_loss']:.3f}" if run["heldout_loss"] else "",
-            ", ".join(
-                f"{task} {' / '.join(map('{:.3f}'.format, each.values()))}" for task, each in run["tasks"].items()
-            ),
+            "; ".join(f"{task}: {figures_in_a_line(figures)}" for task, figures in run["tasks"].items()),
         ]
         for run in runs
     ]

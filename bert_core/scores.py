@@ -38,6 +38,11 @@ def in_a_line(scores: Counters) -> str:
     return ", ".join(f"{name} {shown(scores, metric)}" for metric, name in metrics_of(scores).items())
 
 
+def figures_in_a_line(figures: dict[str, float]) -> str:
+    """Of metrics that have no spread, such as a floor's."""
+    return ", ".join(f"{METRIC_NAMES.get(metric, metric)} {figure:.3f}" for metric, figure in figures.items())
+
+
 def seeds_scores(scores: Counters) -> list[float]:
     """One for each seed: the mean of the task's metrics, as in GLUE's table."""
     return [fmean(seed[metric] for metric in scores["floor"]) for seed in scores["seeds"]]

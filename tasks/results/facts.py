@@ -19,6 +19,7 @@ RESULTS = "results.json"
 FORMAT_VERSION = 1
 LIBRARIES = ("bert-pipeline", "torch", "transformers", "tokenizers", "ray", "prefect")
 EQUAL_LOSSES = 0.02
+GIVEN = ("model.init_from", "model.config", "tokenizer.source", "tokenizer.new_words")
 
 
 class Results(BaseModel):
@@ -66,6 +67,13 @@ class Results(BaseModel):
     @property
     def is_pretrained(self) -> bool:
         return "heldout_loss" in self.train
+
+    @property
+    def settings_in_effect(self) -> dict[str, Any]:
+        """Without those that a given model or tokenizer overrules."""
+        start, config, tokenizer = map(self.settings.get, ("model.init_from", "model.config", "tokenizer.source"))
+        overruled = ("model.",) * bool(start or config) + ("tokenizer.",) * bool(start or tokenizer)
+        return {name: each for name, each in self.settings.items() if name in GIVEN or not name.startswith(overruled)}
 
     @property
     def start(self) -> Counters:

@@ -98,4 +98,6 @@ def test_each_listed_recipe_prints_as_a_file_that_means_the_same(tmp_path):
 def test_a_run_or_a_mask_that_is_not_there_is_named(tmp_path):
     assert "There is no run a in" in run("compare", "a", "b", "--home", tmp_path).error
     assert "Put [MASK] where" in run("fill-mask", "model", "nothing to guess", "--home", tmp_path).error
+    mistyped = run("fill-mask", "demo-12", "a [MASK]", "--home", tmp_path, HF_HUB_OFFLINE="1")
+    assert "`bert-pipeline runs` lists them" in mistyped.stderr
     assert "There is no task x.csv" in run("evaluate", "model", "--task=x.csv", "--home", tmp_path).error

@@ -86,6 +86,17 @@ def test_the_report_stands_alone_fits_the_screen_and_keeps_text_as_text(results,
         assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
+@pytest.mark.parametrize(
+    ("given", "has_shape", "has_vocabulary"),
+    [({}, True, True), ({"tokenizer.source": "a/b"}, True, False), ({"model.init_from": "a/b"}, False, False)],
+)
+def test_the_report_lists_no_setting_that_was_overruled(results, given, has_shape, has_vocabulary):
+    results.settings |= {"tokenizer.source": None} | given
+    page = html_report(results, {}, "model")
+    assert ("model.layers" in page, "tokenizer.strip_accents" in page) == (has_shape, has_vocabulary)
+    assert all(name in page for name in [*given, "train.learning_rate"])
+
+
 def test_the_card_names_data_and_licences_and_no_folder(results):
     settings = resolve_settings("adapt", corpus=["wikipedia:de", "/secret/<b>.csv", "s3://secret/mine"])
     results.settings["model.init_from"], results.baselines = settings.model.init_from, {"/secret/old": scores(0.5)}
@@ -95,4 +106,5 @@ def test_the_card_names_data_and_licences_and_no_folder(results):
     page = MarkdownIt("commonmark").enable("table").render(text)
     for wanted in ("wikipedia:de, under CC BY-SA 4.0", "&lt;b&gt;.csv", "none was stated", "accuracy 0.650 ± 0.071"):
         assert wanted in page
+    assert "Always the majority answer | accuracy 0.500 |" in text
     assert "secret" not in text
