@@ -20,7 +20,6 @@ from corpus.evaluation.glue import read_glue
 from corpus.evaluation.task import MRPC, Task
 from training.finetune import default_learning_rate, fine_tune
 from training.jobs import EvaluateJob
-from training.scores import score
 from training.task_model import DEFAULT_LENGTH
 
 SETTINGS = EvaluateSettings()
@@ -61,7 +60,8 @@ def with_trainer(model: Path, task: Task, seed: int, order: str = "random") -> f
         trainer = transformers.Trainer(classifier, arguments, collator, rows(task.train))
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train()
-        return score(task, np.argmax(trainer.predict(rows(task.dev)).predictions, 1))["accuracy"]
+        predicted = trainer.predict(rows(task.dev))  # grouping by length reorders these too, with their labels
+        return float(np.mean(np.argmax(predicted.predictions, 1) == predicted.label_ids))
 
 
 def main() -> None:
