@@ -97,10 +97,11 @@ def test_attention_dropout_acts_in_training_only(kind, tokenizer):
     assert torch.equal(pretrainer.eval()(batch), pretrainer(batch))
 
 
-def test_attention_for_first_tokens_alone_drops_weights_and_keeps_their_mean(tokenizer):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_attention_for_first_tokens_alone_drops_weights_and_keeps_their_mean(dtype, tokenizer):
     batch = Batch.of(random_rows(load_vocabulary(tokenizer), pairs=True), NEXT_SENTENCE_LABEL)
     torch.manual_seed(0)
-    ones = torch.ones(len(batch.input_ids), 500, 1)
+    ones = torch.ones(len(batch.input_ids), 500, 1, dtype=dtype)
     sums = CpuDropoutAttention(batch).at(batch.first_positions, (ones, ones, ones), 0.5, None)
     assert sums.std(1).min() > 0.05
     assert (sums.mean(1) - 1).abs().max() < 0.15

@@ -104,7 +104,8 @@ class CpuDropoutAttention(BucketedAttention):
     def kernel(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
         assert mask is not None
         scores = (queries * queries.shape[-1] ** -0.5) @ keys.transpose(2, 3)
-        return dropped(scores.add_(torch.where(mask, 0, -torch.inf)).softmax(3), dropout) @ values
+        weights = scores.add_(torch.where(mask, 0, -torch.inf)).softmax(3, torch.float32)
+        return dropped(weights, dropout).to(values.dtype) @ values
 
     def at(self, wanted: Tensor, heads: Heads, dropout: float, reach: int | None) -> Tensor:
         """A classifier's last layer needs one query of each sequence."""
