@@ -33,7 +33,10 @@ def ours(model: Path, task: Task, seed: int) -> float:
 def with_trainer(model: Path, task: Task, seed: int, order: str = "random") -> float:
     transformers.set_seed(seed)
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-    classifier = transformers.AutoModelForSequenceClassification.from_pretrained(model, num_labels=2)
+    # With dropout on a CPU, eager attention is a tenth faster than the default.
+    classifier = transformers.AutoModelForSequenceClassification.from_pretrained(
+        model, num_labels=2, attn_implementation="eager"
+    )
 
     def rows(examples: list[Any]) -> Any:
         firsts, seconds, labels = map(list, zip(*examples, strict=True))
