@@ -27,9 +27,13 @@ def test_two_agents_train_from_the_pet_variables_and_the_flow_does_the_rest(node
     trained = json.loads(first.stdout + second.stdout)["metrics"]
     assert (trained["workers"], trained["steps"]) == (2, 60)
 
-    rest = run("run", *options, "--set=train.device=gpu", "--json", **server.environment)  # as on a login node
+    on_login_node = ["run", *options, "--set=train.device=gpu", "--json"]
+    picked_up = run(*on_login_node, "--until=train", **server.environment)
+    assert picked_up.json["stages"]["train"]["cached"]
+    assert not picked_up.started("raylet")
+    rest = run(*on_login_node, **server.environment)
     assert [name for name, stage in rest.json["stages"].items() if not stage["cached"]] == ["evaluate", "backup"]
-    assert not rest.started("raylet")
+    assert not rest.started("RayTrainWorker")  # the evaluation's seeds do run on Ray
 
     alone = [*options, f"--home={folder}/alone"]
     assert run("run", *alone, "--until=balance", "--tokenizer", rest.json["model"], **server.environment).status == 0
