@@ -49,7 +49,7 @@ $(BIN)/python:
 	@touch $@
 
 # The project as users get it: built into a wheel, and installed beside the dependencies with no way to the checkout.
-.venv/wheel/installed: $(shell find bert_cli bert_core corpus flows tasks training -type f -not -name '*.pyc') prefect.yaml pyproject.toml | .venv/installed-dev
+.venv/wheel/installed: $(shell find bert_cli bert_core bert_pipeline corpus flows tasks training -type f -not -name '*.pyc') prefect.yaml pyproject.toml | .venv/installed-dev
 	$(BIN)/python -m venv --clear .venv/wheel
 	$(BIN)/python -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir .venv/wheel .
 	.venv/wheel/bin/python -m pip install --quiet --disable-pip-version-check --no-deps .venv/wheel/*.whl

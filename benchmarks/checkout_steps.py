@@ -8,15 +8,15 @@ import sys
 import time
 from pathlib import Path
 
-from bert_core.options import resolve_settings
-from corpus.masking import Masker
-from corpus.tokenizer import load_vocabulary
-from training.batch import Step
-from training.fast_path import set_up
+from bert_core.settings.options import resolve_settings
+from corpus.samples.masking import Masker
+from corpus.tokenizer.files import load_vocabulary
+from training.data.batch import Step
+from training.data.loader import MaskedSteps, SampleStream
+from training.devices.fast_path import set_up
+from training.engine.ranks import Ranks
 from training.jobs import Start
-from training.loader import MaskedSteps, SampleStream
 from training.model.build import pretraining_model
-from training.ranks import Ranks
 
 # isort: split
 import torch  # The package `training` sets variables that torch reads when it is imported.
@@ -36,9 +36,9 @@ def main() -> None:
     def load_step(number: int) -> Step:
         return masked(stream.take(number * train.batch_size, train.batch_size if number else WARM_UP_ROWS))
 
-    steps, clock = setup.learner.steps(load_step, train), time.process_time if order["threads"] == 1 else time.monotonic
+    steps, clock = setup.trainer.steps(load_step, train), time.process_time if order["threads"] == 1 else time.monotonic
     next(steps)
-    print(setup.learner.precision, flush=True)
+    print(setup.trainer.precision, flush=True)
     for _ in sys.stdin:
         started = clock()
         tokens = next(steps).lengths.sum()

@@ -20,8 +20,8 @@ from typing import Any, NamedTuple
 from common import HERE, VOCABULARY, argument_parser, in_turn, report, result, wikipedia_files
 from data_stages import run_stages
 
-from bert_core.options import resolve_settings
-from bert_core.store import Store
+from bert_core.settings.options import resolve_settings
+from bert_core.storage.store import Store
 from corpus.preprocess import TOKENIZER
 
 SAMPLES = ["samples.objective=mlm", "samples.length=128"]
@@ -78,7 +78,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.cases) - CASES.keys():
         parser.error(f"there is no case {unknown.pop()}")
-    if not (options.against / "training/fast_path.py").is_file():  # Python would import this checkout instead.
+    if not (options.against / "training/devices/fast_path.py").is_file():  # Python would import this checkout instead.
         parser.error(f"{options.against} is not a checkout of bert-pipeline")
     with tempfile.TemporaryDirectory() as folder:
         text, settings = wikipedia_files(options.data)[:1], resolve_settings("bert-tiny", SAMPLES)

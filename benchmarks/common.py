@@ -48,7 +48,7 @@ def wikipedia_files(data: Path) -> list[Path]:
 
 def wikipedia_documents(data: Path) -> Iterator[str]:
     from corpus.readers import read_documents  # a bare GPU machine runs gpu.py without the readers' libraries
-    from corpus.readers.text_file import TextFile
+    from corpus.readers.files.text_file import TextFile
 
     for path in wikipedia_files(data):
         with path.open("rb") as stream:

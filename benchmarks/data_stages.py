@@ -6,15 +6,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bert_core.manifest import Counters
-from bert_core.options import resolve_settings
 from bert_core.settings import Settings
-from bert_core.store import Output, Spec, Store
+from bert_core.settings.options import resolve_settings
+from bert_core.storage.manifest import Counters
+from bert_core.storage.store import Output, Spec, Store
 from corpus.balance import BalanceJob, balance
 from corpus.preprocess import PreprocessJob, preprocess
 from corpus.shards import TRAIN
 from corpus.sources.files import CorpusFile
-from corpus.tokenizer_import import import_tokenizer
+from corpus.tokenizer.importing import import_tokenizer
 
 Runner = Callable[[Callable[[Any], Counters], Any], Counters]
 

@@ -18,8 +18,8 @@ from typing import Any
 
 from common import arguments, compared, in_turn, report, run_on_one_core
 
+from corpus.readers.files.text_file import TextFile
 from corpus.readers.options import ReadOptions
-from corpus.readers.text_file import TextFile
 
 TIMED_DUMPS = ("enwiki-latest-pages-articles1*", "enwiki-2022*", "enwiki-minidump*")
 LEFTOVER = re.compile(

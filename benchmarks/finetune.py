@@ -16,9 +16,9 @@ from common import argument_parser, report, result
 
 from bert_core.hub import locate_model
 from bert_core.settings import EvaluateSettings
-from corpus.evaluation.glue import read_glue
-from corpus.evaluation.task import MRPC, Task
-from training.finetune import default_learning_rate, fine_tune
+from corpus.labelled.glue import read_glue
+from corpus.labelled.task import MRPC, Task
+from training.evaluation.finetune import default_learning_rate, fine_tune
 from training.jobs import EvaluateJob
 
 SETTINGS = EvaluateSettings()

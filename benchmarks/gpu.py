@@ -27,20 +27,20 @@ from torch.nn.utils.rnn import pad_sequence
 
 from bert_core.events import listening
 from bert_core.settings import Precision, TrainSettings
-from corpus.arrays import flatten, list_array, offsets_of
-from corpus.masking import Masker, scramble
+from corpus.samples.arrays import flatten, list_array, offsets_of
+from corpus.samples.masking import Masker, scramble
 from corpus.shards import INPUT_IDS, NEXT_SENTENCE_LABEL, SECOND_SEGMENT
-from corpus.tokenizer import Vocabulary
-from training.batch import IGNORED, Batch, Room, Step
-from training.devices import best_device, peak_flops, peak_memory, total_memory
-from training.fast_path import Work, attention_error, set_up
-from training.loader import MASK_SEED, MaskedSteps
-from training.loop import STEPS_AHEAD, Learner
-from training.model.attention import BucketedAttention
+from corpus.tokenizer.files import Vocabulary
+from training.data.batch import IGNORED, Batch, Capacity, Step
+from training.data.loader import MASK_SEED, MaskedSteps
+from training.devices.capabilities import best_device, peak_flops, peak_memory, total_memory
+from training.devices.fast_path import Work, attention_error, set_up
+from training.devices.precision import autocast
+from training.engine.ranks import Ranks
+from training.engine.trainer import STEPS_AHEAD, Trainer
 from training.model.costs import training_flops
-from training.optimizer import make_optimizer
-from training.precision import autocast
-from training.ranks import Ranks
+from training.model.kernels.attention import BucketedAttention
+from training.optim.optimizer import make_optimizer
 
 SECONDS, ROUNDS = 480, 3
 WARM_UP_STEPS, STEPS_PER_ROUND = 2, 5 * STEPS_AHEAD
@@ -103,7 +103,7 @@ class Case(NamedTuple):
         columns = {INPUT_IDS: list_array(ids, offsets_of(lengths)), MASK_SEED: scramble(np.arange(count))}
         return pa.table(columns | (pairs if self.has_pairs else {}))
 
-    def loader(self, device: torch.device, room: Room) -> MaskedSteps:
+    def loader(self, device: torch.device, room: Capacity) -> MaskedSteps:
         nowhere = np.zeros(self.config.vocab_size, bool)
         vocabulary = Vocabulary(self.config.vocab_size, 0, 1, 2, 3, 4, continues_word=nowhere, ends_word=nowhere)
         return MaskedSteps(Masker(vocabulary, self.mask_rate), Ranks(device), room)
@@ -142,9 +142,9 @@ def padded(batch: Batch, length: int) -> dict[str, Tensor]:
     return inputs | {"token_type_ids": rows(batch.segment_ids), "next_sentence_label": batch.sequence_labels}
 
 
-def ours_for(case: Case, model: Any, train: TrainSettings, device: torch.device) -> tuple[Learner, MaskedSteps]:
-    learner, room, *_ = set_up(model, train, Ranks(device), LONG_RUN)
-    return learner, case.loader(device, room).in_fixed_shapes(case.rows(4096), train.batch_size)
+def ours_for(case: Case, model: Any, train: TrainSettings, device: torch.device) -> tuple[Trainer, MaskedSteps]:
+    trainer, room, *_ = set_up(model, train, Ranks(device), LONG_RUN)
+    return trainer, case.loader(device, room).in_fixed_shapes(case.rows(4096), train.batch_size)
 
 
 def gradients_of(model: Any, scale: float = 1) -> dict[str, Tensor]:
@@ -186,12 +186,12 @@ def check_numbers(name: str, case: Case, train: TrainSettings, device: torch.dev
     tokens = flatten(rows[INPUT_IDS])[1].cumsum()
     rows = rows[: 1 + int(np.searchsorted(tokens, CHECKED_TOKENS))]
     model = copy.deepcopy(reference)
-    learner, load = ours_for(case, model, train.model_copy(update={"batch_size": len(rows)}), device)
-    loss = learner.accumulate(load(rows)).sum().item()
-    scale, inputs = learner.scaler.get_scale(), padded(load.batch(rows).to(device), case.quantiles[-1])
+    trainer, load = ours_for(case, model, train.model_copy(update={"batch_size": len(rows)}), device)
+    loss = trainer.accumulate(load(rows)).sum().item()
+    scale, inputs = trainer.scaler.get_scale(), padded(load.batch(rows).to(device), case.quantiles[-1])
     ours = gradients_of(model, scale)
     expected_loss, expected = their_numbers(reference, inputs, "fp32")
-    rounded = expected if learner.precision == "fp32" else their_numbers(reference, inputs, learner.precision, scale)[1]
+    rounded = expected if trainer.precision == "fp32" else their_numbers(reference, inputs, trainer.precision, scale)[1]
 
     def error_of(parameter: str) -> float:
         exact = expected[parameter]
@@ -201,20 +201,20 @@ def check_numbers(name: str, case: Case, train: TrainSettings, device: torch.dev
 
     loss_error, worst = abs(loss / expected_loss - 1), max(expected, key=error_of)
     note(
-        f"{name} in {learner.precision}, on {tokens[len(rows) - 1]:,} tokens: the loss is off by {loss_error:.2%}, "
+        f"{name} in {trainer.precision}, on {tokens[len(rows) - 1]:,} tokens: the loss is off by {loss_error:.2%}, "
         f"and the worst gradient by {error_of(worst):.2%}, that of {worst}"
     )
     if not (loss_error < MOST_LOSS_ERROR and error_of(worst) < MOST_GRADIENT_ERROR):
         sys.exit("That is more than rounding, so nothing is timed.")
 
 
-def their_steps(model: Any, steps: list[list[dict[str, Tensor]]], learner: Learner, compiles: bool) -> Iterator[None]:
-    device = learner.ranks.device
+def their_steps(model: Any, steps: list[list[dict[str, Tensor]]], trainer: Trainer, compiles: bool) -> Iterator[None]:
+    device = trainer.ranks.device
     optimizer = make_optimizer(model.to(device).train(), TrainSettings())
     forward = torch.compile(model) if compiles else model
     for micro_batches in steps:
         for inputs in micro_batches:
-            with autocast(learner.precision, device):
+            with autocast(trainer.precision, device):
                 loss = forward(**inputs).loss
             (loss / len(micro_batches)).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -234,7 +234,7 @@ def tokens_per_second(steps: Iterator[tuple[object, int]], count: int, wait: Cal
 def measure(name: str, case: Case, train: TrainSettings, device: torch.device) -> dict[str, Any]:
     size, on_gpu, model = train.batch_size, device.type != "cpu", case.model()
     batches = [pa.Table.from_batches([rows]) for rows in case.rows(train.steps * size).to_batches(size)]
-    learner, load = ours_for(case, copy.deepcopy(model), train.model_copy(update={"mask_rate": case.mask_rate}), device)
+    trainer, load = ours_for(case, copy.deepcopy(model), train.model_copy(update={"mask_rate": case.mask_rate}), device)
     lengths = [load(rows).lengths for rows in batches]
 
     def load_step(number: int) -> Step:
@@ -246,7 +246,7 @@ def measure(name: str, case: Case, train: TrainSettings, device: torch.device) -
         [padded(load.batch(rows[at : at + each]).to(device), case.quantiles[-1]) for at in range(0, size, each)]
         for rows in batches
     ]
-    steps = learner.steps(load_step, train), their_steps(model, ready, learner, train.compile is not False)
+    steps = trainer.steps(load_step, train), their_steps(model, ready, trainer, train.compile is not False)
     sides = [zip(side, (int(step.sum()) for step in lengths), strict=True) for side in steps]
     wait = torch.accelerator.synchronize if on_gpu else lambda: None
     tokens_per_second(sides[0], WARM_UP_STEPS, wait)

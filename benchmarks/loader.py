@@ -23,18 +23,18 @@ import torch
 from common import HERE, VOCABULARY, argument_parser, in_turn, report, result, run_on_one_core, wikipedia_files
 from data_stages import run_stages
 
-from bert_core.options import resolve_settings
-from bert_core.store import Store
-from corpus.convert import Conversion, Target
+from bert_core.settings.options import resolve_settings
+from bert_core.storage.store import Store
+from corpus.formats.convert import Conversion, Target
 from corpus.formats.lexicon import Lexicon
 from corpus.formats.shard_files import shards_at
-from corpus.masking import Masker
 from corpus.preprocess import TOKENIZER
+from corpus.samples.masking import Masker
 from corpus.shards import INPUT_IDS
-from corpus.tokenizer import load_vocabulary
-from training.batch import Room
-from training.loader import MaskedSteps, SampleStream
-from training.ranks import Ranks
+from corpus.tokenizer.files import load_vocabulary
+from training.data.batch import Capacity
+from training.data.loader import MaskedSteps, SampleStream
+from training.engine.ranks import Ranks
 from training.shard_loader import ShardLoader
 
 BATCH_SIZE, OUR_TOKENS, THEIR_STEPS = 256, 100_000_000, 30
@@ -50,7 +50,9 @@ def ours(shards: list[Path], tokenizer: Path, whole_words: bool) -> tuple[float,
     process = psutil.Process()
     before = most = process.memory_info().rss
     started, stream, tokens, position = time.perf_counter(), SampleStream(shards, 0), 0, 0
-    masked = MaskedSteps(Masker(load_vocabulary(tokenizer), 0.15, whole_words), Ranks(torch.device("cpu")), Room(65536))
+    masked = MaskedSteps(
+        Masker(load_vocabulary(tokenizer), 0.15, whole_words), Ranks(torch.device("cpu")), Capacity(65536)
+    )
     masked = masked.in_fixed_shapes(stream.take(0, 4096), BATCH_SIZE)
     while tokens < OUR_TOKENS:
         tokens += int(masked(stream.take(position, BATCH_SIZE)).lengths.sum())

@@ -15,9 +15,9 @@ from typing import Any
 
 from common import HERE, VOCABULARY, Timed, arguments, compared, in_turn, report, run_on_one_core, wikipedia_documents
 
-from bert_core.store import Store
-from corpus.tokenizer import TOKENIZER_FILE
-from corpus.tokenizer_import import import_tokenizer
+from bert_core.storage.store import Store
+from corpus.tokenizer.files import TOKENIZER_FILE
+from corpus.tokenizer.importing import import_tokenizer
 
 PAIRS = ["objective=mlm-nsp", "length=512", "bin_size=64", "static_masks=true", "duplicates=5"]
 CHUNKS = ["objective=mlm", "length=512"]

@@ -19,10 +19,10 @@ import psutil
 from common import VOCABULARY, arguments, report, result, wikipedia_documents
 from data_stages import run_stages
 
+from bert_core.cluster.jobs import Job
+from bert_core.cluster.ray_handle import RayHandle
 from bert_core.files import files_under
-from bert_core.jobs import Job
-from bert_core.options import resolve_settings
-from bert_core.ray_handle import RayHandle
+from bert_core.settings.options import resolve_settings
 from bert_core.workspace import Workspace
 
 SMALL, LARGE = 100, 1000
@@ -51,7 +51,7 @@ def measure(data: Path, corpus: Path, cores: int) -> dict[str, Any]:
     all_cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(all_cores)[:cores])  # Ray's processes inherit this
     with tempfile.TemporaryDirectory() as name, closing(RayHandle(workspace := Workspace(Path(name)), None)) as ray:
-        ray.call("bert_core.ray_resources:cluster_devices", Job())
+        ray.call("bert_core.cluster.ray_resources:cluster_devices", Job())
         started = time.perf_counter()
         _, shards = run_stages(
             [corpus],

@@ -17,10 +17,10 @@ from common import argument_parser, report, result
 from tiny_runs import RECIPE, Outcome, TinyRuns
 from trainer_peer import train_with_trainer
 
-from bert_core.options import resolve_settings
 from bert_core.settings import TrainSettings
+from bert_core.settings.options import resolve_settings
+from training.data.loader import SampleStream
 from training.jobs import Start
-from training.loader import SampleStream
 from training.model.build import pretraining_model
 
 TUNED_PEER_RATE = 2e-3

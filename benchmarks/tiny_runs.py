@@ -8,16 +8,16 @@ import torch
 from common import wikipedia_files
 from data_stages import run_stages
 
-from bert_core.options import resolve_settings
-from bert_core.store import Store
+from bert_core.settings.options import resolve_settings
+from bert_core.storage.store import Store
 from corpus.preprocess import TOKEN_COUNTS, TOKENIZER
-from corpus.tokenizer import load_vocabulary
-from training.fast_path import set_up
-from training.heldout import Heldout
+from corpus.tokenizer.files import load_vocabulary
+from training.devices.fast_path import set_up
+from training.engine.ranks import Ranks
 from training.jobs import PhaseData, Start
 from training.model.build import pretraining_model
-from training.phase import plan_phases
-from training.ranks import Ranks
+from training.objectives.heldout import Heldout
+from training.objectives.phase import plan_phases
 
 RECIPE = "modern-tiny"
 ALONE = Ranks(torch.device("cpu"))
@@ -41,17 +41,17 @@ class TinyRuns:
         """With its whole schedule, down to a rate of zero."""
         settings = resolve_settings(RECIPE, list(overrides))
         model = pretraining_model(settings, self.tokenizer, Start(), self.token_counts)
-        learner, room, fixed_shapes, _ = set_up(model, settings.train, ALONE)
+        trainer, room, fixed_shapes, _ = set_up(model, settings.train, ALONE)
         data = [self.data] * len(settings.phases)
         phases = plan_phases(settings, data, self.vocabulary, ALONE, room, fixed_shapes=fixed_shapes)
         started, spent = time.perf_counter(), time.process_time()
         for phase in phases:
-            for _ in learner.steps(phase.load_step, phase.train, earlier=phase.earlier_steps):
+            for _ in trainer.steps(phase.load_step, phase.train, earlier=phase.earlier_steps):
                 pass
         seconds = time.perf_counter() - started, time.process_time() - spent
-        return Outcome(phases[-1].heldout.loss(learner), *seconds)
+        return Outcome(phases[-1].heldout.loss(trainer), *seconds)
 
     def heldout_loss(self, model: Any) -> float:
         """Of a model that was trained by other code."""
-        learner, room, *_ = set_up(model, resolve_settings(RECIPE).train, ALONE)
-        return Heldout(self.data.heldout, self.vocabulary, ALONE, room).loss(learner)
+        trainer, room, *_ = set_up(model, resolve_settings(RECIPE).train, ALONE)
+        return Heldout(self.data.heldout, self.vocabulary, ALONE, room).loss(trainer)

@@ -21,19 +21,19 @@ from common import VOCABULARY, argument_parser, report, result, wikipedia_files
 from data_stages import run_stages
 from trainer_peer import train_with_trainer
 
-from bert_core.options import resolve_settings
 from bert_core.settings import Settings
-from bert_core.store import Store
-from corpus.arrays import flatten
-from corpus.masking import Masker
+from bert_core.settings.options import resolve_settings
+from bert_core.storage.store import Store
 from corpus.preprocess import TOKENIZER
+from corpus.samples.arrays import flatten
+from corpus.samples.masking import Masker
 from corpus.shards import INPUT_IDS, open_shard, write_samples
-from corpus.tokenizer import load_vocabulary
-from training.fast_path import set_up
+from corpus.tokenizer.files import load_vocabulary
+from training.data.loader import MaskedSteps, SampleStream
+from training.devices.fast_path import set_up
+from training.engine.ranks import Ranks
 from training.jobs import Start
-from training.loader import MaskedSteps, SampleStream
 from training.model.build import pretraining_model
-from training.ranks import Ranks
 
 MODERN = ("model.architecture=modernbert", "model.dropout=0", "model.attention_dropout=0")
 
@@ -108,9 +108,9 @@ def measure(name: str, data: Path, folder: Path) -> dict[str, Any]:
         model.sparse_prediction = True
         order[size:] = size + np.argsort(-lengths[size:])
     ranks = Ranks(torch.device("cpu"))
-    learner, room, *_ = set_up(copy.deepcopy(model), train, ranks)
+    trainer, room, *_ = set_up(copy.deepcopy(model), train, ranks)
     masked = MaskedSteps(Masker.of(load_vocabulary(tokenizer), train), ranks, room)
-    turns = Turns(learner.steps(lambda step: masked(stream.take(step * size, size)), train))
+    turns = Turns(trainer.steps(lambda step: masked(stream.take(step * size, size)), train))
     train_with_trainer(model, rows.take(order), tokenizer, train, [turns])
 
     timed = lengths[order][size:].reshape(-1, size)

@@ -13,7 +13,7 @@ from pathlib import Path
 from common import argument_parser
 from tiny_runs import RECIPE, TinyRuns
 
-from bert_core.options import resolve_settings
+from bert_core.settings.options import resolve_settings
 
 START = "model.frequency_bias=true"
 """Over the recipe, which is the best of the runs below."""

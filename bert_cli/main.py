@@ -9,9 +9,9 @@ from typing import Annotated, get_args
 import typer
 
 from bert_core.errors import Paused, explained
-from bert_core.options import HELP, resolve_settings
 from bert_core.recipes import DEMO
 from bert_core.settings import ShardFormatName
+from bert_core.settings.options import HELP, resolve_settings
 from bert_core.workspace import HOME_VARIABLE
 
 app = typer.Typer(
@@ -92,7 +92,7 @@ def run(
 ) -> None:
     """Run the whole flow, on the server in PREFECT_API_URL or else on an embedded one."""
     parameters = {name: value for name, value in locals().items() if name in HELP}
-    from bert_cli.run import run_flow
+    from bert_cli.commands.pipeline.run import run_flow
 
     run_flow(parameters, as_json)
 
@@ -118,7 +118,7 @@ def check(
 ) -> None:
     """Report every problem of a run, what is cached, and what the rest will take. It does no work."""
     parameters = {name: value for name, value in locals().items() if name in HELP}
-    from bert_cli.check import check_run
+    from bert_cli.commands.pipeline.check import check_run
 
     check_run(parameters, as_json)
 
@@ -141,7 +141,7 @@ def train(
 ) -> None:
     """Train under torchrun, as the PET_* variables say. Give the options of an earlier `run --until balance`."""
     parameters = {name: value for name, value in locals().items() if name in HELP}
-    from bert_cli.train import train_stage
+    from bert_cli.commands.pipeline.train import train_stage
 
     train_stage(parameters, as_json)
 
@@ -155,8 +155,8 @@ def up(
     home: Home = None,
 ) -> None:
     """Start a Prefect server with its UI, the deployments and a worker. A restart changes only what is given."""
-    from bert_cli.choices import Choices
-    from bert_cli.up import serve
+    from bert_cli.commands.pipeline.up import serve
+    from bert_cli.server.choices import Choices
 
     serve(port, Choices.checked(recipe, nightly, nightly_mode))
 
@@ -169,8 +169,8 @@ def worker(
     home: Home = None,
 ) -> None:
     """Register the deployments and start a worker, on the Prefect server in PREFECT_API_URL."""
-    from bert_cli.choices import Choices
-    from bert_cli.up import work
+    from bert_cli.commands.pipeline.up import work
+    from bert_cli.server.choices import Choices
 
     work(Choices.checked(recipe, nightly, nightly_mode))
 
@@ -178,7 +178,7 @@ def worker(
 @app.command()
 def env(home: Home = None, as_json: Json = False) -> None:
     """Point `prefect` at the server of `up`, login included: eval "$(bert-pipeline env)"."""
-    from bert_cli.login import print_environment
+    from bert_cli.server.login import print_environment
 
     print_environment(as_json)
 
@@ -186,7 +186,7 @@ def env(home: Home = None, as_json: Json = False) -> None:
 @app.command()
 def runs(home: Home = None, as_json: Json = False) -> None:
     """List the workspace's runs, with their states and scores."""
-    from bert_cli.runs import list_runs
+    from bert_cli.commands.runs.listing import list_runs
 
     list_runs(as_json)
 
@@ -194,7 +194,7 @@ def runs(home: Home = None, as_json: Json = False) -> None:
 @app.command()
 def history(name: Line = None, backup: LinesBackup = None, home: Home = None, as_json: Json = False) -> None:
     """List the nightly models: promoted, rejected, and which is the latest."""
-    from bert_cli.history import show_history
+    from bert_cli.commands.runs.history import show_history
 
     show_history(name, backup, as_json)
 
@@ -208,7 +208,7 @@ def rollback(
     as_json: Json = False,
 ) -> None:
     """Point `latest` at the model that was promoted before it, here and in the backup."""
-    from bert_cli.history import roll_back
+    from bert_cli.commands.runs.history import roll_back
 
     roll_back(name, to, backup, as_json)
 
@@ -224,7 +224,7 @@ def gc(
     as_json: Json = False,
 ) -> None:
     """Show, and then free, what no kept run needs. What is unfinished, kept or in no backup is spared unless named."""
-    from bert_cli.gc import collect_garbage
+    from bert_cli.commands.runs.gc import collect_garbage
 
     collect_garbage(names or [], keep, yes, as_json)
 
@@ -244,7 +244,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Fine-tune a model on MRPC, another GLUE task or your own, and report its dev scores."""
-    from bert_cli.evaluate import print_scores
+    from bert_cli.commands.models.evaluate import print_scores
 
     given = {"seeds": seeds, "epochs": epochs, "learning_rate": learning_rate, "keep_model": keep or None}
     assignments = [*(set or []), *(f"evaluate.{name}={value}" for name, value in given.items() if value is not None)]
@@ -259,7 +259,7 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Show what differs between two runs, in settings, data, speed and scores."""
-    from bert_cli.compare import compare_runs
+    from bert_cli.commands.runs.compare import compare_runs
 
     compare_runs(first, second, as_json)
 
@@ -273,7 +273,7 @@ def fill_mask(
     as_json: Json = False,
 ) -> None:
     """Try a model: its guesses for the hidden words of a text."""
-    from bert_cli.fill_mask import print_guesses
+    from bert_cli.commands.models.fill_mask import print_guesses
 
     print_guesses(model, text, top, as_json)
 
@@ -284,7 +284,7 @@ def recipes(
     as_json: Json = False,
 ) -> None:
     """List the built-in recipes, or print one as the start of your own."""
-    from bert_cli.recipes import print_recipes
+    from bert_cli.commands.pipeline.recipes import print_recipes
 
     print_recipes(name, as_json)
 
@@ -296,7 +296,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Turn any kept checkpoint into a Hugging Face model folder."""
-    from bert_cli.export import export_model
+    from bert_cli.commands.models.export import export_model
 
     export_model(checkpoint.expanduser().absolute(), target.expanduser().absolute(), as_json)
 
@@ -308,7 +308,7 @@ def restore(
     as_json: Json = False,
 ) -> None:
     """Bring a backed-up run into the workspace, verifying every byte."""
-    from bert_cli.restore import restore_run
+    from bert_cli.commands.runs.restore import restore_run
 
     restore_run(url, as_json)
 
@@ -321,7 +321,7 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """Describe and verify shards of any format, a checkpoint or a run."""
-    from bert_cli.inspect import inspect_path
+    from bert_cli.commands.data.inspect import inspect_path
 
     inspect_path(path, vocab, as_json)
 
@@ -341,7 +341,7 @@ def convert(
     as_json: Json = False,
 ) -> None:
     """Write shards in another format. SOURCE is left as it is."""
-    from bert_cli.convert import convert_shards
+    from bert_cli.commands.data.convert import convert_shards
 
     sizes = {"shards": shards, "bin_size": bin_size, "length": length, "max_predictions": max_predictions}
     convert_shards(source, target, vocab, mask, as_json, to=to.lower(), **sizes)
@@ -354,7 +354,7 @@ def extract(
     home: Home = None,
 ) -> None:
     """Print the documents that the pipeline would read, as JSON Lines."""
-    from bert_cli.extract import print_documents
+    from bert_cli.commands.data.extract import print_documents
 
     print_documents(resolve_settings(corpus=[source], set=set).corpus)
 

@@ -25,11 +25,11 @@ class Diverged(UserError):
     """Training has ruined the model."""
 
 
-class PassingFault(PipelineError):
+class TransientError(PipelineError):
     """A fault that may be gone in a moment, such as a cut connection. Retried with back-off."""
 
 
-class Stalled(PassingFault):
+class Stalled(TransientError):
     """Training is running, and takes no steps."""
 
 
@@ -71,7 +71,7 @@ def explained(error: BaseException) -> PipelineError | None:
 
 ERRORS_BY_NAME = {
     kind.__name__: kind
-    for kind in (PipelineError, UserError, Diverged, PassingFault, WorkersFailed, DamagedOutput, Paused)
+    for kind in (PipelineError, UserError, Diverged, TransientError, WorkersFailed, DamagedOutput, Paused)
 }
 
 
@@ -90,7 +90,7 @@ class Problems:
     def noted(self) -> Iterator[None]:
         try:
             yield
-        except (UserError, PassingFault) as error:
+        except (UserError, TransientError) as error:
             self.found |= error.problems.found if isinstance(error, _Several) else {str(error): error}
 
     def raise_any(self) -> None:
@@ -100,9 +100,9 @@ class Problems:
             raise errors[0]
         if errors:
             text = "\n- ".join([f"There are {len(errors)} problems.", *self.found])
-            several = (_SeveralFaults if all(isinstance(each, PassingFault) for each in errors) else _SeveralMistakes)(
-                text
-            )
+            several = (
+                _SeveralFaults if all(isinstance(each, TransientError) for each in errors) else _SeveralMistakes
+            )(text)
             several.problems = self
             raise several
 
@@ -115,5 +115,5 @@ class _SeveralMistakes(_Several, UserError):
     pass
 
 
-class _SeveralFaults(_Several, PassingFault):
+class _SeveralFaults(_Several, TransientError):
     pass

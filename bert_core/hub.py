@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from bert_core.errors import PassingFault, UserError
+from bert_core.errors import TransientError, UserError
 
 MODEL_FILES = ["*.json", "*.txt", "*.model", "*.safetensors"]
 MODEL_CARD = "README.md"
@@ -82,7 +82,7 @@ class _Repository:
         from huggingface_hub import errors, hf_hub_download
         from huggingface_hub.utils import httpx
 
-        unreachable = PassingFault(f"{self._missing}, and the Hub cannot be reached to fetch {self._name}.")
+        unreachable = TransientError(f"{self._missing}, and the Hub cannot be reached to fetch {self._name}.")
         path = None
         for file in files:
             try:

@@ -12,9 +12,9 @@ import sys
 import time
 from contextlib import suppress
 
-from bert_core.private_ray import OBJECT_STORE_BYTES, private_environment, ray_folder_in
-from bert_core.processes import python_module
-from bert_core.temporary_folders import TemporaryFolder
+from bert_core.cluster.private_ray import OBJECT_STORE_BYTES, private_environment, ray_folder_in
+from bert_core.processes.child import python_module
+from bert_core.processes.temporary_folders import TemporaryFolder
 
 
 def serve(address: str) -> int:

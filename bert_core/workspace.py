@@ -13,8 +13,8 @@ from pathlib import Path
 import platformdirs
 
 from bert_core.errors import UserError
-from bert_core.privacy import make_private
-from bert_core.store import Store
+from bert_core.storage.privacy import make_private
+from bert_core.storage.store import Store
 
 HOME_VARIABLE = "BERT_PIPELINE_HOME"
 

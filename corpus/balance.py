@@ -15,14 +15,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from bert_core.cluster.jobs import Job
+from bert_core.cluster.parallel import map_parts
 from bert_core.errors import UserError
 from bert_core.files import replacing
-from bert_core.jobs import Job
-from bert_core.manifest import Counters
-from bert_core.parallel import map_parts
 from bert_core.settings import BalanceSettings
-from corpus.arrays import even_split, offsets_of, take_rows, to_numpy
-from corpus.parts import read_part
+from bert_core.storage.manifest import Counters
+from corpus.samples.arrays import even_split, offsets_of, take_rows, to_numpy
+from corpus.samples.parts import read_part
 from corpus.shards import BIN, ROW_GROUP_ROWS, open_shard, shard_name, shard_writer
 
 SHARD_TOKENS = 32_000_000

@@ -10,17 +10,17 @@ from typing import Any, BinaryIO, cast
 
 from bert_core.errors import UserError
 from bert_core.events import Progress, emit
-from bert_core.manifest import Counters
 from bert_core.settings import CorpusSettings
-from bert_core.store import Spec, Store
+from bert_core.storage.manifest import Counters
+from bert_core.storage.store import Spec, Store
 from corpus.readers import read_documents
+from corpus.readers.files.text_file import TextFile
+from corpus.readers.files.verified_file import block_checksums, open_verified
 from corpus.readers.options import ReadOptions
 from corpus.readers.records import SAMPLE_RECORDS
-from corpus.readers.text_file import TextFile
 from corpus.sources.files import CorpusFile, SourceFile
 from corpus.sources.http import RangesIgnored
 from corpus.sources.transfer import SMALLEST_STEP_BYTES, FetchOnRead, Transfer
-from corpus.verified_file import block_checksums, open_verified
 
 MAX_CONNECTIONS = 3  # Wikimedia's limit for one client
 FILE = "data"

@@ -11,18 +11,18 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from bert_core.manifest import Counters
-from bert_core.store import Output, Spec, Store
-from corpus.arrays import offsets_of, to_arrow
-from corpus.drops import Drops
-from corpus.normal_form import normal_form
-from corpus.parts import write_part
+from bert_core.storage.manifest import Counters
+from bert_core.storage.store import Output, Spec, Store
+from corpus.filters.drops import Drops
+from corpus.filters.normal_form import normal_form
 from corpus.readers import format_of, read_documents
 from corpus.readers.document import Document
-from corpus.readers.pieces import is_worth_cutting, pieces_of
-from corpus.readers.text_file import WHOLE, Piece, TextFile
+from corpus.readers.files.pieces import is_worth_cutting, pieces_of
+from corpus.readers.files.text_file import WHOLE, Piece, TextFile
+from corpus.readers.files.verified_file import block_checksums, open_verified
+from corpus.samples.arrays import offsets_of, to_arrow
+from corpus.samples.parts import write_part
 from corpus.sources.files import CorpusFile
-from corpus.verified_file import block_checksums, open_verified
 
 VERSION = 3
 CHECKSUMS = "checksums"

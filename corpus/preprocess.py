@@ -9,23 +9,23 @@ from pathlib import Path
 
 import numpy as np
 
+from bert_core.cluster.jobs import Job
+from bert_core.cluster.parallel import map_parts
 from bert_core.errors import UserError
 from bert_core.files import json_digest
-from bert_core.jobs import Job
-from bert_core.manifest import Counters
-from bert_core.parallel import map_parts
 from bert_core.settings import Settings
-from bert_core.store import USES, Output, Store
-from corpus.drops import Drops
-from corpus.encode import TextPart, encode
+from bert_core.storage.manifest import Counters
+from bert_core.storage.store import USES, Output, Store
 from corpus.extract import cut, extract
-from corpus.overlap import find_overlap
-from corpus.sample_parts import HISTOGRAM_BARS, Sampler, groups_of
-from corpus.selection import Part, select
+from corpus.filters.drops import Drops
+from corpus.filters.overlap import find_overlap
+from corpus.filters.selection import Part, select
+from corpus.samples.sample_parts import HISTOGRAM_BARS, Sampler, groups_of
 from corpus.shards import HELDOUT, HELDOUT_DOCUMENTS, TRAIN
 from corpus.sources.files import CorpusFile
-from corpus.tokenizer import Vocabulary, load_vocabulary
-from corpus.tokenizer_training import train_tokenizer
+from corpus.tokenizer.encode import TextPart, encode
+from corpus.tokenizer.files import Vocabulary, load_vocabulary
+from corpus.tokenizer.training import train_tokenizer
 
 TOKENIZER, TOKEN_COUNTS = "tokenizer", "token-counts.npy"
 

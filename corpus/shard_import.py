@@ -14,22 +14,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from bert_core.cluster.parallel import map_parts
 from bert_core.errors import UserError
 from bert_core.events import warn
 from bert_core.files import flush_to_disk, json_digest, replacing, write_json
-from bert_core.manifest import Counters
-from bert_core.parallel import map_parts
 from bert_core.settings import Settings
-from bert_core.store import USES, Store
+from bert_core.storage.manifest import Counters
+from bert_core.storage.store import USES, Store
 from corpus import shard_split
-from corpus.arrays import count_values, flatten, take_rows, to_numpy
+from corpus.filters.overlap import DevTexts
 from corpus.formats.lexicon import Lexicon
 from corpus.formats.shard_files import Candidate, ShardFile, a_shard_among, shards_among, splits_of
 from corpus.formats.survey import Survey
-from corpus.overlap import DevTexts
-from corpus.parts import read_part, write_part
 from corpus.preprocess import TOKEN_COUNTS, TOKENIZER, PreprocessJob, start_or_resume
-from corpus.samples import with_bins
+from corpus.readers.files.verified_file import block_checksums
+from corpus.samples.arrays import count_values, flatten, take_rows, to_numpy
+from corpus.samples.parts import read_part, write_part
+from corpus.samples.sampler import with_bins
+from corpus.samples.stored_masks import without_masks
 from corpus.shard_split import Findings, RowLetters, Split
 from corpus.shards import (
     BIN,
@@ -42,8 +44,6 @@ from corpus.shards import (
     write_samples,
 )
 from corpus.sources.files import CorpusFile
-from corpus.stored_masks import without_masks
-from corpus.verified_file import block_checksums
 
 VERSION = 2
 GROUP_BYTES, PART_TOKENS = 24 << 20, 12_000_000

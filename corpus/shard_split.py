@@ -12,14 +12,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from corpus.arrays import flatten, join_spans, offsets_of
-from corpus.encoders import Encoder
-from corpus.normal_form import letters_of
-from corpus.overlap import DevTexts
-from corpus.passages import STRIDE, PassageIndex, probe_counts
+from corpus.filters.normal_form import letters_of
+from corpus.filters.overlap import DevTexts
+from corpus.filters.passages import STRIDE, PassageIndex, probe_counts
+from corpus.samples.arrays import flatten, join_spans, offsets_of
+from corpus.samples.stored_masks import without_masks
 from corpus.shards import INPUT_IDS
-from corpus.stored_masks import without_masks
-from corpus.tokenizer import load_tokenizer
+from corpus.tokenizer.encoders import Encoder
+from corpus.tokenizer.files import load_tokenizer
 
 ROWS_AT_ONCE = 1024
 PASSAGE_PROBES = 5

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bert_core.errors import UserError
-from bert_core.manifest import require_known_version
+from bert_core.storage.manifest import require_known_version
 
 FORMAT_VERSION = 1
 VERSION_KEY = b"bert_pipeline.format_version"

@@ -5,15 +5,15 @@ from typing import Any
 from prefect import flow
 from prefect.runtime import deployment
 
-from bert_core.options import HELP, resolve_settings
+from bert_core.settings.options import HELP, resolve_settings
 from bert_core.workspace import Workspace
-from tasks import report
+from bert_pipeline.evaluate_alone import Evaluation
+from bert_pipeline.plan.local_checks import require_absolute_paths
+from bert_pipeline.reports import markdown as report
 from tasks.artifacts import publish_markdown
 from tasks.chain import Chain
 from tasks.credentials import credentials_from
-from tasks.evaluate_alone import Evaluation
 from tasks.flow_run import running_flow
-from tasks.local_checks import require_absolute_paths
 
 
 def evaluate_model(

@@ -8,9 +8,9 @@ from prefect.states import Completed
 
 from bert_core.errors import DamagedOutput, Diverged
 from bert_core.events import say, warn
-from bert_core.options import HELP, resolve_settings
 from bert_core.recipes import DEMO
 from bert_core.settings import Nightly, Stage
+from bert_core.settings.options import HELP, resolve_settings
 from tasks.backup import backup as back_up
 from tasks.balance import balance
 from tasks.download import download

@@ -21,8 +21,8 @@ from prefect.client.schemas.actions import ArtifactUpdate
 from prefect.runtime import flow_run
 
 from bert_core.events import Curve, Event, Progress
-from tasks.report import without_excerpts
-from tasks.results.curves import loss_picture
+from bert_pipeline.reports.curves import loss_picture
+from bert_pipeline.reports.markdown import without_excerpts
 
 PROGRESS_INTERVAL_SECONDS = 5
 PICTURE_INTERVAL_SECONDS = 60

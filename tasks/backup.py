@@ -5,7 +5,7 @@ import time
 from bert_core.backup.destinations import open_destination
 from bert_core.backup.save import back_up
 from bert_core.events import say
-from tasks import report
+from bert_pipeline.reports import markdown as report
 from tasks.artifacts import publish_markdown
 from tasks.chain import OUTAGE_DELAYS
 from tasks.run import Run

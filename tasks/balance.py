@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from bert_core.record import in_phase
+from bert_core.storage.record import in_phase
+from bert_pipeline.reports import markdown as report
 from corpus.balance import BalanceJob
 from corpus.shards import TRAIN
-from tasks import report
 from tasks.emit import emit
 from tasks.run import Run
 

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 from prefect import State, Task
 from prefect.cache_policies import NO_CACHE
 
-from bert_core.errors import PassingFault
+from bert_core.errors import TransientError
 from bert_core.events import warn
-from bert_core.store import Output, Spec
+from bert_core.storage.store import Output, Spec
 from bert_core.workspace import Workspace
 from tasks.withdrawal import stop_if_withdrawn
 
@@ -32,9 +32,9 @@ class Chain:
             return work()
 
         def should_retry(task: Any, task_run: Any, state: State[Any]) -> bool:
-            if isinstance(state.data, PassingFault) and task_run.run_count <= len(delays):
+            if isinstance(state.data, TransientError) and task_run.run_count <= len(delays):
                 warn(f"{state.data} Trying again in {delays[task_run.run_count - 1]:.0f} s.")
-            return isinstance(state.data, PassingFault)
+            return isinstance(state.data, TransientError)
 
         prefect_task: Any = Task(
             attempt,

@@ -14,8 +14,8 @@ import httpx
 from prefect.client.orchestration import get_client
 from prefect.exceptions import ObjectNotFound
 
-from bert_core import s3
-from bert_core.errors import PassingFault, PipelineError, UserError
+from bert_core.errors import PipelineError, TransientError, UserError
+from bert_core.storage import s3
 
 _VARIABLES = {
     "aws_access_key_id": "AWS_ACCESS_KEY_ID",
@@ -68,7 +68,7 @@ def _read(block: str) -> dict[str, Any]:
             f"The Prefect server has no block {block}. Create it there, or name another in credentials_block."
         ) from None
     except httpx.HTTPError as error:
-        raise PassingFault(f"Cannot read the block {block} from the Prefect server: {error}") from None
+        raise TransientError(f"Cannot read the block {block} from the Prefect server: {error}") from None
 
 
 def _variables_of(block: str, fields: Any) -> dict[str, str]:

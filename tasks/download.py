@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from bert_core.errors import UserError
-from bert_core.manifest import Counters
-from bert_core.store import USES
+from bert_core.storage.manifest import Counters
+from bert_core.storage.store import USES
+from bert_pipeline.reports import markdown as report
+from bert_pipeline.scoring import fetch_tasks
 from corpus.download import Downloader
-from corpus.evaluation.task import write_task
-from tasks import report
+from corpus.labelled.task import write_task
 from tasks.run import Run
-from tasks.scoring import fetch_tasks
 
 
 def download(run: Run) -> None:

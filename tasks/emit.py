@@ -3,16 +3,16 @@
 from pathlib import Path
 
 from bert_core.events import say
-from bert_core.manifest import Counters
-from bert_core.record import in_phase
 from bert_core.settings import ShardFormatName
-from bert_core.store import Spec
-from corpus.convert import Conversion, Target
+from bert_core.storage.manifest import Counters
+from bert_core.storage.record import in_phase
+from bert_core.storage.store import Spec
 from corpus.formats import FORMATS
+from corpus.formats.convert import Conversion, Target
 from corpus.formats.lexicon import Lexicon
 from corpus.formats.shard_files import ShardFile
-from corpus.masking import Masker
 from corpus.preprocess import TOKENIZER
+from corpus.samples.masking import Masker
 from corpus.shards import EMITTED
 from tasks.run import Run
 

@@ -4,18 +4,18 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from bert_core.answers import baseline_scores
 from bert_core.errors import UserError
 from bert_core.events import warn
-from bert_core.scores import one_answer_warning
-from bert_core.store import Output
-from corpus.evaluation.same_document import SAME_DOCUMENT, same_document_task
-from corpus.evaluation.task import Task, read_task
+from bert_core.scores.answers import baseline_scores
+from bert_core.scores.wording import one_answer_warning
+from bert_core.storage.store import Output
+from bert_pipeline.reports import markdown as report
+from bert_pipeline.scoring import handed_over, produce_scores
+from corpus.labelled.same_document import SAME_DOCUMENT, same_document_task
+from corpus.labelled.task import Task, read_task
 from corpus.preprocess import TOKEN_COUNTS, TOKENIZER
 from corpus.shards import HELDOUT_DOCUMENTS
-from tasks import report
 from tasks.run import Run, StageResult
-from tasks.scoring import handed_over, produce_scores
 from training.jobs import MODEL, Start, UntrainedJob
 
 BASELINE, UNTRAINED = "evaluate-baseline-", "model-untrained"
@@ -60,7 +60,7 @@ def _evaluate_baseline(run: Run, model: Start, name: str) -> Output:
             settings=run.settings, start=run.plan.start, tokenizer=tokenizer, token_counts=counts, folder=folder
         )
 
-    function = "training.export:export_untrained"
+    function = "training.export.huggingface:export_untrained"
     return evaluate_model(run, run.job_stage(run.specs.untrained(), function, job, name=UNTRAINED), name)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from bert_core.disk import naming_a_full_disk
+from bert_core.storage.disk import naming_a_full_disk
 from bert_core.workspace import Workspace
 from tasks.logs import logging_to
 from tasks.parameters import forget_credentials

@@ -8,18 +8,18 @@ import numpy as np
 from bert_core.errors import DamagedOutput
 from bert_core.events import warn
 from bert_core.files import json_digest, replacing
-from bert_core.manifest import Counters
-from bert_core.model_line import Attempt
-from bert_core.record import RunRecord, in_phase
-from bert_core.store import Output
+from bert_core.storage.manifest import Counters
+from bert_core.storage.record import RunRecord, in_phase
+from bert_core.storage.store import Output
+from bert_pipeline.cluster import call_here_or_on_cluster
+from bert_pipeline.nightly.model_line import Attempt
+from bert_pipeline.plan.keys import spec_of
+from corpus.filters.seen import NOTHING, SEEN, SketchJob, joined, write_unseen
 from corpus.preprocess import TOKENIZER
-from corpus.readers.small_files import read_json_object
-from corpus.seen import NOTHING, SEEN, SketchJob, joined, write_unseen
+from corpus.readers.files.small_files import read_json_object
 from corpus.shards import HELDOUT, TRAIN
-from corpus.tokenizer import load_tokenizer
-from tasks.cluster import call_here_or_on_cluster
+from corpus.tokenizer.files import load_tokenizer
 from tasks.run import Run
-from tasks.specs import spec_of
 from training.jobs import MODEL, RescoreJob
 
 
@@ -65,7 +65,7 @@ def losses_of(run: Run, trained: Output, samples: Output, name: str) -> Counters
             with_pairs=run.settings.samples.objective == "mlm-nsp",
             use_gpu=run.settings.train.device != "cpu",
         )
-        return dict(call_here_or_on_cluster(run.ray, "training.rescore:heldout_losses", job))
+        return dict(call_here_or_on_cluster(run.ray, "training.evaluation.rescore:heldout_losses", job))
 
     spec = spec_of("rescore", {"step": "losses"}, {"model": trained.digest(f"{MODEL}/"), HELDOUT: samples.digest()})
     return run.cached_stage(spec, build, name=name).counters
@@ -107,5 +107,7 @@ def _sketch(run: Run, samples: list[Output], name: str) -> np.ndarray:
         return SketchJob(parts=list(dict.fromkeys(parts)), folder=folder)
 
     inputs = {TRAIN: json_digest([each.digest(f"{TRAIN}/") for each in samples])}
-    output = run.job_stage(spec_of("rescore", {"step": "sketch"}, inputs), "corpus.seen:write_sketch", job, name=name)
+    output = run.job_stage(
+        spec_of("rescore", {"step": "sketch"}, inputs), "corpus.filters.seen:write_sketch", job, name=name
+    )
     return np.asarray(np.load(output.read_file(SEEN)))

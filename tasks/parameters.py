@@ -5,7 +5,7 @@ from typing import Any
 from prefect import get_client
 from prefect.runtime import flow_run
 
-from bert_core.setting_types import hide_credentials
+from bert_core.settings.value_types import hide_credentials
 
 
 def forget_credentials(parameters: dict[str, Any]) -> None:

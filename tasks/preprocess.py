@@ -4,12 +4,12 @@ from pathlib import Path
 
 from bert_core.errors import UserError
 from bert_core.events import warn
-from bert_core.manifest import Counters
+from bert_core.storage.manifest import Counters
+from bert_pipeline.reports import markdown as report
 from corpus import shard_import
-from corpus.drops import Drops
+from corpus.filters.drops import Drops
+from corpus.filters.selection import OVERLAPPING, REASONS
 from corpus.preprocess import PreprocessJob
-from corpus.selection import OVERLAPPING, REASONS
-from tasks import report
 from tasks.run import Run
 
 RAY_FROM_BYTES, RAY_FROM_FILES = 64 << 20, 3000

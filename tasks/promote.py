@@ -6,18 +6,18 @@ from prefect.events import emit_event
 
 from bert_core.errors import Diverged, UserError
 from bert_core.events import say, warn
-from bert_core.model_line import LINK, LOSS, Attempt, ModelLine
-from bert_core.scores import main_metric
-from bert_core.store import Output
+from bert_core.scores.wording import main_metric
+from bert_core.storage.store import Output
+from bert_pipeline.nightly.gate import Measured, decide
+from bert_pipeline.nightly.gate_report import gate_report
+from bert_pipeline.nightly.model_line import LINK, LOSS, Attempt, ModelLine
+from bert_pipeline.output_dir import copy_to_output_dir
+from bert_pipeline.plan.training_plan import absolute
 from tasks.chain import OUTAGE_DELAYS
 from tasks.evaluate import evaluate_model
-from tasks.gate import Measured, decide
 from tasks.gate_losses import can_read, losses_of, remember_seen, unseen_samples
-from tasks.gate_report import gate_report
-from tasks.output_dir import copy_to_output_dir
 from tasks.publish import copy_card
 from tasks.run import Run
-from tasks.training_plan import absolute
 from training.jobs import MODEL
 
 

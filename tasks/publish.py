@@ -4,18 +4,18 @@ from pathlib import Path
 
 from bert_core.files import write_text
 from bert_core.hub import MODEL_CARD
-from bert_core.record import HTML_REPORT, RESULTS, in_phase
-from corpus.evaluation.task import task_file
+from bert_core.storage.record import HTML_REPORT, RESULTS, in_phase
+from bert_pipeline.plan.training_plan import absolute
+from bert_pipeline.reports import markdown as report
+from bert_pipeline.reports.card_file import CARD, write_card
+from bert_pipeline.reports.curves import read_scalars
+from bert_pipeline.reports.facts import Results, installed_versions
+from bert_pipeline.reports.pages import html_report, model_card
+from corpus.labelled.task import task_file
 from corpus.preprocess import TOKENIZER
 from corpus.shards import HELDOUT
-from tasks import report
 from tasks.artifacts import publish_markdown
-from tasks.results.card_file import CARD, write_card
-from tasks.results.curves import read_scalars
-from tasks.results.facts import Results, installed_versions
-from tasks.results.pages import html_report, model_card
 from tasks.run import Run
-from tasks.training_plan import absolute
 from training.jobs import MODEL, TENSORBOARD
 
 

@@ -14,29 +14,29 @@ from prefect.runtime import deployment
 from bert_core import pause
 from bert_core.backup.destinations import open_destination
 from bert_core.backup.restore import restore_if_unfinished
+from bert_core.cluster.jobs import Build, Job, carry_out
 from bert_core.errors import Paused, PipelineError
 from bert_core.events import say, warn
 from bert_core.files import locked, write_text
-from bert_core.hardware import Workers
-from bert_core.jobs import Build, Job, carry_out
-from bert_core.manifest import Counters
-from bert_core.model_line import Attempt, ModelLine
-from bert_core.record import HTML_REPORT, REPORT, UNFINISHED, RunRecord, in_phase, release_pins
+from bert_core.hardware.devices import Workers
 from bert_core.settings import STAGES, Settings
-from bert_core.store import Builder, Output, Spec, partial_of
+from bert_core.storage.manifest import Counters
+from bert_core.storage.record import HTML_REPORT, REPORT, UNFINISHED, RunRecord, in_phase, release_pins
+from bert_core.storage.store import Builder, Output, Spec, partial_of
 from bert_core.workspace import Workspace
+from bert_pipeline.cluster import Ray, find_workers, open_ray
+from bert_pipeline.handover import Handover
+from bert_pipeline.nightly.model_line import Attempt, ModelLine
+from bert_pipeline.plan.check import Findings, check
+from bert_pipeline.plan.keys import Specs
+from bert_pipeline.plan.local_checks import require_absolute_paths
+from bert_pipeline.reports import markdown as report
+from bert_pipeline.reports.card_file import CARD
+from bert_pipeline.scoring import kept_models
 from corpus.shards import EMITTED
-from tasks import report
 from tasks.artifacts import name_flow_run, publish_markdown
 from tasks.chain import RETRY_DELAYS, Chain
-from tasks.check import Findings, check
-from tasks.cluster import Ray, find_workers, open_ray
 from tasks.credentials import credentials_from
-from tasks.handover import Handover
-from tasks.local_checks import require_absolute_paths
-from tasks.results.card_file import CARD
-from tasks.scoring import kept_models
-from tasks.specs import Specs
 from training.jobs import MODEL
 
 IMPATIENT_DELAYS = [1.0, 3.0]
@@ -75,7 +75,7 @@ class Run:
         self.store = workspace.store
         self.ray = ray
         self.chain = Chain(workspace)
-        self.handover = Handover(self.store, ray.is_apart)
+        self.handover = Handover(self.store, ray.shares_no_disk)
         self.measured: Counters = {"tasks": {}}
         self.outputs: dict[str, Output] = {}
         self.stages: dict[str, StageResult] = {}

@@ -8,20 +8,20 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from bert_core.backup.live import backing_up_checkpoints
-from bert_core.errors import PassingFault, WorkersFailed
+from bert_core.errors import TransientError, WorkersFailed
 from bert_core.events import Curve, Event, Progress, listening, say, warn
-from bert_core.manifest import Counters
-from bert_core.record import checkpoint_name, in_phase
 from bert_core.settings import TrainSettings
-from bert_core.store import Output
+from bert_core.storage.manifest import Counters
+from bert_core.storage.record import checkpoint_name, in_phase
+from bert_core.storage.store import Output
+from bert_pipeline.output_dir import copy_to_output_dir
+from bert_pipeline.plan.training_plan import absolute
+from bert_pipeline.plan.worker_count import worth_starting
+from bert_pipeline.reports import markdown as report
 from corpus.preprocess import TOKENIZER
-from tasks import report
 from tasks.artifacts import TrainingArtifacts
-from tasks.output_dir import copy_to_output_dir
 from tasks.run import Run
-from tasks.training_plan import absolute
-from tasks.worker_count import worth_starting
-from training.best_model import RISE
+from training.engine.best_model import RISE
 from training.jobs import (
     INTEL_LOG,
     LOGS,
@@ -60,7 +60,7 @@ def train(run: Run) -> None:
         if not run.store.find(plan.spec):
             stack.enter_context(backing_up_checkpoints(run.workspace, run.record, run.settings))
         output = _while_it_gets_further(
-            lambda: run.job_stage(plan.spec, "training.launch:train_on_ray", announced_job, is_large=True)
+            lambda: run.job_stage(plan.spec, "training.launch.ray_train:train_on_ray", announced_job, is_large=True)
         )
     counters = output.counters
     artifacts.show_progress(counters["steps"], counters["steps"])
@@ -68,7 +68,7 @@ def train(run: Run) -> None:
     artifacts.draw_curve(curve, counters.get("unigram_loss"))
     if not run.night:  # a night's model is copied once it is promoted
         copy_to_output_dir(run.outputs["train"], run.settings.train.output_dir, run.workspace)
-    if run.handover.is_apart and (folder := absolute(run.settings.train.tensorboard_dir)):
+    if run.handover.shares_no_disk and (folder := absolute(run.settings.train.tensorboard_dir)):
         shutil.copytree(output.read_folder(TENSORBOARD), folder, dirs_exist_ok=True)
     for log in output.read(f"{LOGS}/{INTEL_LOG}"):
         say(log.read_text().strip())
@@ -93,7 +93,7 @@ def _while_it_gets_further(attempt: Callable[[], Output]) -> Output:
             before = furthest
             try:
                 return attempt()
-            except (PassingFault, WorkersFailed) as failure:
+            except (TransientError, WorkersFailed) as failure:
                 if furthest == before:
                     raise
                 warn(f"{failure} Since it got as far as step {furthest:,}, it is started again.")
@@ -125,7 +125,7 @@ def _time_loader(run: Run) -> None:
     """A measurement is never taken from the cache."""
 
     def measure() -> Counters:
-        from training.loader_timing import time_loader  # a cached run imports no torch
+        from training.data.loader_timing import time_loader  # a cached run imports no torch
 
         shards = run.outputs["balance"].read()[0].parent
         return time_loader(shards, run.outputs["preprocess"].read_folder(TOKENIZER), run.settings.train)

@@ -8,7 +8,7 @@ import boto3
 import pytest
 
 from bert_core import events
-from bert_core.store import Store
+from bert_core.storage.store import Store
 from tests.support.commands import free_port, wait_for_port
 from tests.support.mirror import Mirror
 from tests.support.s3_policy import DocumentedUser

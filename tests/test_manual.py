@@ -9,7 +9,7 @@ import pytest
 import typer
 
 from bert_cli.main import app
-from bert_core.options import setting_names
+from bert_core.settings.options import setting_names
 from tests.support.manual import PAGES, ROOT, commands_in
 
 

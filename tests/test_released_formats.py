@@ -8,17 +8,17 @@ import torch
 import transformers
 
 from bert_core.backup.restore import restore
-from bert_core.model_line import ModelLine
-from bert_core.record import RunRecord
 from bert_core.settings import Settings
-from bert_core.store import Output
+from bert_core.storage.record import RunRecord
+from bert_core.storage.store import Output
 from bert_core.workspace import Workspace
-from corpus.tokenizer import load_tokenizer
-from training.checkpoints import Checkpoints
-from training.export import export_checkpoint
-from training.loader import SampleStream
+from bert_pipeline.nightly.model_line import ModelLine
+from corpus.tokenizer.files import load_tokenizer
+from training.data.loader import SampleStream
+from training.engine.checkpoints import Checkpoints
+from training.export.huggingface import export_checkpoint
 from training.model.build import load_model
-from training.optimizer import make_optimizer
+from training.optim.optimizer import make_optimizer
 
 VERSION_1 = Path(__file__).parent / "fixtures/version-1"
 

@@ -6,11 +6,11 @@ from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel
 
-from bert_core.hardware import Workers
-from bert_core.jobs import Job
+from bert_core.cluster.jobs import Job
+from bert_core.hardware.devices import Workers
 from bert_core.settings import LATER_PHASES, EvaluateSettings, Settings, TrainSettings
-from bert_core.store import Output
-from corpus.evaluation.task import Task
+from bert_core.storage.store import Output
+from corpus.labelled.task import Task
 from corpus.shards import HELDOUT
 
 MODEL, METRICS, TENSORBOARD, LOGS = "model", "metrics.json", "tensorboard", "logs"
@@ -81,7 +81,7 @@ class WorkerJob(Job):
 
 
 class TrainJob(WorkerJob):
-    ENTRY = "training.pretrain:pretrain"
+    ENTRY = "training.objectives.pretrain:pretrain"
 
     data: list[PhaseData]
     token_counts: Path
@@ -93,7 +93,7 @@ class TrainJob(WorkerJob):
 
 
 class FinetuneJob(WorkerJob):
-    ENTRY = "training.task_training:train_on_task"
+    ENTRY = "training.objectives.task_training:train_on_task"
 
     task: Task
 

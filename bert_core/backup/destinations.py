@@ -14,10 +14,10 @@ from boto3.exceptions import S3UploadFailedError
 from boto3.s3.transfer import TransferConfig
 from botocore.exceptions import ClientError
 
-from bert_core import s3
 from bert_core.errors import UserError
 from bert_core.files import flush_to_disk, replacing
-from bert_core.manifest import FileEntry
+from bert_core.storage import s3
+from bert_core.storage.manifest import FileEntry
 
 
 class Destination(Protocol):

@@ -8,9 +8,9 @@ from bert_core.backup.items import CHECKPOINTS
 from bert_core.backup.places import FINISHED_KIND, UNFINISHED_KIND, UNFINISHED_MANIFEST, manifest_at
 from bert_core.errors import UserError
 from bert_core.events import say, warn
-from bert_core.manifest import MANIFEST, FileEntry, Manifest
-from bert_core.record import RECORD
-from bert_core.store import IRREPLACEABLE
+from bert_core.storage.manifest import MANIFEST, FileEntry, Manifest
+from bert_core.storage.record import RECORD
+from bert_core.storage.store import IRREPLACEABLE
 
 
 class UnusableBackup(UserError):

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bert_core.backup.destinations import Destination
-from bert_core.manifest import MANIFEST, FileEntry
-from bert_core.record import RESULTS
-from bert_core.store import IRREPLACEABLE, Output
+from bert_core.storage.manifest import MANIFEST, FileEntry
+from bert_core.storage.record import RESULTS
+from bert_core.storage.store import IRREPLACEABLE, Output
 
 CHECKPOINTS = "checkpoints"
 VERSIONS = "versions"

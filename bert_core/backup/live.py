@@ -17,10 +17,10 @@ from bert_core.backup.unfinished import UnfinishedBackup
 from bert_core.errors import DamagedOutput, PipelineError, UserError
 from bert_core.events import say, warn
 from bert_core.files import files_under
-from bert_core.manifest import FileEntry
-from bert_core.record import STATE, RunRecord, checkpoint_name, checkpoints_in
 from bert_core.settings import Settings
-from bert_core.store import Output
+from bert_core.storage.manifest import FileEntry
+from bert_core.storage.record import STATE, RunRecord, checkpoint_name, checkpoints_in
+from bert_core.storage.store import Output
 from bert_core.workspace import Workspace
 
 LOOK_SECONDS, RETRY_SECONDS = 1, 10

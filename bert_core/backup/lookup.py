@@ -4,8 +4,8 @@ from bert_core.backup.destinations import open_destination
 from bert_core.backup.places import manifest_at, used_places
 from bert_core.errors import PipelineError
 from bert_core.events import warn
-from bert_core.manifest import MANIFEST
-from bert_core.record import RunRecord
+from bert_core.storage.manifest import MANIFEST
+from bert_core.storage.record import RunRecord
 from bert_core.workspace import Workspace
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import count, takewhile
 
 from bert_core.backup.destinations import Destination
-from bert_core.manifest import MANIFEST, Manifest
+from bert_core.storage.manifest import MANIFEST, Manifest
 
 CLAIM = f"train/{MANIFEST}"
 UNFINISHED_MANIFEST = "unfinished.json"

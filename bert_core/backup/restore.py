@@ -15,14 +15,14 @@ from bert_core.backup.destinations import Destination, open_destination
 from bert_core.backup.finding import UnusableBackup, find_backup, read_unfinished
 from bert_core.backup.items import CHECKPOINTS, PARALLEL_FILES
 from bert_core.backup.places import UNFINISHED_KIND, used_places
-from bert_core.errors import DamagedOutput, PassingFault, UserError
+from bert_core.errors import DamagedOutput, TransientError, UserError
 from bert_core.events import Progress, emit, say, warn
 from bert_core.files import file_digest, files_under, locked, replacing, write_text
-from bert_core.manifest import MANIFEST, FileEntry, Manifest
-from bert_core.record import RESTORED, UNFINISHED, RunRecord, checkpoints_in
-from bert_core.set_aside import contents_of, set_aside
-from bert_core.setting_types import Name
-from bert_core.store import IRREPLACEABLE, Output, discard
+from bert_core.settings.value_types import Name
+from bert_core.storage.manifest import MANIFEST, FileEntry, Manifest
+from bert_core.storage.record import RESTORED, UNFINISHED, RunRecord, checkpoints_in
+from bert_core.storage.set_aside import contents_of, set_aside
+from bert_core.storage.store import IRREPLACEABLE, Output, discard
 from bert_core.workspace import Workspace
 
 RETRY_DELAYS = [1, 5, 25, 60]
@@ -120,7 +120,7 @@ def _patiently(work: Callable[[], Result]) -> Result:
     for delay in RETRY_DELAYS:
         try:
             return work()
-        except PassingFault as fault:
+        except TransientError as fault:
             warn(f"{fault} Trying again in {delay} s.")
             time.sleep(delay)
     return work()

@@ -7,14 +7,14 @@ from bert_core.backup.destinations import Destination, write
 from bert_core.backup.items import CHECKPOINTS, PARALLEL_FILES, Item, by_part, items_of
 from bert_core.backup.places import CLAIM, FINISHED_KIND, is_claimed, manifest_at, places_of, used_places
 from bert_core.backup.unfinished import UnfinishedBackup
-from bert_core.errors import PassingFault
+from bert_core.errors import TransientError
 from bert_core.events import Progress, emit
 from bert_core.files import files_under
 from bert_core.hub import MODEL_CARD
-from bert_core.manifest import MANIFEST, Counters, FileEntry, Manifest
-from bert_core.mirror import Mirror
-from bert_core.record import UNFINISHED, RunRecord, checkpoints_in
-from bert_core.store import IRREPLACEABLE, Output
+from bert_core.storage.manifest import MANIFEST, Counters, FileEntry, Manifest
+from bert_core.storage.mirror import Mirror
+from bert_core.storage.record import UNFINISHED, RunRecord, checkpoints_in
+from bert_core.storage.store import IRREPLACEABLE, Output
 from bert_core.workspace import Workspace
 
 CARD = f"train/model/{MODEL_CARD}"
@@ -29,7 +29,7 @@ def back_up(workspace: Workspace, run: str, destination: Destination) -> Counter
     for _ in range(TRIES):
         if counters := _try_backing_up(destination, record, items):
             return counters
-    raise PassingFault(f"Another writer keeps changing the backup of {run} in {destination.url}.")
+    raise TransientError(f"Another writer keeps changing the backup of {run} in {destination.url}.")
 
 
 def _try_backing_up(destination: Destination, record: RunRecord, items: list[Item]) -> Counters | None:

@@ -14,8 +14,8 @@ from bert_core.backup.destinations import Destination, write
 from bert_core.backup.places import UNFINISHED_KIND, UNFINISHED_MANIFEST
 from bert_core.errors import UserError
 from bert_core.events import warn
-from bert_core.manifest import MANIFEST, FileEntry, Manifest, stays_inside
-from bert_core.record import RunRecord
+from bert_core.storage.manifest import MANIFEST, FileEntry, Manifest, stays_inside
+from bert_core.storage.record import RunRecord
 
 
 class UnfinishedBackup:

@@ -4,7 +4,6 @@ from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import Field, ValidationError, model_validator
 
-from bert_core.setting_types import Location
 from bert_core.settings.data import BalanceSettings, CorpusSettings, SampleSettings, ShardFormatName, TokenizerSettings
 from bert_core.settings.results import (
     BackupSettings,
@@ -25,6 +24,7 @@ from bert_core.settings.training import (
     Precision,
     TrainSettings,
 )
+from bert_core.settings.value_types import Location
 
 __all__ = [
     "LATER_PHASES",

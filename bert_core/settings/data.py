@@ -10,7 +10,8 @@ from pydantic import (
     model_validator,
 )
 
-from bert_core.setting_types import (
+from bert_core.settings.section import Section
+from bert_core.settings.value_types import (
     ColumnName,
     Encoding,
     Length,
@@ -19,7 +20,6 @@ from bert_core.setting_types import (
     Seed,
     as_list,
 )
-from bert_core.settings.section import Section
 
 ShardFormatName = Literal["native", "lddl", "hdf5", "hdf5-mlperf", "hdf5-varlength", "tfrecord"]
 

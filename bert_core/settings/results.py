@@ -11,7 +11,8 @@ from pydantic import (
     model_validator,
 )
 
-from bert_core.setting_types import (
+from bert_core.settings.section import Section
+from bert_core.settings.value_types import (
     ColumnName,
     Length,
     Location,
@@ -19,7 +20,6 @@ from bert_core.setting_types import (
     Share,
     as_list,
 )
-from bert_core.settings.section import Section
 
 
 class EvaluateSettings(Section):

@@ -9,7 +9,8 @@ from pydantic import (
     model_validator,
 )
 
-from bert_core.setting_types import (
+from bert_core.settings.section import Section
+from bert_core.settings.value_types import (
     Count,
     Folder,
     Length,
@@ -20,7 +21,6 @@ from bert_core.setting_types import (
     Seed,
     Share,
 )
-from bert_core.settings.section import Section
 
 ArchitectureName = Literal["bert", "megatron-bert", "modernbert"]
 Schedule = Literal["linear", "cosine", "polynomial"]

@@ -4,7 +4,7 @@ import hashlib
 from functools import partial
 from typing import Any
 
-from bert_core.parallel import map_parts
+from bert_core.cluster.parallel import map_parts
 from corpus.formats import FORMATS
 from corpus.formats.lexicon import Lexicon
 from corpus.formats.shard_files import ShardFile

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from corpus.arrays import flatten, offsets_of, positions_within, rows_of, to_arrow, to_numpy
 from corpus.formats.base import Widths, packed, require
+from corpus.samples.arrays import flatten, offsets_of, positions_within, rows_of, to_arrow, to_numpy
 from corpus.shards import INPUT_IDS, MASKED_LABELS, MASKED_POSITIONS, NEXT_SENTENCE_LABEL, SECOND_SEGMENT
 
 IDS, IS_TOKEN, SEGMENTS = "input_ids", "input_mask", "segment_ids"

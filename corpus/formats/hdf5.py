@@ -8,7 +8,6 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from corpus.arrays import offsets_of
 from corpus.formats.base import (
     LONGEST_ROW,
     TABLE_ROWS,
@@ -36,6 +35,7 @@ from corpus.formats.features import (
     to_ragged,
 )
 from corpus.formats.lexicon import Lexicon
+from corpus.samples.arrays import offsets_of
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 CHUNK_ROWS = 256

@@ -9,12 +9,12 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from bert_core.store import Store
-from corpus.arrays import flatten, offsets_of, strings_of
+from bert_core.storage.store import Store
+from corpus.samples.arrays import flatten, offsets_of, strings_of
+from corpus.samples.stored_masks import has_masks, stored_masks
 from corpus.shards import INPUT_IDS
-from corpus.stored_masks import has_masks, stored_masks
-from corpus.tokenizer import load_tokenizer, load_vocabulary
-from corpus.tokenizer_import import import_tokenizer
+from corpus.tokenizer.files import load_tokenizer, load_vocabulary
+from corpus.tokenizer.importing import import_tokenizer
 
 ENOUGH_TARGETS, LEAST_MASK_SHARE = 100, 0.3
 """Every known tool shows [MASK] at 80% of the masked positions."""

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bert_core.manifest import require_known_version
+from bert_core.storage.manifest import require_known_version
 from corpus.formats.base import AddRows, Layout, ShardFormat, parquet_schema, parquet_tables
 from corpus.formats.lexicon import Lexicon
 from corpus.shards import COLUMNS, FORMAT_VERSION, VERSION_KEY, shard_name, shard_writer

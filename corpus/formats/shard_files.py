@@ -11,19 +11,19 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from bert_core import s3
 from bert_core.errors import UserError
 from bert_core.events import say, warn
-from bert_core.manifest import MANIFEST
-from corpus.arrays import flatten, to_numpy
+from bert_core.storage import s3
+from bert_core.storage.manifest import MANIFEST
 from corpus.formats import FORMATS
 from corpus.formats.base import LONGEST_ROW, Refused, ShardFormat, require
 from corpus.formats.lexicon import Lexicon
+from corpus.readers.files.verified_file import open_verified
+from corpus.samples.arrays import flatten, to_numpy
+from corpus.samples.stored_masks import has_masks
 from corpus.shards import BIN, INPUT_IDS, MASKED_LABELS, MASKED_POSITIONS, TRAIN
 from corpus.sources import local
 from corpus.sources import s3 as s3_source
-from corpus.stored_masks import has_masks
-from corpus.verified_file import open_verified
 
 SNIFFED_FILES = 3
 S3_BLOCK_BYTES = 4 << 20

@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from corpus.arrays import flatten, to_numpy
+from corpus.samples.arrays import flatten, to_numpy
+from corpus.samples.stored_masks import has_masks
 from corpus.shards import BIN, INPUT_IDS, MASKED_LABELS, NEXT_SENTENCE_LABEL, SECOND_SEGMENT
-from corpus.stored_masks import has_masks
 
 
 @dataclass

@@ -6,10 +6,10 @@ from functools import partial
 from typing import NamedTuple
 
 from corpus.readers import json_records, mediawiki, plain, table, wikiextractor
-from corpus.readers.decoding import UNDECODED
 from corpus.readers.document import Document
+from corpus.readers.files.decoding import UNDECODED
+from corpus.readers.files.text_file import TextFile
 from corpus.readers.records import Record, normal_name
-from corpus.readers.text_file import TextFile
 
 
 class Format(NamedTuple):

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from corpus.readers.document import Document
+from corpus.readers.files.text_file import TextFile
 from corpus.readers.records import SAMPLE_RECORDS, Record, documents_of_records
-from corpus.readers.text_file import TextFile
 
 _DECODER = json.JSONDecoder(strict=False)
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import chain
 from xml.parsers import expat
 
-from corpus.readers.decoding import UNDECODED
 from corpus.readers.document import Document
-from corpus.readers.text_file import TextFile
-from corpus.unescape import unescape
+from corpus.readers.files.decoding import UNDECODED
+from corpus.readers.files.text_file import TextFile
+from corpus.readers.unescape import unescape
 from corpus.wikitext.cleaner import WikitextCleaner
 
 MAX_DEPTH = 50

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from corpus.readers.compression import EXPANSION_FREE_BYTES, MAX_EXPANSION
 from corpus.readers.document import Document
+from corpus.readers.files.compression import EXPANSION_FREE_BYTES, MAX_EXPANSION
+from corpus.readers.files.text_file import TextFile
 from corpus.readers.records import Record, documents_of_records
-from corpus.readers.text_file import TextFile
 
 BATCH_ROWS = 64
 

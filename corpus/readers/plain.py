@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from corpus.readers.document import Document, join_paragraphs
-from corpus.readers.text_file import TextFile
-from corpus.unescape import unescape
+from corpus.readers.files.text_file import TextFile
+from corpus.readers.unescape import unescape
 
 MAX_DOCUMENT_CHARACTERS = 1 << 20
 """A longer run of lines continues as a new document, so that memory stays bounded."""

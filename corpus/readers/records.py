@@ -6,9 +6,9 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
-from corpus.readers.decoding import UNDECODED
 from corpus.readers.document import Document, join_paragraphs
-from corpus.readers.text_file import TextFile
+from corpus.readers.files.decoding import UNDECODED
+from corpus.readers.files.text_file import TextFile
 from corpus.readers.wikiextractor import article
 
 Record = Mapping[str, Any]

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from corpus.readers import text_file
 from corpus.readers.document import Document
+from corpus.readers.files import text_file
+from corpus.readers.files.text_file import TextFile
 from corpus.readers.records import SAMPLE_RECORDS, TEXT_NAMES, Record, documents_of_records, normal_name
-from corpus.readers.text_file import TextFile
 
 SEPARATORS = "\t,;|"
 MAX_TITLE_ROWS = 20

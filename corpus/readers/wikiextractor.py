@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from corpus.readers.document import Document, join_paragraphs
-from corpus.readers.text_file import TextFile
-from corpus.unescape import unescape
+from corpus.readers.files.text_file import TextFile
+from corpus.readers.unescape import unescape
 
 _OPENING = re.compile(r"<doc(\s.*)?>")
 _ID = re.compile(r'\sid="([^"]*)"')

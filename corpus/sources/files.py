@@ -8,11 +8,11 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel
 
 from bert_core.files import json_digest
-from corpus.drops import Drops
+from corpus.filters.drops import Drops
 from corpus.readers import read_documents
 from corpus.readers.document import Document
+from corpus.readers.files.text_file import TextFile
 from corpus.readers.options import ReadOptions
-from corpus.readers.text_file import TextFile
 
 
 class Checksum(BaseModel):

@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bert_core.errors import PassingFault, UserError
+from bert_core.errors import TransientError, UserError
 from bert_core.events import say
 from corpus.sources.files import SourceFile
 
@@ -26,7 +26,7 @@ MOST_WAITS = 3
 """How often one request waits as its server asks, before the stage's own retries take over."""
 
 
-class BusyServer(PassingFault):
+class BusyServer(TransientError):
     """It is there, but has asked us to come back later."""
 
 
@@ -68,7 +68,7 @@ def append(file: SourceFile, target: Path, until: int | None, on_bytes: Callable
         _require_same_file(response, file)
         resumed = response.status_code == 206
         if resumed and not response.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
-            raise PassingFault(f"{file.location} answered with another range than the one asked for.")
+            raise TransientError(f"{file.location} answered with another range than the one asked for.")
         # A server that ignores ranges sends the file from its start; what we have already is passed over.
         position = start if resumed else 0
         with target.open("ab") as output:
@@ -81,7 +81,7 @@ def append(file: SourceFile, target: Path, until: int | None, on_bytes: Callable
                     return position == (total or file.size)
     expected = total or file.size
     if expected is not None and position < min(expected, until or expected):
-        raise PassingFault(f"The connection to {file.location} was cut.")
+        raise TransientError(f"The connection to {file.location} was cut.")
     return position == expected if expected is not None else not resumed or until is None or position < until
 
 
@@ -144,9 +144,9 @@ def _get(
     except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.TooManyRedirects) as error:
         raise UserError(f"{url} is no URL that can be fetched: {error}") from None
     except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-        raise PassingFault(f"Cannot reach {url}: {error}.") from None
+        raise TransientError(f"Cannot reach {url}: {error}.") from None
     except httpx.RequestError as error:
-        raise PassingFault(f"The connection to {url} was cut ({type(error).__name__}).") from None
+        raise TransientError(f"The connection to {url} was cut ({type(error).__name__}).") from None
 
 
 def _way_out(status: int, *, is_on_hub: bool) -> str:

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 from huggingface_hub import constants
 from pydantic import TypeAdapter, ValidationError
 
-from bert_core.errors import PassingFault, UserError
+from bert_core.errors import TransientError, UserError
 from corpus.sources import http
 from corpus.sources.files import Checksum, SourceFile
 from corpus.sources.hub_splits import Config, training_files
@@ -74,6 +74,6 @@ def _read_repository(name: str, revision: str) -> tuple[str, Any, dict[str, Repo
     except errors.HFValidationError as error:
         raise UserError(f"{name} is no data set's name: {error}") from None
     except httpx.HTTPError as error:
-        raise PassingFault(f"Cannot reach the Hub to list {name}: {error}.") from None
+        raise TransientError(f"Cannot reach the Hub to list {name}: {error}.") from None
     configs = (info.card_data and info.card_data.get("configs")) or []
     return str(info.sha), configs, {entry.path: entry for entry in tree if isinstance(entry, RepoFile)}

@@ -6,7 +6,7 @@ from typing import BinaryIO, cast
 import pyarrow.parquet as pq
 from fsspec.spec import AbstractBufferedFile
 
-from bert_core import s3
+from bert_core.storage import s3
 from corpus.readers.parquet import BATCH_ROWS, open_parquet
 from corpus.sources import http
 from corpus.sources.files import SourceFile

@@ -4,8 +4,8 @@ import glob
 from collections.abc import Callable
 from pathlib import Path
 
-from bert_core import s3
 from bert_core.errors import UserError
+from bert_core.storage import s3
 from corpus.sources.files import SourceFile
 from corpus.sources.local import is_stray
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bert_core.errors import PassingFault, UserError
+from bert_core.errors import TransientError, UserError
 from bert_core.files import file_digest
 from corpus.sources import http, python_docs, s3
 from corpus.sources.files import SourceFile
@@ -35,9 +35,9 @@ class Transfer:
             before = self.size
             try:
                 self.whole = _APPEND[self.file.transport](self.file, self.target, until, self._on_bytes)
-            except PassingFault as fault:
+            except TransientError as fault:
                 if self.size == before and before:
-                    raise PassingFault(f"{fault} The {before:,} bytes fetched so far are kept.") from None
+                    raise TransientError(f"{fault} The {before:,} bytes fetched so far are kept.") from None
                 if self.size == before:
                     raise
                 self._resumed = True
@@ -53,7 +53,7 @@ class Transfer:
         self.target.unlink()
         message = f"{self.file.location} fails its {checksum.algorithm} checksum: {found}, not {checksum.digest}."
         if self._resumed:  # the fault may lie in the part that we kept
-            raise PassingFault(f"{message} The download was discarded.")
+            raise TransientError(f"{message} The download was discarded.")
         raise UserError(f"{message} The download was discarded. Try another mirror or another date.")
 
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from corpus.drops import Drops
-from corpus.sentences import split_paragraph
-from corpus.unescape import unescape
+from corpus.filters.drops import Drops
+from corpus.readers.unescape import unescape
+from corpus.samples.sentences import split_paragraph
 from corpus.wikitext.blocks import paragraphs_of
 from corpus.wikitext.markup import (
     HOLE,

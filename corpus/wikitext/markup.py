@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Callable
 
-from corpus.unescape import unescape
+from corpus.readers.unescape import unescape
 
 HOLE, REFERENCE_LIST = "\x01", "\x02"
 """Marks that XML cannot hold: where text could not be rendered, and where a list of references stood."""

@@ -5,8 +5,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from bert_core.options import resolve_settings
 from bert_core.recipes import built_in_recipes
+from bert_core.settings.options import resolve_settings
 from tests.support import texts
 from tests.support.commands import Command, free_port, run, wait_until
 

@@ -3,13 +3,13 @@ import shutil
 
 import pytest
 
-from bert_cli.gc import collect_garbage
+from bert_cli.commands.runs.gc import collect_garbage
 from bert_core.backup.destinations import open_destination
 from bert_core.backup.save import back_up
 from bert_core.errors import UserError
 from bert_core.files import bytes_in, files_under
-from bert_core.record import UNFINISHED, RunRecord, checkpoints_in
-from bert_core.store import Output, Spec
+from bert_core.storage.record import UNFINISHED, RunRecord, checkpoints_in
+from bert_core.storage.store import Output, Spec
 from bert_core.workspace import HOME_VARIABLE
 from tests.support.runs import holding, make_run
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bert_cli.torchrun import FOLDER_VARIABLE
+from bert_cli.commands.pipeline.torchrun import FOLDER_VARIABLE
 from tests.support import texts
 from tests.support.commands import Command, run, wait_until
 from tests.support.listeners import beyond_loopback, listening

@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 from bert_core.files import files_under
-from bert_core.options import HELP
+from bert_core.settings.options import HELP
 from tasks.withdrawal import SILENT
 from tests.support import texts
 from tests.support.browser import browsing, log_in, needs_chromium, screenshot

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from bert_core import s3 as our_s3
 from bert_core.backup.destinations import open_destination, write
 from bert_core.backup.restore import restore
 from bert_core.backup.save import back_up
 from bert_core.errors import DamagedOutput, UserError
 from bert_core.files import files_under
-from bert_core.manifest import FileEntry
-from bert_core.record import checkpoints_in
-from bert_core.store import Output
+from bert_core.storage import s3 as our_s3
+from bert_core.storage.manifest import FileEntry
+from bert_core.storage.record import checkpoints_in
+from bert_core.storage.store import Output
 from bert_core.workspace import Workspace
 from tests.support.prepared import flip_byte
 from tests.support.runs import make_run

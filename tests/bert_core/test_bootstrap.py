@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from bert_core.bootstrap import Side, compare, compare_ratios
-from bert_core.metrics import METRICS, accuracy, measure, ratio
+from bert_core.scores.bootstrap import Side, compare, compare_ratios
+from bert_core.scores.metrics import METRICS, accuracy, measure, ratio
 
 SEEDS_CORRELATION = 0.7
 """The errors of one model's seeds are correlated by this much."""

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from bert_core import disk
-from bert_core.errors import PassingFault, Problems, UserError, explained
-from bert_core.mailbox import RESULT, Mailbox
+from bert_core.cluster.mailbox import RESULT, Mailbox
+from bert_core.errors import Problems, TransientError, UserError, explained
+from bert_core.storage import disk
 
 
-@pytest.mark.parametrize("kind", [UserError, PassingFault])
+@pytest.mark.parametrize("kind", [UserError, TransientError])
 def test_several_problems_keep_their_kind_in_another_process(tmp_path, kind):
     problems, mailbox = Problems(), Mailbox(str(tmp_path))
     problems.found = {text: kind(text) for text in ("One.", "Two.")}

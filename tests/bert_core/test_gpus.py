@@ -9,10 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from bert_core import events, gpu_locks, hardware, pause
+from bert_core import events, pause
 from bert_core.errors import Paused
-from bert_core.gpu_locks import GpuLocks
-from bert_core.hardware import Devices
+from bert_core.hardware import devices as hardware
+from bert_core.hardware import gpu_locks
+from bert_core.hardware.devices import Devices
+from bert_core.hardware.gpu_locks import GpuLocks
 from tests.support.gpus import machine_with_gpus
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has GPUs that we train on")

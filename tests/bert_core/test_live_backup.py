@@ -9,9 +9,9 @@ from bert_core.backup.destinations import open_destination, write
 from bert_core.backup.live import LiveBackup
 from bert_core.backup.restore import restore, restore_if_unfinished
 from bert_core.backup.save import back_up
-from bert_core.errors import PassingFault, UserError
-from bert_core.record import RunRecord, checkpoint_name, checkpoints_in
-from bert_core.store import Spec, publish
+from bert_core.errors import TransientError, UserError
+from bert_core.storage.record import RunRecord, checkpoint_name, checkpoints_in
+from bert_core.storage.store import Spec, publish
 from bert_core.workspace import Workspace
 from tests.support.prepared import flip_byte
 from tests.support.s3_proxy import FAULTS, S3Proxy
@@ -126,7 +126,7 @@ def test_an_upload_that_fails_leaves_the_backup_as_it_was(tmp_path, s3, bucket, 
         training = Training(tmp_path / "home", f"s3://{bucket}")
         training.save(1), training.live.catch_up(), training.save(2)
         proxy.fault = fault
-        with pytest.raises(PassingFault):
+        with pytest.raises(TransientError):
             training.live.catch_up()
         proxy.fault = None
         assert training.restored(tmp_path / "before").keys() == {1}

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from bert_core.following import LAST_CHECKPOINT_SECONDS, Follower
-from bert_core.mailbox import PAUSABLE, PAUSE, STEPPING, Mailbox
-from bert_core.processes import Child
+from bert_core.cluster.follower import LAST_CHECKPOINT_SECONDS, Follower
+from bert_core.cluster.mailbox import PAUSABLE, PAUSE, STEPPING, Mailbox
+from bert_core.processes.child import Child
 from tests.support.commands import wait_until
 
 # Leaves a daemon behind that has no parent, has its own session, and ignores SIGTERM.
@@ -30,7 +30,7 @@ def test_stopping_a_child_ends_all_that_it_started(tmp_path):
 
 def test_children_end_when_their_parent_is_killed(tmp_path):
     program = (
-        "import os, pathlib, sys, time; from bert_core.processes import Child; here = pathlib.Path.cwd();"
+        "import os, pathlib, sys, time; from bert_core.processes.child import Child; here = pathlib.Path.cwd();"
         "child = Child(['sh', '-c', sys.argv[1]], os.environ, here / 'log', here); time.sleep(600)"
     )
     with subprocess.Popen([sys.executable, "-c", program, UNRULY], cwd=tmp_path) as parent:
@@ -41,7 +41,7 @@ def test_children_end_when_their_parent_is_killed(tmp_path):
 
 def test_a_spared_child_finishes_after_its_parent_is_killed(tmp_path):
     program = (
-        "import os, pathlib, sys, time; from bert_core.processes import Child; here = pathlib.Path.cwd();"
+        "import os, pathlib, sys, time; from bert_core.processes.child import Child; here = pathlib.Path.cwd();"
         "child = Child(['sh', '-c', sys.argv[1]], os.environ, here / 'log', here); child.spare(600);"
         "os.kill(os.getpid(), 9)"
     )
@@ -81,7 +81,9 @@ def test_a_stopped_run_waits_for_a_slow_checkpoint_through_a_second_signal(tmp_p
         clock[0] += 10
         return clock[0] < 90
 
-    monkeypatch.setattr("bert_core.following.time", SimpleNamespace(monotonic=lambda: clock[0], sleep=lambda _: None))
+    monkeypatch.setattr(
+        "bert_core.cluster.follower.time", SimpleNamespace(monotonic=lambda: clock[0], sleep=lambda _: None)
+    )
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

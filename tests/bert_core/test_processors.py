@@ -1,7 +1,7 @@
 import pytest
 
-from bert_core.hardware import UNKNOWN_CAPABILITY
-from bert_core.processors import Cpu, likely_gpu_flops, peak_flops_of
+from bert_core.hardware.devices import UNKNOWN_CAPABILITY
+from bert_core.hardware.processors import Cpu, likely_gpu_flops, peak_flops_of
 
 X86 = "processor\t: 0\nvendor_id\t: AuthenticAMD\ncpu family\t: 26\nflags\t\t: avx2 avx512f\npower management:\n\n"
 ARM = "processor\t: 0\nBogoMIPS\t: 2100.00\nFeatures\t: asimd bf16\nCPU implementer\t: 0x41\nCPU architecture: 8\n\n"

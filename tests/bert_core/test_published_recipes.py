@@ -6,7 +6,7 @@ import json
 import pytest
 
 from bert_core.errors import UserError
-from bert_core.options import resolve_settings
+from bert_core.settings.options import resolve_settings
 
 LAMB = {"train.optimizer": "lamb", "train.betas": (0.9, 0.999), "train.epsilon": 1e-6, "train.weight_decay": 0.01}
 LAMB |= {"train.clip_norm": 1.0}

@@ -10,15 +10,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from bert_core import following, ray_jobs
 from bert_core.backup.destinations import open_destination, write
 from bert_core.backup.restore import restore
 from bert_core.backup.save import back_up
-from bert_core.errors import PassingFault, UserError
-from bert_core.jobs import Job
-from bert_core.mailbox import HEARTBEAT, RESULT, Mailbox
-from bert_core.mirror import Mirror
-from bert_core.store import Spec, Store, discard, publish
+from bert_core.cluster import follower as following
+from bert_core.cluster import ray_jobs
+from bert_core.cluster.jobs import Job
+from bert_core.cluster.mailbox import HEARTBEAT, RESULT, Mailbox
+from bert_core.errors import TransientError, UserError
+from bert_core.storage.mirror import Mirror
+from bert_core.storage.store import Spec, Store, discard, publish
 from bert_core.workspace import Workspace
 from corpus.sources.s3 import list_files
 from tests.support.runs import holding, make_run
@@ -97,7 +98,7 @@ def test_expired_credentials_pass_once_they_are_renewed(documented_user, proxy, 
     work()
     proxy.refuses = {first["AWS_ACCESS_KEY_ID"].encode(): EXPIRED}
     renew()
-    with pytest.raises(PassingFault, match="credentials have expired"):
+    with pytest.raises(TransientError, match="credentials have expired"):
         work()
     work()
 
@@ -106,7 +107,7 @@ def test_expired_credentials_pass_once_they_are_renewed(documented_user, proxy, 
 def test_a_key_that_minio_does_not_know_has_expired_only_if_it_was_temporary(documented_user, monkeypatch, call):
     arguments = {"read": ["name"], "holds": ["name", None]}[call]
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "forgotten")
-    with pytest.raises(PassingFault, match="expired"):
+    with pytest.raises(TransientError, match="expired"):
         getattr(open_destination(documented_user.url), call)(*arguments)
     monkeypatch.delenv("AWS_SESSION_TOKEN")
     with pytest.raises(UserError, match="InvalidAccessKeyId"):

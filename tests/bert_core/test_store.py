@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from bert_core.errors import DamagedOutput, UserError
-from bert_core.set_aside import contents_of
-from bert_core.store import USES, Spec, Store, discard
+from bert_core.storage.set_aside import contents_of
+from bert_core.storage.store import USES, Spec, Store, discard
 from tests.support.prepared import flip_byte
 
 SPEC = Spec("example", 1, {"size": 3}, {"input": "abc"})
@@ -80,7 +80,7 @@ def test_an_edit_in_the_cache_of_a_store_on_s3_is_set_aside(tmp_path, bucket):
 
 
 def test_remembered_digests_keep_another_runs_and_forget_deleted_files(store, tmp_path, monkeypatch):
-    monkeypatch.setattr("bert_core.store.SETTLING_SECONDS", -1)
+    monkeypatch.setattr("bert_core.storage.store.SETTLING_SECONDS", -1)
     gone, ours, theirs = files = [tmp_path / name for name in ("gone", "ours", "theirs")]
     for file in files:
         file.write_text(file.name)
@@ -96,7 +96,7 @@ def test_remembered_digests_keep_another_runs_and_forget_deleted_files(store, tm
 
 
 def test_the_digest_of_a_file_that_was_just_written_is_not_remembered(store, tmp_path, monkeypatch):
-    monkeypatch.setattr("bert_core.store.SETTLING_SECONDS", 3600)
+    monkeypatch.setattr("bert_core.storage.store.SETTLING_SECONDS", 3600)
     (file := tmp_path / "corpus.txt").write_text("text")
     assert store.digests_of([file]) and not (store.root / "digests.json").exists()
 
@@ -160,7 +160,7 @@ def test_an_output_of_a_later_release_is_refused_and_kept(store):
 
 
 def test_an_edit_that_keeps_size_and_time_changes_a_files_digest(store, tmp_path, monkeypatch):
-    monkeypatch.setattr("bert_core.store.SETTLING_SECONDS", -1)
+    monkeypatch.setattr("bert_core.storage.store.SETTLING_SECONDS", -1)
     file = tmp_path / "corpus.txt"
     file.write_text("some text")
     before = store.digests_of([file])

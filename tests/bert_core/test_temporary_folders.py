@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from bert_core import temporary_folders
-from bert_core.temporary_folders import TemporaryFolder
+from bert_core.processes import temporary_folders
+from bert_core.processes.temporary_folders import TemporaryFolder
 
 OWNER = """
 import sys, pathlib

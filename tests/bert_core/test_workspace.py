@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from bert_cli.export import export_model
+from bert_cli.commands.models.export import export_model
 from bert_core.files import files_under
 from bert_core.workspace import HOME_VARIABLE, Workspace
 

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from bert_core.errors import PassingFault, UserError
+from bert_core.errors import TransientError, UserError
 from bert_core.settings import CorpusSettings
 from corpus.download import Downloader
-from corpus.drops import Drops
+from corpus.filters.drops import Drops
 from corpus.sources import resolve
 from tests.support import texts
 
@@ -110,7 +110,7 @@ def test_parts_come_in_order_over_three_connections_and_only_once(store, mirror)
 def test_a_cut_download_resumes_by_range_even_in_a_later_run(store, mirror):
     mirror.add_dump("20260101", [PART])
     mirror.cut_at = [1000, 2000, 2000]
-    with pytest.raises(PassingFault, match=r"was cut.*2,000 bytes fetched so far are kept"):
+    with pytest.raises(TransientError, match=r"was cut.*2,000 bytes fetched so far are kept"):
         download(store, "wikipedia:en", mirror=mirror.url)
     assert download(store, "wikipedia:en", mirror=mirror.url)[0].path.read_bytes() == PART
     assert ranges(mirror) == [None, "bytes=1000-", "bytes=2000-", "bytes=2000-"]
@@ -130,7 +130,7 @@ def test_a_wrong_checksum_is_refused_and_nothing_of_the_file_is_kept(store, mirr
 
 
 @pytest.mark.parametrize(
-    ("status", "error"), [(404, UserError), (403, UserError), (429, PassingFault), (503, PassingFault)]
+    ("status", "error"), [(404, UserError), (403, UserError), (429, TransientError), (503, TransientError)]
 )
 def test_only_passing_answers_are_worth_a_retry(store, mirror, status, error):
     mirror.statuses = [status]

@@ -17,13 +17,13 @@ import pytest
 from tfrecord.reader import tfrecord_loader
 
 from bert_core.errors import UserError
-from corpus.convert import Conversion, Target
 from corpus.formats import FORMATS
+from corpus.formats.convert import Conversion, Target
 from corpus.formats.describe import describe_shards
 from corpus.formats.lexicon import Lexicon
 from corpus.formats.shard_files import shards_at
 from corpus.formats.tfrecord import masked_crc
-from corpus.masking import Masker
+from corpus.samples.masking import Masker
 from corpus.shards import write_samples
 from tests.support import texts
 from tests.support.commands import run

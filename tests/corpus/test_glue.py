@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from bert_core.errors import PassingFault, UserError
-from corpus.evaluation.glue import GLUE, read_glue
-from corpus.evaluation.glue_download import fetch_glue, is_reachable, public_origins
+from bert_core.errors import TransientError, UserError
+from corpus.labelled.glue import GLUE, read_glue
+from corpus.labelled.glue_download import fetch_glue, is_reachable, public_origins
 from tests.support import texts
 
 TRAIN = [(1, "5", "6", '" Bare quotes , he said', 'It ends " so " .'), *texts.mrpc_rows(5, seed=1)]
@@ -95,7 +95,7 @@ def test_either_origin_is_enough_and_is_needed_once(store, mirror, origins, layo
 
 
 def test_dead_links_are_all_named(store, origins):
-    with pytest.raises(PassingFault, match=r"parquet answered 404.*train\.txt answered 404.*--mrpc"):
+    with pytest.raises(TransientError, match=r"parquet answered 404.*train\.txt answered 404.*--mrpc"):
         fetch_glue(store, "mrpc", origins)
 
 

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from bert_core.errors import PassingFault, UserError
+from bert_core.errors import TransientError, UserError
 from bert_core.hub import locate_model
-from bert_core.options import resolve_settings
+from bert_core.settings.options import resolve_settings
 from bert_core.workspace import Workspace
-from tasks.plan import make_plan
+from bert_pipeline.plan.plan import make_plan
 from tests.corpus.test_download import download
 from tests.support.hub import COMMIT, Hub
 
@@ -54,7 +54,7 @@ def test_a_model_comes_from_a_mirror_with_no_listing_and_then_from_the_cache(hub
     assert {file.name: file.read_bytes() for file in folder.iterdir()} == MODEL | weights
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     assert locate_model("us/model") == folder
-    with pytest.raises(PassingFault, match="cannot be reached"):
+    with pytest.raises(TransientError, match="cannot be reached"):
         locate_model("us/other")
 
 
@@ -66,7 +66,7 @@ def test_a_missing_model_is_a_mistake_and_a_file_that_fails_is_never_taken_for_a
         locate_model("us/model")
     hub.repositories["us/other"] = MODEL | {"model.safetensors": b"new"}
     hub.refusals["tokenizer_config.json"] = [(501, {})]
-    with pytest.raises(PassingFault):
+    with pytest.raises(TransientError):
         locate_model("us/other")
 
 
@@ -122,7 +122,7 @@ def test_the_hubs_rate_limit_is_waited_out_and_a_gated_file_names_the_token(hub,
     monkeypatch.setattr("corpus.sources.http.time", type("Clock", (), {"sleep": (slept := []).append}))
     limited = (429, {"RateLimit": '"resolvers";r=0;t=299'})
     hub.refusals = {"/revision/main": [limited], "ab/train-0.txt": [limited, limited], "extra.txt": [(401, {})]}
-    with pytest.raises(PassingFault, match="429"):
+    with pytest.raises(TransientError, match="429"):
         contents("us/text/ab")
     assert contents("us/text/ab") == ["ab/train-0.txt"]
     assert sum(slept) == 3 * 300

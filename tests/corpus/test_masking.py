@@ -4,7 +4,7 @@ from itertools import groupby
 import numpy as np
 import pytest
 
-from corpus.masking import Masker, scramble
+from corpus.samples.masking import Masker, scramble
 from tests.support.prepared import plain_vocabulary
 
 VOCABULARY = plain_vocabulary(100_000, continuing=range(50_000, 100_000))

@@ -1,7 +1,7 @@
 import random
 import unicodedata
 
-from corpus.normal_form import normal_form
+from corpus.filters.normal_form import normal_form
 
 CHARACTERS = "aeE \n.éÉßẞİΐΣς²ﬁ…™–ｅЖжか゛ｶﾞ가각\u0301\u0308\u0323\u00a0\u00ad\u200b\u1100\u1161\u11a8\u3099"
 

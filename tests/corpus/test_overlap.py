@@ -1,10 +1,10 @@
 import random
 import unicodedata
 
-from corpus import overlap, passages
-from corpus.normal_form import letters_of
-from corpus.overlap import DevTexts
-from corpus.passages import PassageIndex
+from corpus.filters import overlap, passages
+from corpus.filters.normal_form import letters_of
+from corpus.filters.overlap import DevTexts
+from corpus.filters.passages import PassageIndex
 from tests.support import texts
 
 

@@ -9,11 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from bert_core.errors import UserError
-from bert_core.options import resolve_settings
-from corpus.evaluation.glue import read_glue
-from corpus.evaluation.own_task import read_own_task
-from corpus.evaluation.spelling import spellings
-from corpus.evaluation.task import Task
+from bert_core.settings.options import resolve_settings
+from corpus.labelled.glue import read_glue
+from corpus.labelled.own_task import read_own_task
+from corpus.labelled.spelling import spellings
+from corpus.labelled.task import Task
 from tests.support import texts
 
 ROWS = [

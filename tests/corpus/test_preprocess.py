@@ -12,18 +12,19 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
-from bert_core.errors import PassingFault, UserError
+from bert_core.cluster.jobs import Job
+from bert_core.cluster.ray_handle import RayHandle
+from bert_core.errors import TransientError, UserError
 from bert_core.events import listening
 from bert_core.files import files_under, write_text
-from bert_core.jobs import Job
-from bert_core.ray_handle import RayHandle
-from bert_core.store import Store
+from bert_core.storage.store import Store
 from bert_core.workspace import Workspace
-from corpus import duplicates, extract
-from corpus.evaluation.same_document import same_document_task
-from corpus.parts import read_part
+from corpus import extract
+from corpus.filters import duplicates
+from corpus.labelled.same_document import same_document_task
 from corpus.preprocess import preprocess
-from corpus.tokenizer import load_tokenizer
+from corpus.samples.parts import read_part
+from corpus.tokenizer.files import load_tokenizer
 from tasks.preprocess import warnings_of
 from tests.support import texts
 from tests.support.commands import run, wait_until
@@ -263,8 +264,8 @@ class TestOnRay:
         with ThreadPoolExecutor(1) as pool:
             broken = pool.submit(ray.call, "corpus.preprocess:preprocess", job)
             kill("ray::_run_part", once_there_are=3)
-            kill("bert_core.ray_entry", once_there_are=28)
-            with pytest.raises(PassingFault):
+            kill("bert_core.cluster.ray_entry", once_there_are=28)
+            with pytest.raises(TransientError):
                 broken.result()
         finished = finished_parts(tmp_path / "ray")
         counters = ray.call("corpus.preprocess:preprocess", job)
@@ -287,7 +288,7 @@ class TestOnRay:
         assert kinds == {"text", "tokenizer", "tokens"}
 
     def test_a_run_joins_a_cluster_and_judges_its_gpus(self, tmp_path, ray):
-        assert ray.call("bert_core.ray_resources:cluster_devices", Job()) == ["cpu", 0, 0, 0]
+        assert ray.call("bert_core.cluster.ray_resources:cluster_devices", Job()) == ["cpu", 0, 0, 0]
         (gcs,) = [child for child in psutil.Process().children(recursive=True) if child.name() == "gcs_server"]
         port = min(link.laddr.port for link in gcs.net_connections() if link.status == psutil.CONN_LISTEN)
         options = [

@@ -13,10 +13,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from bert_core.errors import UserError
-from corpus.drops import BAD_RECORD, CUT_OFF, Drops
-from corpus.readers import compression, pieces, read_documents, read_records, text_file
+from corpus.filters.drops import BAD_RECORD, CUT_OFF, Drops
+from corpus.readers import read_documents, read_records
+from corpus.readers.files import compression, pieces, text_file
+from corpus.readers.files.text_file import WHOLE, TextFile
 from corpus.readers.options import ReadOptions
-from corpus.readers.text_file import WHOLE, TextFile
 from tests.support import texts
 
 EXPECTED = ["Café one.\nIts second paragraph.", 'Two, & "ü"; €5.']

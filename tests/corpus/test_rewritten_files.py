@@ -7,11 +7,10 @@ import pytest
 
 from bert_core.errors import UserError
 from bert_core.events import listening
-from bert_core.store import Store
-from corpus import verified_file
+from bert_core.storage.store import Store
 from corpus.download import Downloader
 from corpus.preprocess import preprocess
-from corpus.readers import pieces
+from corpus.readers.files import pieces, verified_file
 from corpus.shard_import import import_shards
 from corpus.sources import resolve
 from tests.support import texts

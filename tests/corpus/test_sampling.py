@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from bert_core.settings import CorpusSettings
-from corpus.sampling import measure
+from corpus.sources.corpus_size import measure
 from corpus.sources.files import SourceFile
 from tests.support import texts
 

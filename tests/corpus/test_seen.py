@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from corpus import seen
-from corpus.parts import read_part, write_part
+from corpus.filters import seen
+from corpus.filters.seen import NOTHING, SEEN, SketchJob, joined, write_sketch, write_unseen
 from corpus.preprocess import preprocess
-from corpus.seen import NOTHING, SEEN, SketchJob, joined, write_sketch, write_unseen
+from corpus.samples.parts import read_part, write_part
 from tests.support import texts
 from tests.support.prepared import preprocess_job, tiny_settings
 

@@ -11,13 +11,13 @@ from bert_core.errors import UserError
 from bert_core.events import listening
 from bert_core.files import files_under
 from bert_core.workspace import Workspace
+from bert_pipeline.plan.local_checks import check_locally
 from corpus import shard_import
 from corpus.formats.lexicon import Lexicon
-from corpus.parts import read_part
+from corpus.samples.parts import read_part
+from corpus.samples.stored_masks import without_masks
 from corpus.shard_import import import_shards
 from corpus.shards import write_samples
-from corpus.stored_masks import without_masks
-from tasks.local_checks import check_locally
 from tests.support import texts
 from tests.support.prepared import digests, phase_data, preprocess_job, tiny_settings
 from tests.support.shards import ToyShards, converted, multiset, read

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from bert_core.errors import UserError
-from corpus.encoders import Encoder
-from corpus.sentences import split_document
-from corpus.tokenizer import load_tokenizer, load_vocabulary
-from corpus.tokenizer_import import import_tokenizer
+from corpus.samples.sentences import split_document
+from corpus.tokenizer.encoders import Encoder
+from corpus.tokenizer.files import load_tokenizer, load_vocabulary
+from corpus.tokenizer.importing import import_tokenizer
 from tests.support import texts
 
 TEXT = "Dr. Müller wrote it in 1999.  Did she?\nYes, 東京 agrees."

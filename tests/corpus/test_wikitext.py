@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from corpus.drops import Drops
+from corpus.filters.drops import Drops
 from corpus.wikitext.cleaner import WikitextCleaner
 
 MARKUP = [

@@ -12,8 +12,8 @@ import pytest
 import yaml
 from kubeflow.training import models
 
-from bert_core.following import LAST_CHECKPOINT_SECONDS
-from bert_core.options import resolve_settings
+from bert_core.cluster.follower import LAST_CHECKPOINT_SECONDS
+from bert_core.settings.options import resolve_settings
 from tests.support.commands import run
 
 ROOT = Path(__file__).parents[2]

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import psutil
 
-from bert_core.store import Output
+from bert_core.storage.store import Output
 from tests.support.commands import BIN, Command, free_port, wait_for_port, wait_until
 from tests.support.served import Served
 
 ENDED = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
-RUNS_PROCESSES = ("prefect.engine", "ray::", "/ray/", "bert_core.ray_entry")
+RUNS_PROCESSES = ("prefect.engine", "ray::", "/ray/", "bert_core.cluster.ray_entry")
 
 
 def processes(*titles):

@@ -18,7 +18,7 @@ from bert_core.errors import UserError
 from tasks.credentials import credentials_from
 
 url, before = sys.argv[1], dict(os.environ)
-child = f"from bert_core.mailbox import Mailbox; Mailbox({url!r}).put('letter')"
+child = f"from bert_core.cluster.mailbox import Mailbox; Mailbox({url!r}).put('letter')"
 for block in sys.argv[2:]:
     try:
         with credentials_from(block):

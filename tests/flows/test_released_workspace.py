@@ -8,9 +8,9 @@ import pytest
 import transformers
 
 from bert_core.backup.restore import restore
-from bert_core.record import RunRecord
 from bert_core.settings import Settings
-from bert_core.store import Output
+from bert_core.storage.record import RunRecord
+from bert_core.storage.store import Output
 from bert_core.workspace import Workspace
 from tests.support.commands import run
 from tests.support.released import options_of, write_documents

@@ -104,7 +104,7 @@ class Command:
     def only(self, name):
         """The one process with that in its command line that is running now, apart from its guard."""
         running = [process for process in self.started(name) if process.is_running()]
-        (process,) = [each for each in running if each.cmdline() and "bert_core.guard" not in each.cmdline()]
+        (process,) = [each for each in running if each.cmdline() and "bert_core.processes.guard" not in each.cmdline()]
         return process
 
     def survivors(self):

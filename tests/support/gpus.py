@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from bert_core import hardware
+from bert_core.hardware import devices as hardware
 
 
 @contextmanager

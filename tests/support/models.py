@@ -7,15 +7,15 @@ import pyarrow as pa
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from corpus.masking import Masker
+from corpus.samples.masking import Masker
 from corpus.shards import NEXT_SENTENCE_LABEL
-from corpus.tokenizer import load_vocabulary
+from corpus.tokenizer.files import load_vocabulary
 from tests.support.prepared import tiny_settings
-from training.batch import Room
+from training.data.batch import Capacity
+from training.data.loader import MASK_SEED, MaskedSteps
+from training.engine.ranks import Ranks
 from training.jobs import Start
-from training.loader import MASK_SEED, MaskedSteps
 from training.model.build import pretraining_model
-from training.ranks import Ranks
 
 KINDS = {
     "BertForPreTraining": [],
@@ -71,5 +71,5 @@ def model_and_batch(kind, tokenizer, *overrides):
     vocabulary = load_vocabulary(tokenizer)
     model = with_telling_weights(pretraining_model(tiny_settings(*KINDS[kind], *overrides), tokenizer, Start()))
     assert type(model).__name__ == kind
-    steps = MaskedSteps(Masker(vocabulary, 0.2), Ranks(torch.device("cpu")), Room(sum(LENGTHS)))
+    steps = MaskedSteps(Masker(vocabulary, 0.2), Ranks(torch.device("cpu")), Capacity(sum(LENGTHS)))
     return model, steps.batch(random_rows(vocabulary, pairs=kind.endswith("PreTraining")))

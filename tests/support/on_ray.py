@@ -2,8 +2,8 @@
 
 import os
 
-from bert_core.jobs import Job
-from bert_core.parallel import map_parts
+from bert_core.cluster.jobs import Job
+from bert_core.cluster.parallel import map_parts
 
 
 class GpuJob(Job):

@@ -5,14 +5,14 @@ import os
 import numpy as np
 
 from bert_core.files import file_digest, files_under
-from bert_core.hardware import Workers
-from bert_core.options import resolve_settings
-from bert_core.store import Store
+from bert_core.hardware.devices import Workers
+from bert_core.settings.options import resolve_settings
+from bert_core.storage.store import Store
 from corpus.balance import BalanceJob, balance
 from corpus.preprocess import PreprocessJob, preprocess
 from corpus.sources.files import CorpusFile
-from corpus.tokenizer import Vocabulary
-from corpus.tokenizer_import import import_tokenizer
+from corpus.tokenizer.files import Vocabulary
+from corpus.tokenizer.importing import import_tokenizer
 from tests.support import texts
 from training.jobs import PhaseData, TrainJob
 

@@ -1,7 +1,7 @@
 """Processors that the machine running the tests may not be."""
 
-from bert_core.processors import Cpu
-from training import precision
+from bert_core.hardware.processors import Cpu
+from training.devices import precision
 
 AVX512 = frozenset({"avx2", "avx512f"})
 ZEN_3 = Cpu("AuthenticAMD", 25, frozenset({"avx2"}))

@@ -14,15 +14,15 @@ from contextlib import chdir
 from dataclasses import asdict
 from pathlib import Path
 
-from bert_core.manifest import FileEntry, Manifest
-from bert_core.options import resolve_settings
 from bert_core.recipes import built_in_recipes
-from bert_core.record import in_phase
-from bert_core.store import Output
+from bert_core.settings.options import resolve_settings
+from bert_core.storage.manifest import FileEntry, Manifest
+from bert_core.storage.record import in_phase
+from bert_core.storage.store import Output
 from bert_core.workspace import Workspace
-from corpus.evaluation.task import write_task
-from tasks.plan import make_plan
-from tasks.specs import Specs
+from bert_pipeline.plan.keys import Specs
+from bert_pipeline.plan.plan import make_plan
+from corpus.labelled.task import write_task
 from tests.support import texts
 from tests.support.commands import Command, run, wait_until
 

@@ -1,7 +1,7 @@
 """A finished run in a workspace, with a few bytes in place of each file."""
 
-from bert_core.record import RunRecord, checkpoint_name
-from bert_core.store import Spec, publish
+from bert_core.storage.record import RunRecord, checkpoint_name
+from bert_core.storage.store import Spec, publish
 from bert_core.workspace import Workspace
 
 

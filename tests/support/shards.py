@@ -5,10 +5,10 @@ from collections import Counter
 import pyarrow as pa
 
 from bert_core.settings import TrainSettings
-from corpus.convert import Conversion, Target
+from corpus.formats.convert import Conversion, Target
 from corpus.formats.lexicon import Lexicon
 from corpus.formats.shard_files import shards_at
-from corpus.masking import Masker
+from corpus.samples.masking import Masker
 from corpus.shards import BIN
 from tests.support import texts
 from tests.support.prepared import phase_data, tiny_settings

@@ -17,10 +17,11 @@ from safetensors.torch import load_file
 
 from bert_core import pause
 from bert_core.errors import Paused
-from training import fast_path, lookout
+from training.devices import fast_path
+from training.engine import interruptions as lookout
+from training.engine.trainer import Trainer
 from training.jobs import FinetuneJob, TrainJob
-from training.loop import Learner
-from training.pretrain import pretrain
+from training.objectives.pretrain import pretrain
 
 CPU = torch.device("cpu")
 
@@ -49,7 +50,7 @@ def changed(job, name=None, **settings):
 
 def interrupt(job, step):
     """As Ctrl-C does, right after that step and before anything is saved for it."""
-    steps = Learner.steps
+    steps = Trainer.steps
 
     def stopping(*arguments):
         for result in steps(*arguments):
@@ -58,7 +59,7 @@ def interrupt(job, step):
             yield result
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Learner, "steps", stopping)
+        patch.setattr(Trainer, "steps", stopping)
         pkgutil.resolve_name(job.ENTRY)(job, CPU)
 
 

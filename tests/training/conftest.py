@@ -1,6 +1,6 @@
 import pytest
 
-from corpus.tokenizer_import import import_tokenizer
+from corpus.tokenizer.importing import import_tokenizer
 from tests.support import texts
 
 

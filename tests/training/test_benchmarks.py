@@ -9,8 +9,8 @@ import pytest
 
 from bert_core.settings import TrainSettings
 from tests.support.training import CPU
-from training.loop import STEPS_AHEAD
-from training.model.attention import Attention
+from training.engine.trainer import STEPS_AHEAD
+from training.model.kernels.attention import Attention
 
 FOLDER = Path(__file__).parents[2] / "benchmarks"
 WITHOUT_RAY_AND_PREFECT = """

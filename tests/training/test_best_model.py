@@ -11,16 +11,16 @@ from safetensors.torch import load_file
 from bert_core.backup.live import LiveBackup
 from bert_core.backup.restore import restore
 from bert_core.errors import Paused
-from bert_core.hardware import Workers
-from bert_core.record import RunRecord
-from bert_core.store import Spec
+from bert_core.hardware.devices import Workers
+from bert_core.storage.record import RunRecord
+from bert_core.storage.store import Spec
 from bert_core.workspace import Workspace
-from corpus.tokenizer_import import import_tokenizer
-from tasks.handover import Handover
-from tasks.training_plan import TrainingPlan
+from bert_pipeline.handover import Handover
+from bert_pipeline.plan.training_plan import TrainingPlan
+from corpus.tokenizer.importing import import_tokenizer
 from tests.support.prepared import flip_byte, tiny_settings, train_job
 from tests.support.training import changed, interrupt, metrics, pausing, train, weights
-from training.best_model import model_to_export
+from training.engine.best_model import model_to_export
 from training.jobs import Start
 
 MODERN = ["samples.objective=mlm", "model.architecture=modernbert"]

@@ -8,27 +8,28 @@ import transformers
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
 
-from bert_core.options import resolve_settings
 from bert_core.settings import OptimizerSettings
-from corpus.masking import Masker
-from corpus.tokenizer import load_vocabulary
+from bert_core.settings.options import resolve_settings
+from corpus.samples.masking import Masker
+from corpus.tokenizer.files import load_vocabulary
 from tests.support.models import KINDS, assert_same_gradients, model_and_batch
 from tests.support.prepared import train_job
 from tests.support.training import CPU, changed, train
-from training import fast_path
-from training.batch import Room
-from training.fast_path import Work, first_sound
+from training.data.batch import Capacity
+from training.data.loader import MaskedSteps, SampleStream
+from training.devices import fast_path
+from training.devices.fast_path import Work, first_sound
+from training.engine.ranks import Ranks
+from training.engine.trainer import Trainer
 from training.jobs import Start
-from training.loader import MaskedSteps, SampleStream
-from training.loop import Learner
-from training.model import attention, heads
-from training.model.attention import Attention, BucketedAttention, CpuDropoutAttention, VariableLengthAttention
 from training.model.build import pretraining_model
 from training.model.costs import training_flops
 from training.model.execution import Execution
-from training.model.heads import Pretrainer
-from training.ranks import Ranks
-from training.sizes import fitting_tokens
+from training.model.kernels import attention
+from training.model.kernels.attention import Attention, BucketedAttention, CpuDropoutAttention, VariableLengthAttention
+from training.model.sizes import fitting_tokens
+from training.objectives import heads
+from training.objectives.heads import Pretrainer
 
 META = torch.device("meta")
 MODERN = transformers.ModernBertConfig(hidden_size=128, num_attention_heads=2, num_hidden_layers=2)
@@ -60,14 +61,14 @@ def test_steps_on_meta_read_no_value_break_no_graph_and_compile_once(tmp_path, k
     compiler = CompileCounterWithBackend("aot_eager")
     pretrainer = Pretrainer(model, Execution(way, 64, recomputes=way is BucketedAttention, compiler=compiler))
     stream, settings = SampleStream(job.data[0].shards, 0), OptimizerSettings(steps=6, optimizer="lamb")
-    load = MaskedSteps(Masker(load_vocabulary(job.tokenizer), 0.15), Ranks(META), Room(512))
+    load = MaskedSteps(Masker(load_vocabulary(job.tokenizer), 0.15), Ranks(META), Capacity(512))
     load = load.in_fixed_shapes(stream.take(0, stream.rows), 16)
 
-    learner = Learner(pretrainer, settings, Ranks(META), "fp32")
-    steps = learner.steps(lambda n: load(stream.take(16 * n, 16)), settings)
+    trainer = Trainer(pretrainer, settings, Ranks(META), "fp32")
+    steps = trainer.steps(lambda n: load(stream.take(16 * n, 16)), settings)
     tokens, graphs = zip(*((result.lengths.sum(), compiler.frame_count) for result in steps), strict=True)
     assert len(set(tokens)) > 3
-    assert [name for name, weight in model.named_parameters() if not learner.optimizer.state[weight]] == []
+    assert [name for name, weight in model.named_parameters() if not trainer.optimizer.state[weight]] == []
     assert not notices
     # Embeddings, a layer's two halves, the last layer's second half, the head, and ModernBERT's first layer
     assert set(graphs) == {6 if "Modern" in kind else 5}

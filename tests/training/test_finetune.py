@@ -10,24 +10,24 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from bert_core.errors import UserError
-from bert_core.scores import one_answer_warning
+from bert_core.scores.wording import one_answer_warning
 from bert_core.settings import EvaluateSettings
-from corpus.evaluation.glue import read_glue
-from corpus.evaluation.task import CORRELATIONS, ENTITY_F1, Example, Task
-from corpus.tokenizer import BERT_SPECIALS
-from corpus.tokenizer_import import import_tokenizer
+from corpus.labelled.glue import read_glue
+from corpus.labelled.task import CORRELATIONS, ENTITY_F1, Example, Task
+from corpus.tokenizer.files import BERT_SPECIALS
+from corpus.tokenizer.importing import import_tokenizer
 from tests.support import texts
 from tests.support.commands import run
 from tests.support.prepared import tiny_settings
 from tests.support.training import CPU
-from training import fast_path
-from training.export import export
-from training.fill_mask import guesses
-from training.finetune import evaluate
+from training.devices import fast_path
+from training.engine.ranks import Ranks
+from training.evaluation.fill_mask import guesses
+from training.evaluation.finetune import evaluate
+from training.export.huggingface import export
 from training.jobs import EvaluateJob, Start
 from training.model.build import pretraining_model
-from training.ranks import Ranks
-from training.task_model import TaskModel
+from training.objectives.task_model import TaskModel
 
 
 @pytest.fixture

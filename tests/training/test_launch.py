@@ -15,11 +15,11 @@ import torch
 import torch.distributed as dist
 from ray.train.v2._internal.execution.storage import StorageContext
 
+from bert_core.cluster.mailbox import PAUSE, STEPPING
+from bert_core.cluster.ray_handle import RayHandle
 from bert_core.errors import Paused
-from bert_core.gpu_locks import GpuLocks
-from bert_core.hardware import ONE_MACHINE, Workers
-from bert_core.mailbox import PAUSE, STEPPING
-from bert_core.ray_handle import RayHandle
+from bert_core.hardware.devices import ONE_MACHINE, Workers
+from bert_core.hardware.gpu_locks import GpuLocks
 from bert_core.settings import TrainSettings
 from bert_core.workspace import Workspace
 from tests.support.commands import wait_until
@@ -27,8 +27,8 @@ from tests.support.gpus import machine_with_gpus
 from tests.support.listeners import beyond_loopback, listening
 from tests.support.on_ray import GpuJob
 from tests.support.prepared import train_job
-from training.ray_storage import s3_storage
-from training.rendezvous import meet_in_file
+from training.launch.ray_storage import s3_storage
+from training.launch.rendezvous import meet_in_file
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's process table")
 
@@ -65,7 +65,9 @@ def test_each_gpu_task_gets_a_process_of_its_own_on_the_gpu_that_the_run_holds(r
 
 
 def test_only_the_user_can_reach_rays_sockets_and_its_token(ray):
-    (driver,) = [each for each in descendants("bert_core.ray_entry") if "bert_core.guard" not in each.cmdline()]
+    (driver,) = [
+        each for each in descendants("bert_core.cluster.ray_entry") if "bert_core.processes.guard" not in each.cmdline()
+    ]
     folder = Path(driver.cmdline()[-1])
     assert list(folder.rglob("sockets/raylet"))
     assert is_private(folder)
@@ -90,7 +92,7 @@ def test_under_a_ray_address_the_workers_meet_in_a_private_file_and_no_other_ray
         patch.setenv("RAY_AUTH_MODE", "token")
         patch.setenv("RAY_AUTH_TOKEN_PATH", str(ray.workspace.ray / ".ray/auth_token"))
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-        training = pool.submit(joined.call, "training.launch:train_on_ray", job)
+        training = pool.submit(joined.call, "training.launch.ray_train:train_on_ray", job)
         wait_until(lambda: training.done() or list(workspace.ray.glob(f"job-*/{STEPPING}")), 600)
         assert not training.done(), training.exception()
         workers = descendants("ray::RayTrainWorker")

@@ -4,13 +4,13 @@ import pytest
 import torch
 
 from corpus import shards
-from corpus.masking import Masker
+from corpus.samples.masking import Masker
 from tests.support.prepared import plain_vocabulary
-from training import loader
-from training.batch import IGNORED, Room
-from training.dealing import deal, snug_room
-from training.loader import MaskedSteps, SampleStream
-from training.ranks import Ranks
+from training.data import loader
+from training.data.batch import IGNORED, Capacity
+from training.data.dealing import deal, snug_room
+from training.data.loader import MaskedSteps, SampleStream
+from training.engine.ranks import Ranks
 
 VOCABULARY = plain_vocabulary(100_000, continuing=range(11, 300, 2))
 ROWS = 300
@@ -65,12 +65,12 @@ def test_any_split_of_a_batch_holds_the_same_masked_sequences(
     files, workers, micro_batch_tokens, whole_words, fixed_shapes
 ):
     stream, masker = SampleStream(files, 0), Masker(VOCABULARY, 0.15, whole_words)
-    loaders = [MaskedSteps(masker, Ranks(CPU, rank, workers), Room(micro_batch_tokens)) for rank in range(workers)]
+    loaders = [MaskedSteps(masker, Ranks(CPU, rank, workers), Capacity(micro_batch_tokens)) for rank in range(workers)]
     if fixed_shapes:
         loaders = [each.in_fixed_shapes(stream.take(0, ROWS), 20) for each in loaders]
     room = loaders[0].room
     for rows in (stream.take(start, 20) for start in range(0, 100, 20)):
-        whole, steps = MaskedSteps(masker, Ranks(CPU), Room(10**6))(rows), [load(rows) for load in loaders]
+        whole, steps = MaskedSteps(masker, Ranks(CPU), Capacity(10**6))(rows), [load(rows) for load in loaders]
         batches = [batch for step in steps for batch in step.micro_batches]
         assert sorted(ids for step in steps for ids in sequences(step)) == sorted(sequences(whole))
         assert sum(step.targets[0] for step in steps) == len(whole.micro_batches[0].masked_labels)
@@ -109,7 +109,7 @@ def test_stored_masks_are_used_as_they_are(tmp_path):
     columns = {"input_ids": [[2, 4, 11, 3], [2, 12, 4, 4, 3]], "masked_positions": [[1], [2, 3]]}
     table = pa.table(columns | {"masked_labels": [[20], [21, 22]]})
     shards.write_samples(table, tmp_path / "shard.parquet")
-    step = MaskedSteps(Masker(VOCABULARY, 0.9), Ranks(CPU), Room(100))(
+    step = MaskedSteps(Masker(VOCABULARY, 0.9), Ranks(CPU), Capacity(100))(
         SampleStream([tmp_path / "shard.parquet"], 0).take(0, 2)
     )
     (batch,) = step.micro_batches

@@ -7,9 +7,9 @@ import torch
 
 from tests.support.prepared import train_job
 from tests.support.training import CPU, changed, interrupt, metrics, pausing, train, weights
-from training import lookout
-from training.lookout import Lookout
-from training.ranks import Ranks
+from training.engine import interruptions as lookout
+from training.engine.interruptions import Lookout
+from training.engine.ranks import Ranks
 
 
 @dataclass(frozen=True)

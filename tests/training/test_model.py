@@ -10,7 +10,7 @@ import transformers
 from safetensors.torch import load_file
 
 from corpus.shards import NEXT_SENTENCE_LABEL
-from corpus.tokenizer import load_vocabulary
+from corpus.tokenizer.files import load_vocabulary
 from tests.support import texts
 from tests.support.models import (
     KINDS,
@@ -22,13 +22,13 @@ from tests.support.models import (
     random_rows,
     with_telling_weights,
 )
-from training.batch import Batch, Room
-from training.export import export
-from training.model import word_loss
-from training.model.attention import Attention, BucketedAttention, CpuDropoutAttention
-from training.model.dropout import use_cpu_dropout
+from training.data.batch import Batch, Capacity
+from training.export.huggingface import export
 from training.model.execution import Execution
-from training.model.heads import Classifier, Pretrainer
+from training.model.kernels import word_loss
+from training.model.kernels.attention import Attention, BucketedAttention, CpuDropoutAttention
+from training.model.kernels.dropout import use_cpu_dropout
+from training.objectives.heads import Classifier, Pretrainer
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -40,7 +40,7 @@ def test_loss_and_gradients_match_transformers(kind, as_on_a_gpu, tokenizer, mon
     if as_on_a_gpu:
         execution = Execution(BucketedAttention, vocabulary_multiple=64, recomputes=True)
         assert ours.config.vocab_size % 64
-        losses = Pretrainer(ours, execution)(batch.filling(Room(704, 128, 16)))
+        losses = Pretrainer(ours, execution)(batch.filling(Capacity(704, 128, 16)))
     else:
         losses = Pretrainer(ours)(batch)
     loss = (losses / torch.tensor([len(batch.masked_labels), len(LENGTHS)])).sum()

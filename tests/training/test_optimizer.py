@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from bert_core.errors import UserError
-from bert_core.options import resolve_settings
 from bert_core.settings import OptimizerSettings
-from training.optimizer import learning_rate_at, make_optimizer
+from bert_core.settings.options import resolve_settings
+from training.optim.optimizer import learning_rate_at, make_optimizer
 
 
 def test_lamb_follows_a_plain_statement_of_its_formula():

@@ -8,20 +8,20 @@ import torch
 import transformers
 
 from bert_core.errors import Paused
-from bert_core.hardware import Workers
-from bert_core.options import resolve_settings
-from bert_core.store import Spec, Store, publish
-from corpus.evaluation.glue import read_glue
-from corpus.evaluation.task import Example
+from bert_core.hardware.devices import Workers
+from bert_core.settings.options import resolve_settings
+from bert_core.storage.store import Spec, Store, publish
+from corpus.labelled.glue import read_glue
+from corpus.labelled.task import Example
 from tests.support import texts
 from tests.support.prepared import train_job
 from tests.support.training import CPU, changed, interrupt, metrics, on_workers, pausing, train, weights
-from training import fast_path
-from training.checkpoints import read_state
-from training.export import export_checkpoint
+from training.devices import fast_path
+from training.engine.checkpoints import read_state
+from training.export.huggingface import export_checkpoint
 from training.jobs import FinetuneJob, Start
 from training.model import encoder
-from training.task_training import train_on_task
+from training.objectives.task_training import train_on_task
 
 
 @pytest.fixture(scope="module")

@@ -8,24 +8,25 @@ import torch
 import transformers
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from bert_core import processors
+from bert_core.hardware import processors
 from bert_core.settings import OptimizerSettings, TrainSettings
 from corpus.shards import NEXT_SENTENCE_LABEL
-from corpus.tokenizer import load_vocabulary
+from corpus.tokenizer.files import load_vocabulary
 from tests.support import processors as cpus
 from tests.support.models import KINDS, model_and_batch, random_rows, with_telling_weights
 from tests.support.prepared import train_job
 from tests.support.training import CPU, changed, interrupt, train, weights
-from training import devices, precision
-from training.batch import Batch, Step
-from training.fast_path import choose_path
-from training.loop import Learner
-from training.loss_scale import LossScaler
-from training.model import word_loss
-from training.model.heads import Classifier, Pretrainer
-from training.model.onednn import use_onednn
-from training.precision import autocast, choose_arithmetic
-from training.ranks import Ranks
+from training.data.batch import Batch, Step
+from training.devices import capabilities as devices
+from training.devices import precision
+from training.devices.fast_path import choose_path
+from training.devices.precision import autocast, choose_arithmetic
+from training.engine.loss_scale import LossScaler
+from training.engine.ranks import Ranks
+from training.engine.trainer import Trainer
+from training.model.kernels import word_loss
+from training.model.kernels.onednn import use_onednn
+from training.objectives.heads import Classifier, Pretrainer
 
 ALONE = Ranks(CPU)
 needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="This torch has no oneDNN.")
@@ -228,10 +229,10 @@ def test_fp16_keeps_a_micro_batchs_gradient_in_a_batch_of_millions_of_targets(to
     step = Step([batch], torch.tensor([200_000_000, 0]), np.array(batch.lengths))
     gradients = []
     for each in ("fp32", "fp16"):
-        learner = Learner(Pretrainer(copy.deepcopy(model)), OptimizerSettings(), ALONE, each)
-        learner.accumulate(step)
-        learner.scaler.unscale_(learner.optimizer)
-        gradients.append(torch.cat([weight.grad.flatten() for weight in learner.model.parameters()]))
+        trainer = Trainer(Pretrainer(copy.deepcopy(model)), OptimizerSettings(), ALONE, each)
+        trainer.accumulate(step)
+        trainer.scaler.unscale_(trainer.optimizer)
+        gradients.append(torch.cat([weight.grad.flatten() for weight in trainer.model.parameters()]))
     assert (gradients[1] - gradients[0]).norm() < 0.005 * gradients[0].norm()
 
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from bert_core.metrics import METRICS, measure
-from corpus.evaluation.task import ENTITY_F1, Example, Task
-from training import scores
+from bert_core.scores.metrics import METRICS, measure
+from corpus.labelled.task import ENTITY_F1, Example, Task
+from training.evaluation import scores
 
 
 def task_of(given, **fields):

@@ -13,22 +13,22 @@ from torch.nn.utils.rnn import pad_sequence
 
 from bert_core.errors import UserError
 from bert_core.hub import locate_model
-from bert_core.options import resolve_settings
-from corpus.encoders import Encoder
-from corpus.new_words import with_new_words
-from corpus.tokenizer import load_tokenizer, load_vocabulary
-from corpus.tokenizer_import import import_tokenizer
-from tasks.start import check_start
+from bert_core.settings.options import resolve_settings
+from bert_pipeline.plan.start import check_start
+from corpus.tokenizer.encoders import Encoder
+from corpus.tokenizer.files import load_tokenizer, load_vocabulary
+from corpus.tokenizer.importing import import_tokenizer
+from corpus.tokenizer.new_words import with_new_words
 from tests.support import texts
 from tests.support.prepared import tiny_settings, train_job
 from tests.support.training import CPU, train
-from training.batch import Batch, Room
-from training.export import export
-from training.heldout import Heldout
+from training.data.batch import Batch, Capacity
+from training.engine.ranks import Ranks
+from training.export.huggingface import export
 from training.jobs import Start
 from training.model.build import load_model, pretraining_model
-from training.model.heads import Pretrainer
-from training.ranks import Ranks
+from training.objectives.heads import Pretrainer
+from training.objectives.heldout import Heldout
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 CONFIG = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 48}
@@ -48,7 +48,9 @@ def test_a_public_model_starts_at_its_own_loss_and_lowers_it(tmp_path):
     job = train_job(tmp_path, *settings, "train.heldout_every=10", "train.checkpoint_every=10")
     first, last = train(job.model_copy(update={"start": Start(folder=locate_model(TINY_BERT))}))["curve"]
 
-    (batch,) = Heldout(job.data[0].heldout, load_vocabulary(job.tokenizer), Ranks(CPU), Room(10**6)).step.micro_batches
+    (batch,) = Heldout(
+        job.data[0].heldout, load_vocabulary(job.tokenizer), Ranks(CPU), Capacity(10**6)
+    ).step.micro_batches
     labels = torch.full_like(batch.input_ids, -100).index_put((batch.masked_positions,), batch.masked_labels)
     inputs = {"input_ids": (batch.input_ids, 0), "attention_mask": (labels * 0 + 1, 0), "labels": (labels, -100)}
     inputs = {name: pad_sequence(flat.split(batch.lengths), True, filler) for name, (flat, filler) in inputs.items()}

@@ -14,12 +14,12 @@ from safetensors import SafetensorError
 from bert_core.errors import UserError
 from bert_core.events import warn
 from bert_core.settings import Settings
-from corpus.masking import log_frequencies
-from corpus.new_words import read_new_words
-from corpus.readers.small_files import read_json_object
-from corpus.tokenizer import Vocabulary, load_vocabulary
+from corpus.readers.files.small_files import read_json_object
+from corpus.samples.masking import log_frequencies
+from corpus.tokenizer.files import Vocabulary, load_vocabulary
+from corpus.tokenizer.new_words import read_new_words
 from training.jobs import Start
-from training.sizes import config_of
+from training.model.sizes import config_of
 
 transformers.logging.disable_progress_bar()
 # It lists every new or unused head as if that were a fault. `load_model` tells what matters.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from training.model.encoder import ARCHITECTURES
-from training.sizes import weights_at_work
+from training.model.sizes import weights_at_work
 
 
 def training_flops(config: Any, lengths: np.ndarray, mask_rate: float) -> float:

@@ -6,11 +6,11 @@ from typing import Any
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from training.batch import Batch
+from training.data.batch import Batch
 from training.model.architecture import Architecture, Rotation
-from training.model.attention import Attention
 from training.model.bert import Bert, MegatronBert
 from training.model.execution import Execution
+from training.model.kernels.attention import Attention
 from training.model.modernbert import ModernBert
 
 ARCHITECTURES: dict[str, Architecture] = {"bert": Bert(), "megatron-bert": MegatronBert(), "modernbert": ModernBert()}

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import torch
 
 from bert_core.events import warn
-from training.batch import Batch
-from training.model.attention import Attention
+from training.data.batch import Batch
+from training.model.kernels.attention import Attention
 
 Result = TypeVar("Result")
 

@@ -1,0 +1,1 @@
+"""The commands that check, start and serve the pipeline."""

@@ -1,0 +1,98 @@
+"""The flow's side of a mailbox: it relays a job's events, and keeps watch until the job has ended."""
+
+import signal
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+
+from bert_core import pause
+from bert_core.cluster.mailbox import HEARTBEAT, HEARTBEAT_SECONDS, PAUSABLE, PAUSE, REFUSAL, RESULT, STEPPING, Mailbox
+from bert_core.errors import Paused, PipelineError, Stalled, TransientError
+from bert_core.events import say, warn
+
+OUTAGE_SECONDS = 600
+"""A job of days must not use up its stage's retries on the hiccups of S3 or of the cluster's API."""
+LAST_CHECKPOINT_SECONDS = 120
+"""A run that is stopped waits at most this long for training to finish its step and save a checkpoint."""
+
+
+class Follower:
+    def __init__(
+        self,
+        mailbox: Mailbox,
+        is_running: Callable[[], bool],
+        stall_seconds: float | None,
+        spare: Callable[[float], None] = lambda seconds: None,
+    ) -> None:
+        """A job that would end with this process needs `spare`, which lets it outlive us by so many seconds."""
+        self.spare = spare
+        self.mailbox = mailbox
+        self.is_running = is_running
+        self.stall_seconds = stall_seconds
+        self._beaten_at = float("-inf")
+        self._moved_at = time.monotonic()
+        self._is_paused = False
+
+    def follow(self) -> None:
+        """Until the job has a result, or has ended without one."""
+        try:
+            self._follow_through_outages()
+        except BaseException as error:
+            if not isinstance(error, Exception):  # Ctrl-C, SIGTERM or a cancel
+                with suppress(PipelineError, OSError):
+                    self._wait_for_last_checkpoint()
+            raise
+
+    def _follow_through_outages(self) -> None:
+        cut_off_at = None
+        while True:
+            time.sleep(self.mailbox.poll_seconds)
+            try:
+                if self._look():
+                    return
+                cut_off_at = None
+            except Stalled:
+                raise
+            except TransientError as fault:
+                self._moved_at = time.monotonic()  # we cannot tell
+                if cut_off_at is None:
+                    cut_off_at = time.monotonic()
+                    warn(f"{fault} The job goes on meanwhile.")
+                elif time.monotonic() - cut_off_at > OUTAGE_SECONDS:
+                    raise
+
+    def _look(self) -> bool:
+        """Whether the job has ended."""
+        mailbox = self.mailbox
+        if time.monotonic() - self._beaten_at > HEARTBEAT_SECONDS:
+            mailbox.put(HEARTBEAT, uuid.uuid4().bytes)
+            self._beaten_at = time.monotonic()
+        if pause.requested.is_set() and not self._is_paused:
+            mailbox.put(PAUSE)
+            self._is_paused = True
+        is_over = not self.is_running() or mailbox.get(RESULT) is not None
+        if mailbox.relay_events():
+            self._moved_at = time.monotonic()
+        elif self.stall_seconds and not is_over and time.monotonic() - self._moved_at > self.stall_seconds:
+            if mailbox.get(STEPPING) is not None:
+                raise Stalled(f"Training has taken no step in {self.stall_seconds / 60:g} minutes, and was ended.")
+            self._moved_at = time.monotonic()
+        return is_over
+
+    def _wait_for_last_checkpoint(self) -> None:
+        if self.mailbox.get(STEPPING) != PAUSABLE:
+            return
+        handler = signal.signal(signal.SIGTERM, signal.SIG_IGN)  # only Ctrl-C cuts the wait short
+        try:
+            self.mailbox.put(PAUSE)
+            self.spare(LAST_CHECKPOINT_SECONDS)  # Prefect's worker kills a cancelled flow after 30 s
+            say("Saving a checkpoint before stopping")
+            deadline = time.monotonic() + LAST_CHECKPOINT_SECONDS
+            while time.monotonic() < deadline and self.is_running() and self.mailbox.get(RESULT) is None:
+                self.mailbox.outcome(REFUSAL)
+                time.sleep(self.mailbox.poll_seconds)
+        except Paused as paused:
+            say(str(paused))
+        finally:
+            signal.signal(signal.SIGTERM, handler)

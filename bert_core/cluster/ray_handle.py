@@ -1,0 +1,105 @@
+"""The flow's handle on a Ray that it starts or joins, through a child process: a driver takes over signal handlers."""
+
+import os
+import tempfile
+from contextlib import suppress
+from typing import Any
+
+from bert_core.cluster.follower import Follower
+from bert_core.cluster.jobs import Build, Job, write_request
+from bert_core.cluster.mailbox import REQUEST, RESULT, Mailbox
+from bert_core.cluster.private_ray import private_environment
+from bert_core.errors import TransientError
+from bert_core.events import say
+from bert_core.hardware.devices import ONE_MACHINE
+from bert_core.hardware.gpu_locks import GpuLocks
+from bert_core.processes.child import Child, python_module
+from bert_core.processes.temporary_folders import TemporaryFolder
+from bert_core.workspace import Workspace
+
+RAY_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload and reinstall the project
+    "RAY_TRAIN_ENABLE_STATE_ACTOR_RECONCILIATION": "0",  # needs the dashboard, and logs without end
+    "RAY_DEDUP_LOGS_SKIP_REGEX": "Failed to query Ray Train Controller actor state",  # and so does this
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one more process at each start, whose notices we do not read
+    "RAY_COLOR_PREFIX": "0",
+}
+APART_VARIABLE = "BERT_PIPELINE_APART"
+"""Set in a job whose machines have no folder in common but S3."""
+
+
+class RayHandle:
+    """Starts Ray at the first call, and anew only after a fault, or to hide the GPUs that this run does not hold."""
+
+    shares_no_disk = False
+
+    def __init__(self, workspace: Workspace, address: str | None) -> None:
+        self.workspace = workspace
+        self.address = address
+        self._driver: Child | None = None
+        self._temporary_folder: TemporaryFolder | None = None
+        self._gpus = GpuLocks()
+        self._drivers_gpus: dict[str, str] = {}
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self._driver and self._driver.running)
+
+    def call(self, function: str, job: Job, build: Build | None = None) -> Any:
+        """Runs `module:name` on `job` in the driver, relays its events, and returns its result."""
+        if not self.address:  # a cluster deals out its GPUs itself
+            least, most = job.gpus
+            if 0 < len(self._gpus.descriptors) < least:
+                self.close()  # the driver holds their locks too, and we would wait for it
+            self._gpus.acquire(least, most)
+        driver = self._running_driver()
+        with tempfile.TemporaryDirectory(prefix="job-", dir=self.workspace.ray) as name:
+            mailbox = Mailbox(name)
+            job = job.model_copy(update={"mailbox": name, "store": job.store or self.workspace.store})
+            mailbox.put(REQUEST, write_request(function, job, build))
+            try:
+                with suppress(BrokenPipeError):  # a driver that died is reported below
+                    driver.send(name)
+                Follower(mailbox, lambda: driver.running, job.stall_seconds, driver.spare).follow()
+                if not (outcome := mailbox.outcome(RESULT)):
+                    raise TransientError(f"Ray stopped unexpectedly. Its output is in {self.workspace.log_file}")
+                return outcome["value"]
+            except BaseException:
+                self._stop_driver()
+                raise
+
+    def close(self) -> None:
+        self._stop_driver()
+        self._gpus.release()
+
+    def _stop_driver(self) -> None:
+        if self._driver:
+            self._driver.stop()
+        if self._temporary_folder:
+            self._temporary_folder.remove()
+        self._driver = self._temporary_folder = None
+
+    def _running_driver(self) -> Child:
+        if self._driver and self._driver.running and self._drivers_gpus == self._gpus.environment:
+            return self._driver
+        self._stop_driver()
+        say(f"Joining Ray at {self.address}" if self.address else "Starting Ray")
+        self.workspace.ray.mkdir(mode=0o700, exist_ok=True)
+        folder = self._temporary_folder = TemporaryFolder()
+        self._drivers_gpus = self._gpus.environment
+        command = python_module("bert_core.cluster.ray_entry", "serve", self.address or "local", str(folder.path))
+        locks = [folder.lock, *self._gpus.descriptors]  # the driver may outlive us, to finish a checkpoint
+        self._driver = Child(command, self._environment(), self.workspace.log_file, cwd=self.workspace.ray, locks=locks)
+        return self._driver
+
+    def _environment(self) -> dict[str, str]:
+        if self.address:
+            return os.environ | RAY_SETTINGS
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_AUTH_")}
+        embedded = {
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # the node's address becomes 127.0.0.1
+            "RAY_worker_niceness": "0",  # by default, any other busy process would starve training
+        }
+        private = private_environment(self.workspace.ray) | ONE_MACHINE | self._drivers_gpus
+        return inherited | RAY_SETTINGS | embedded | private

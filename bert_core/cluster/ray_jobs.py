@@ -1,0 +1,194 @@
+"""The flow's handle on a cluster's Jobs API. A job carries our code, and outlives a flow that is retried."""
+
+import hashlib
+import io
+import itertools
+import os
+import shlex
+import time
+import uuid
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from bert_core.cluster.follower import Follower
+from bert_core.cluster.jobs import Build, Job, write_request
+from bert_core.cluster.mailbox import REQUEST, RESULT, Mailbox
+from bert_core.cluster.ray_handle import APART_VARIABLE, RAY_SETTINGS
+from bert_core.errors import PipelineError, Stalled, TransientError, UserError
+from bert_core.events import say
+from bert_core.files import json_digest
+from bert_core.storage.s3 import ExpiredCredentials
+from bert_core.workspace import Workspace
+
+SHIPPED_PACKAGES = ("bert_core", "corpus", "training")
+UNFINISHED = ("PENDING", "RUNNING")
+POLL_SECONDS = 2
+
+
+class RayJobs:
+    """It speaks the API itself, because Ray's client needs all of Ray, at the cluster's version."""
+
+    is_running = False
+
+    def __init__(self, workspace: Workspace, address: str) -> None:
+        self.workspace = workspace
+        self.address = address
+        self.shares_no_disk = bool(workspace.store_url)
+        headers = {"Authorization": f"Bearer {token}"} if (token := _token()) else {}
+        try:
+            self._client = httpx.Client(base_url=f"{address.rstrip('/')}/api/", headers=headers, timeout=60)
+        except httpx.InvalidURL:
+            raise UserError(f"{address} is no URL. Give --ray-address as http://HOST:8265.") from None
+        self._unfinished: set[str] = set()
+        self._polled_at = float("-inf")
+
+    def call(self, function: str, job: Job, build: Build | None = None) -> Any:
+        """As `RayHandle.call`. After a passing fault the job goes on, and the next call finds it."""
+        name = self._submitted(function, job.model_copy(update={"store": job.store or self.workspace.store}), build)
+        mailbox = self._mailbox(name)
+        try:
+            self._follow(name, job)
+        except Stalled:
+            self.close()
+            mailbox.remove()  # so that the retry does not attach to it
+            raise
+        if mailbox.get(RESULT) is None:
+            failure = self._failure(name)
+            self._unfinished.discard(name)
+            mailbox.remove()
+            raise failure
+        self._unfinished.discard(name)
+        try:
+            return (mailbox.outcome(RESULT) or {}).get("value")
+        finally:
+            mailbox.remove()
+
+    def close(self) -> None:
+        """Stops the jobs of a run that is cancelled, or has given up."""
+        while self._unfinished:
+            with suppress(PipelineError):  # then the job ends by itself, for want of our heartbeat
+                self._ask("POST", f"jobs/{self._unfinished.pop()}/stop")
+
+    def _follow(self, name: str, job: Job) -> None:
+        """The cluster has credentials of its own, so a job is followed for as long as it runs, though ours expire."""
+        mailbox = self._mailbox(name)
+        while True:
+            try:
+                return Follower(mailbox, lambda: self._is_unfinished(name), job.stall_seconds).follow()
+            except ExpiredCredentials:
+                if not self._is_unfinished(name):
+                    raise
+                # The job would end for want of our heartbeat, so the cluster writes it for us.
+                self._submit(f"{name}-heartbeat-{uuid.uuid4().hex[:8]}", "bert_core.cluster.heartbeat", mailbox.url)
+
+    def _mailbox(self, name: str) -> Mailbox:
+        store = self.workspace.store
+        folder = store.folder("jobs", name)
+        return Mailbox(store.url_of(folder) if store.url else str(folder))
+
+    def _submitted(self, function: str, job: Job, build: Build | None) -> str:
+        """The name of the job that does this work, which is new unless one is at it already."""
+        what = f"{build.spec.kind}-{build.spec.key}" if build else function.rpartition(":")[2].replace("_", "-")
+        where = json_digest([self._mailbox("").url, None if build else job.model_dump(mode="json")])[:8]
+        # Ray keeps the names of ended jobs, and their logs are worth keeping.
+        for name in (f"bert-pipeline-{what}-{where}-{attempt}" for attempt in itertools.count(1)):
+            status, mailbox = self._info(name).get("status"), self._mailbox(name)
+            if not status:
+                break
+            if status in UNFINISHED and mailbox.get(REQUEST) and not mailbox.get(RESULT):
+                say(f"Attaching to the Ray job {name}, which is still running")
+                self._unfinished.add(name)
+                return name
+        mailbox.remove()
+        mailbox.put(REQUEST, write_request(function, job.model_copy(update={"mailbox": mailbox.url}), build))
+        self._unfinished.add(name)
+        self._submit(name, "bert_core.cluster.ray_entry", "job", mailbox.url)
+        say(f"Submitted the Ray job {name}")
+        return name
+
+    def _submit(self, name: str, module: str, *arguments: str) -> None:
+        submission = {
+            "submission_id": name,
+            "entrypoint": shlex.join(["python", "-P", "-m", module, *arguments]),
+            "runtime_env": {
+                "py_modules": [self._shipped_code()],
+                "env_vars": RAY_SETTINGS | ({APART_VARIABLE: "1"} if self.shares_no_disk else {}),
+            },
+        }
+        self._ask("POST", "jobs/", json=submission, must_exist=True)
+
+    def _shipped_code(self) -> str:
+        archive, root = io.BytesIO(), Path(__file__).parents[2]
+        with zipfile.ZipFile(archive, "w") as files:
+            for file in sorted(file for package in SHIPPED_PACKAGES for file in (root / package).rglob("*.py")):
+                files.writestr(zipfile.ZipInfo(file.relative_to(root).as_posix()), file.read_bytes())
+        name = f"_ray_pkg_{hashlib.sha256(archive.getvalue()).hexdigest()[:16]}.zip"
+        self._ask("PUT", f"packages/gcs/{name}", content=archive.getvalue(), must_exist=True)
+        return f"gcs://{name}"
+
+    def _is_unfinished(self, name: str) -> bool:
+        if time.monotonic() - self._polled_at < POLL_SECONDS:
+            return True
+        status = self._info(name).get("status")
+        self._polled_at = time.monotonic()
+        return status in UNFINISHED
+
+    def _failure(self, name: str) -> PipelineError:
+        """Of a job that ended before it could leave a result."""
+        info, log = self._info(name), self._ask("GET", f"jobs/{name}/logs").get("logs", "")
+        with self.workspace.log_file.open("a", encoding="utf-8") as file:
+            file.write(log)
+        cause = (log.strip() or info.get("message") or "the cluster no longer knows it").strip().splitlines()[-1][:500]
+        if info.get("status") == "STOPPED":
+            return PipelineError(f"The Ray job {name} was stopped on the cluster. Run again to continue.")
+        if "ModuleNotFoundError" in cause or info.get("driver_exit_code") == 127:
+            return UserError(f"The Ray cluster lacks a dependency ({cause}). Install bert-pipeline on its nodes.")
+        if info.get("driver_exit_code") == UserError.exit_status:
+            return UserError(f"On the Ray cluster: {cause}")
+        return TransientError(f"The Ray job {name} ended with no result: {cause}")
+
+    def _info(self, name: str) -> dict[str, Any]:
+        return self._ask("GET", f"jobs/{name}")
+
+    def _ask(self, method: str, path: str, *, must_exist: bool = False, **content: Any) -> dict[str, Any]:
+        """Empty for what does not exist."""
+        try:
+            answer = self._client.request(method, path, **content)
+        except httpx.TransportError as error:
+            raise TransientError(
+                f"Cannot reach Ray's Jobs API at {self.address}: {error}. Check --ray-address."
+            ) from None
+        if answer.status_code in (401, 403):
+            raise UserError(
+                f"The Ray cluster at {self.address} refuses us. Put its token in RAY_AUTH_TOKEN, "
+                "or if it has none, set RAY_AUTH_MODE=disabled."
+            )
+        if answer.status_code == 404 and not must_exist:
+            return {}
+        if answer.is_server_error or answer.status_code in (400, 429):  # 400: another run has just taken the name
+            cause = answer.text.strip().rpartition("\n")[2][:300]
+            raise TransientError(f"Ray's Jobs API at {self.address} answered {answer.status_code}: {cause}")
+        with suppress(ValueError, TypeError):
+            if answer.is_success:
+                return dict(answer.json()) if answer.content else {}
+        raise UserError(f"{self.address} is not Ray's Jobs API. Give the dashboard's address, as in http://HOST:8265.")
+
+
+def _token() -> str:
+    """From where Ray's own tools take it."""
+    if os.environ.get("RAY_AUTH_MODE", "").lower() == "disabled":  # such a cluster refuses any token
+        return ""
+    named = os.environ.get("RAY_AUTH_TOKEN_PATH")
+    file = Path(named or "~/.ray/auth_token").expanduser()
+    if not (token := os.environ.get("RAY_AUTH_TOKEN", "")) and (named or file.is_file()):
+        try:
+            token = file.read_text(encoding="utf-8-sig", errors="replace")
+        except OSError as error:
+            raise UserError(f"Cannot read Ray's token from {file}: {error.strerror}.") from None
+    if not (token.isascii() and token.strip().isprintable()):
+        raise UserError("Ray's token has characters that no token has. Check RAY_AUTH_TOKEN, or its file.")
+    return token.strip()

@@ -1,0 +1,1 @@
+"""The processors and accelerators that there are to train on. Nothing here imports torch."""

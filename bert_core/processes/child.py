@@ -1,0 +1,94 @@
+"""Child processes that cannot outlive this one."""
+
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+
+def python_module(module: str, *arguments: str) -> list[str]:
+    # -P keeps a `tasks.py` or `corpus/` in the user's current folder from shadowing our packages.
+    return [sys.executable, "-P", "-m", module, *arguments]
+
+
+class Child:
+    """A command under `bert_core.processes.guard`, with its output appended to a log, or else mixed with ours."""
+
+    def __init__(
+        self,
+        command: list[str],
+        environment: Mapping[str, str],
+        log: Path | None,
+        cwd: Path,
+        *,
+        keep_orphans: bool = False,
+        locks: Sequence[int] = (),
+    ) -> None:
+        """Starts the command. If `keep_orphans` is set, the processes that it starts outlive it, until `stop`.
+
+        `locks` are file descriptors that the guard keeps open until everything below it has ended.
+        """
+        self._command = command
+        self._lifeline, far_end = socket.socketpair()
+        with far_end, log.open("ab") if log else os.fdopen(os.dup(1), "wb") as output:
+            self._guard = subprocess.Popen(
+                python_module(
+                    "bert_core.processes.guard", str(far_end.fileno()), "keep" if keep_orphans else "end", *command
+                ),
+                env=environment,
+                cwd=cwd,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                pass_fds=[far_end.fileno(), *locks],
+                start_new_session=True,  # Ctrl-C reaches us alone, and we stop our children in order
+            )
+        self._stopped = False
+
+    @property
+    def running(self) -> bool:
+        return not self._stopped and not select.select([self._lifeline], [], [], 0)[0]
+
+    @property
+    def is_gone(self) -> bool:
+        """Whether nothing is left of the command and its orphans."""
+        return not self.running and self._guard.poll() is not None
+
+    @property
+    def process(self) -> psutil.Process | None:
+        """The command's own process, while it runs."""
+        for process in psutil.Process(self._guard.pid).children() if self.running else []:
+            with suppress(psutil.Error):
+                if process.cmdline()[1:] == self._command[1:]:
+                    return process
+        return None
+
+    def send(self, line: str) -> None:
+        assert self._guard.stdin
+        os.write(self._guard.stdin.fileno(), os.fsencode(line) + b"\n")
+
+    def spare(self, seconds: float) -> None:
+        """If this process is killed, the command may go on until so many seconds from now."""
+        with suppress(OSError):  # it has ended already
+            self._lifeline.sendall(f"{seconds}\n".encode())
+
+    def wait(self) -> int:
+        return self._guard.wait()
+
+    def stop(self) -> None:
+        """Returns when the command and all its descendants are gone."""
+        if not self._stopped:
+            self._stopped = True
+            self.spare(0)
+            self._lifeline.close()
+        self._guard.communicate()
+        if self._guard.returncode == -signal.SIGKILL:  # the guard itself was killed, and has ended nothing
+            with suppress(ProcessLookupError):
+                os.killpg(self._guard.pid, signal.SIGKILL)

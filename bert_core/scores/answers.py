@@ -1,0 +1,62 @@
+"""Each seed's answers for each dev row, as an output stores them, so that any two models can be compared later."""
+
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from bert_core.files import write_text
+from bert_core.scores.bootstrap import Side, compare
+from bert_core.scores.metrics import METRICS
+from bert_core.scores.wording import Gain
+from bert_core.storage.manifest import Counters, require_known_version
+from bert_core.storage.store import Output
+
+FORMAT_VERSION = 1
+
+
+class Answers(BaseModel):
+    """It holds numbers only, and none of the task's text. For entities, `metrics.entity_f1` says what they count."""
+
+    format_version: int = FORMAT_VERSION
+    dev: str = Field(description="The digest of the dev rows. Answers can be paired only if it is the same.")
+    metric: str = Field(description="The task's main metric.")
+    labels: list[int | float]
+    seeds: list[list[int | float] | list[list[int]]]
+
+    @classmethod
+    def find(cls, output: Output, task: str) -> Self | None:
+        if not output.entries(_path(task)):
+            return None
+        file = output.read(_path(task))[0]
+        answers = cls.model_validate_json(file.read_bytes())
+        require_known_version(answers.format_version, FORMAT_VERSION, file)
+        return answers
+
+    def write(self, folder: Path, task: str) -> None:
+        write_text(folder / _path(task), self.model_dump_json())
+
+
+def compare_outputs(ours: Output, theirs: Output, task: str) -> Gain | None:
+    """Returns our gain over theirs on the task's main metric.
+
+    Each output is of an evaluation, or of training in fine-tuning mode. There is no result if one of them has no
+    answers for the task, or if they were scored on different rows.
+    """
+    first, second = Answers.find(ours, task), Answers.find(theirs, task)
+    if not first or not second or (first.dev, first.metric) != (second.dev, second.metric):
+        return None
+    our_side, their_side = Side(np.array(first.seeds)), Side(np.array(second.seeds))
+    return compare(METRICS[first.metric], our_side, their_side, np.array(first.labels))
+
+
+def baseline_scores(ours: Output, baseline: Output) -> Counters:
+    """Returns the baseline's scores by task, each with our `gain` over it."""
+    return {
+        task: scores | {"gain": compare_outputs(ours, baseline, task)} for task, scores in baseline.counters.items()
+    }
+
+
+def _path(task: str) -> str:
+    return f"answers/{task}.json"

@@ -1,0 +1,299 @@
+"""The store: immutable folders, each named by a hash of all that decides its content."""
+
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bert_core.errors import DamagedOutput
+from bert_core.events import warn
+from bert_core.files import file_digest, files_under, flush_to_disk, json_digest, locked, write_json, write_text
+from bert_core.storage.manifest import DAMAGED_MANIFEST, MANIFEST, Counters, FileEntry, Manifest
+from bert_core.storage.remote import RemoteFolder
+from bert_core.storage.set_aside import contents_of, set_aside, users_files
+
+Builder = Callable[[Path], Counters]
+"""Fills a folder, and returns what it counted."""
+PARALLEL_FETCHES = 8
+SETTLING_SECONDS = 2
+"""Some file systems' clocks are this coarse, so a younger file can change again and keep its times."""
+IRREPLACEABLE = ("tokenizer", "train", "evaluate")
+"""The kinds of outputs that cannot be rebuilt from the corpus, or only dearly. They are backed up."""
+USES = "uses"
+"""A counter with the digests, by `kind/key`, of other outputs without which this one is not whole."""
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All that decides an output. Raise `version` when a change of code changes the result."""
+
+    kind: str
+    version: int
+    settings: dict[str, Any] = field(default_factory=dict)
+    inputs: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def key(self) -> str:
+        return json_digest([self.kind, self.version, self.settings, self.inputs])[:20]
+
+
+@dataclass(frozen=True)
+class Output:
+    """A finished folder."""
+
+    folder: Path
+    manifest: Manifest
+    remote: RemoteFolder | None = None
+    """If set, `folder` is a cache of it, filled as files are read."""
+
+    @classmethod
+    def open(cls, folder: Path) -> "Output":
+        """Raises DamagedOutput unless the manifest holds by sizes and times."""
+        try:
+            manifest = Manifest.parse((folder / MANIFEST).read_bytes(), folder)
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            raise DamagedOutput(f"{folder} is damaged: it has no readable manifest") from None
+        for entry in manifest.files:
+            if damage := entry.damage(folder / entry.path):
+                raise DamagedOutput(f"{folder} is damaged: {damage}")
+        return cls(folder, manifest)
+
+    @classmethod
+    def find(cls, folder: Path) -> "Output | None":
+        with suppress(DamagedOutput):
+            return cls.open(folder)
+        return None
+
+    @property
+    def counters(self) -> Counters:
+        return self.manifest.counters
+
+    @property
+    def location(self) -> str:
+        return self.remote.url if self.remote else str(self.folder)
+
+    @property
+    def as_used(self) -> dict[str, str]:
+        return {f"{self.manifest.kind}/{self.manifest.key}": self.digest()}
+
+    def entries(self, prefix: str = "") -> list[FileEntry]:
+        return [entry for entry in self.manifest.files if entry.path.startswith(prefix)]
+
+    def digest(self, prefix: str = "") -> str:
+        """Identifies the content of the files whose paths start with `prefix`."""
+        return json_digest([(entry.path.removeprefix(prefix), entry.sha256) for entry in self.entries(prefix)])
+
+    def paths(self, prefix: str = "") -> list[Path]:
+        return [self.folder / entry.path for entry in self.entries(prefix)]
+
+    def verify(self) -> None:
+        """Reads every byte, and changes nothing."""
+        for entry in self.manifest.files:
+            if damage := entry.damage(self.folder / entry.path, read=True):
+                raise DamagedOutput(f"{self.folder} is damaged: {damage}")
+
+    def read(self, prefix: str = "") -> list[Path]:
+        """The files whose paths start with `prefix`, verified. A failure marks the folder for rebuilding."""
+        for entry in self.entries(prefix):
+            if damage := entry.damage(self.folder / entry.path, read=True):
+                if self.remote:
+                    _fetch(self.remote, entry, self.folder)
+                    continue
+                with suppress(FileNotFoundError):
+                    (self.folder / MANIFEST).rename(self.folder / DAMAGED_MANIFEST)
+                raise DamagedOutput(f"{self.folder} is damaged: {damage}")
+        return self.paths(prefix)
+
+    def read_file(self, name: str) -> Path:
+        (path,) = self.read(name)
+        return path
+
+    def read_folder(self, name: str) -> Path:
+        self.read(f"{name}/")
+        return self.folder / name
+
+
+def discard(folder: Path) -> None:
+    """The manifest goes first, so that what an interruption leaves does not claim to be whole."""
+    with suppress(FileNotFoundError):
+        (folder / MANIFEST).unlink(missing_ok=True)
+        shutil.rmtree(folder)
+
+
+def partial_of(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.partial")
+
+
+def publish(folder: Path, spec: Spec, builder: Builder, *, resume: bool = False) -> Output:
+    """Builds beside `folder` and renames. With `resume`, the builder finds what a broken attempt left."""
+    partial = partial_of(folder)
+    if not resume:
+        shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True, exist_ok=True)
+    try:
+        counters = builder(partial)
+    except Exception:
+        if not resume:  # it is of no use, and may be what fills the disk
+            shutil.rmtree(partial, ignore_errors=True)
+        raise
+    for leftover in partial.rglob(".*.tmp") if resume else []:
+        leftover.unlink()
+    files = [path for path in files_under(partial) if path != partial / MANIFEST]
+    for path in files:
+        flush_to_disk(path)
+    manifest = Manifest(
+        kind=spec.kind,
+        version=spec.version,
+        key=spec.key,
+        settings=spec.settings,
+        inputs=spec.inputs,
+        counters=counters,
+        files=[FileEntry.of(path, path.relative_to(partial).as_posix()) for path in files],
+    )
+    write_text(partial / MANIFEST, manifest.to_json())
+    discard(folder)
+    partial.rename(folder)
+    return Output.open(folder)
+
+
+def _fetch(remote: RemoteFolder, entry: FileEntry, folder: Path) -> None:
+    """`folder` is an output's, in the store. If the file there is another, the user may have edited it."""
+    file = folder / entry.path
+    if folder.parent.name in IRREPLACEABLE and file.is_file() and entry.damage(file, read=True):
+        set_aside(folder.parents[2], folder, [file], f"{file} differs from the store's.")
+    remote.fetch(entry, file)
+
+
+def _open_remote(remote: RemoteFolder, folder: Path) -> Output:
+    manifest, etags = remote.manifest(), remote.etags()
+    for entry in manifest.files:
+        if etags.get(entry.path) != entry.etag:  # only its bytes can tell a damaged object from a copied one
+            _fetch(remote, entry, folder)
+    write_text(folder / MANIFEST, manifest.to_json())
+    return Output(folder, manifest, remote)
+
+
+def _fetch_files(output: Output, files: dict[Path, FileEntry], *, read: bool) -> None:
+    def fetch(file: Path) -> None:
+        if output.remote and files[file].damage(file, read=read):
+            _fetch(output.remote, files[file], output.folder)
+
+    with ThreadPoolExecutor(PARALLEL_FETCHES) as pool:
+        list(pool.map(fetch, files))
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+    url: str | None = None
+    """If set, the store is on S3, and `root` is this machine's cache of it."""
+
+    def folder(self, kind: str, key: str) -> Path:
+        return self.root / kind / key
+
+    def checkpoints(self, train_key: str) -> Path:
+        return self.folder("train", f"{train_key}.checkpoints")
+
+    def get(self, kind: str, key: str) -> Output:
+        """Raises DamagedOutput unless the output holds, and every output that it uses."""
+        remote = self._remote(kind, key)
+        output = _open_remote(remote, self.folder(kind, key)) if remote else Output.open(self.folder(kind, key))
+        self._check_uses(output)
+        return output
+
+    def counters(self, kind: str, key: str | None) -> Counters:
+        """From this machine's manifest, unverified. Empty if there is none."""
+        with suppress(FileNotFoundError, ValueError):
+            file = self.folder(kind, key or "") / MANIFEST
+            return Manifest.parse(file.read_bytes(), file).counters
+        return {}
+
+    def find(self, spec: Spec) -> Output | None:
+        with suppress(DamagedOutput):
+            return self.get(spec.kind, spec.key)
+        return None
+
+    def build(self, spec: Spec, builder: Builder, *, resume: bool = False) -> Output:
+        """The output of `spec`, built now unless a whole one exists."""
+        folder = self.folder(spec.kind, spec.key)
+        with locked(folder):
+            remote = self._remote(spec.kind, spec.key)
+            if remote and (found := self.find(spec)):
+                return found
+            try:
+                output = Output.open(folder)  # with a store on S3, a whole local copy only needs sending
+                self._check_uses(output)
+                if remote:
+                    output.read()
+            except DamagedOutput as damage:
+                if folder.exists():
+                    warn(f"{damage}. Rebuilding the {spec.kind} output.")
+                    self._save_from_rebuilding(folder)
+                output = publish(folder, spec, builder, resume=resume)
+            if remote:
+                remote.put(folder, output.manifest)
+            return self.get(spec.kind, spec.key) if remote else output
+
+    def url_of(self, path: Path) -> str:
+        assert self.url
+        return f"{self.url.rstrip('/')}/{path.relative_to(self.root).as_posix()}"
+
+    def nearest(self, path: Path) -> str:
+        """Where a file can be read without fetching all of it."""
+        return self.url_of(path) if self.url and path.is_relative_to(self.root) and not path.exists() else str(path)
+
+    def fetch(self, paths: Iterable[Path], *, verify: bool = False) -> None:
+        """Fills this machine's cache with those files and folders that belong to a store on S3."""
+        wanted = {path for path in paths if self.url and path.is_relative_to(self.root)}
+        for kind, key in {path.relative_to(self.root).parts[:2] for path in wanted}:
+            output = self.get(kind, key)
+            files = {output.folder / entry.path: entry for entry in output.manifest.files}
+            files = {file: entry for file, entry in files.items() if not wanted.isdisjoint([file, *file.parents])}
+            with locked(output.folder):  # a machine's workers share one download
+                _fetch_files(output, files, read=False)
+            if verify:
+                _fetch_files(output, files, read=True)
+
+    def _save_from_rebuilding(self, folder: Path) -> None:
+        """An edited model is of use only with all its files. Of other outputs, only what the user changed is saved."""
+        is_dear = folder.parent.name in IRREPLACEABLE and contents_of(folder)
+        files = files_under(folder) if is_dear else users_files(folder)
+        set_aside(self.root.parent, folder, files, "What was there is not deleted.")
+
+    def _remote(self, kind: str, key: str) -> RemoteFolder | None:
+        return RemoteFolder(self.url_of(self.folder(kind, key))) if self.url else None
+
+    def _check_uses(self, output: Output) -> None:
+        for name, digest in output.counters.get(USES, {}).items():
+            if self.get(*name.split("/")).digest() != digest:
+                raise DamagedOutput(f"{output.folder} is out of date: {name} has been replaced")
+
+    def digests_of(self, paths: Iterable[Path]) -> dict[Path, str]:
+        """The SHA-256 of users' own files, remembered so that an untouched corpus is read only once."""
+        memory_file = self.root / "digests.json"
+        memory, learned, digests = _read_digests(memory_file), {}, {}
+        for path in paths:
+            stat = path.stat()
+            is_settled = time.time() - stat.st_ctime > SETTLING_SECONDS
+            stamp = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+            known_stamp, digest = memory.get(str(path), [None, ""])
+            digests[path] = digest if known_stamp == stamp else file_digest(path)
+            if known_stamp != stamp and is_settled:
+                learned[str(path)] = [stamp, digests[path]]
+        if learned:
+            with locked(self.root):  # another run may have added to the file while we were reading
+                known = {name: each for name, each in _read_digests(memory_file).items() if os.path.lexists(name)}
+                write_json(memory_file, known | learned)
+        return digests
+
+
+def _read_digests(file: Path) -> dict[str, list[Any]]:
+    with suppress(FileNotFoundError, ValueError):
+        return dict(json.loads(file.read_bytes()))
+    return {}

@@ -1,0 +1,1 @@
+"""The parts of the pipeline that need no Prefect: plans, runs, results and reports."""

@@ -1,0 +1,226 @@
+"""A named line of nightly models: the history of its attempts, and the `latest` pointer that follows from it."""
+
+import json
+import os
+import uuid
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+from pydantic import AwareDatetime, BaseModel, Field
+
+from bert_core.backup.destinations import Destination, open_destination, write
+from bert_core.backup.restore import restore
+from bert_core.backup.save import back_up
+from bert_core.errors import DamagedOutput, UserError
+from bert_core.events import warn
+from bert_core.files import locked, write_text
+from bert_core.settings import Settings
+from bert_core.settings.value_types import Name
+from bert_core.storage.manifest import MANIFEST, require_known_version
+from bert_core.storage.record import UNFINISHED, RunRecord, slug_of
+from bert_core.storage.store import Output
+from bert_core.workspace import Workspace
+
+FORMAT_VERSION = 1
+HISTORY, POINTER, LINK = "history.json", "latest.json", "latest"
+LOSS = "held-out loss"
+"""One of the gate's measures. The others are the tasks, by their names, which have no spaces."""
+_TICK = timedelta(microseconds=1)
+
+
+class Attempt(BaseModel):
+    time: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
+    outcome: Literal["promoted", "rejected", "rolled back"]
+    run: Name
+    fingerprint: str = Field(description="Of the settings and the sources. The same one is not tried again.")
+    sources: list[str] = Field([], description="The corpus, as given, with absolute paths.")
+    reasons: list[str] = []
+    notes: list[str] = Field([], description="What the gate could not judge.")
+    heldout_loss: float | None = None
+    heldout_limit: int | None = None
+    scores: dict[str, float] = {}
+    metrics: dict[str, str] = Field({}, description="Each score's metric. A score with none is the mean of several.")
+    best: dict[str, Name] = Field({}, description="The best model's `train` by measure, once this one is the latest.")
+    rotation: int = Field(0, description="How many nights, up to this one, replayed a share of the old documents.")
+    train: Name | None = Field(None, description="The model's key in the store. A run that diverged has none.")
+    place: Name | None = Field(None, description="Its folder in the backup.")
+
+    @property
+    def told(self) -> str:
+        return ": ".join(filter(None, [self.outcome, "; ".join(self.reasons or self.notes)]))
+
+
+class History(BaseModel):
+    format_version: int = FORMAT_VERSION
+    backup: str | None = None
+    attempts: list[Attempt] = []
+
+    @classmethod
+    def parse(cls, data: bytes | None, where: object) -> "History":
+        try:
+            fields = json.loads(data) if data is not None else {}
+            require_known_version(fields.get("format_version"), FORMAT_VERSION, where)
+            return cls.model_validate(fields)
+        except (ValueError, AttributeError):
+            raise UserError(f"{where} is damaged. Delete it, and its other copy takes its place.") from None
+
+    def joined_with(self, other: "History") -> "History":
+        attempts = {(each.time, each.run): each for each in [*other.attempts, *self.attempts]}
+        return History(attempts=[attempts[key] for key in sorted(attempts)])
+
+    def since(self, earlier: "History") -> list[Attempt]:
+        known = {(each.time, each.run) for each in earlier.attempts}
+        return [each for each in self.attempts if (each.time, each.run) not in known]
+
+    def up_to(self, attempt: Attempt) -> list[Attempt]:
+        """Returns this attempt, and then the models that were the latest before it, from the newest."""
+        before = [each for each in self.attempts if each.time < attempt.time and each.outcome != "rejected"]
+        return [attempt, *reversed(before)]
+
+    @property
+    def latest(self) -> Attempt | None:
+        return next((each for each in reversed(self.attempts) if each.outcome != "rejected"), None)
+
+    @property
+    def last_night(self) -> Attempt | None:
+        return next((each for each in reversed(self.attempts) if each.outcome != "rolled back"), None)
+
+    @property
+    def previous(self) -> Attempt | None:
+        """The model that was the latest when the latest was promoted. Each rollback goes one further back."""
+        stack: list[Attempt] = []
+        for attempt in (each for each in self.attempts if each.outcome != "rejected"):
+            runs = [each.run for each in stack]
+            stack[runs.index(attempt.run) if attempt.run in runs else len(stack) :] = [attempt]
+        return stack[-2] if len(stack) > 1 else None
+
+    @property
+    def best(self) -> dict[str, Attempt]:
+        """The best model by measure. For a measure that is not listed, it is the latest."""
+        models = {each.train: each for each in self.attempts if each.outcome != "rejected"}
+        keys = self.latest.best if self.latest else {}
+        return {measure: models[key] for measure, key in keys.items() if key in models}
+
+    def rivals(self, measure: str) -> list[Attempt]:
+        """The models that a candidate is held against: the latest, and then the best if that is another."""
+        if not self.latest:
+            return []
+        best = self.best.get(measure, self.latest)
+        return [self.latest] if best.train == self.latest.train else [self.latest, best]
+
+    @property
+    def needed(self) -> list[Attempt]:
+        """The models that the next night or a rollback will ask for."""
+        return [each for each in (self.latest, self.previous, *self.best.values()) if each]
+
+
+class ModelLine:
+    """It is kept twice, in the workspace and beside the backups, so that either can be lost."""
+
+    def __init__(self, workspace: Workspace, name: str, backup_url: str | None = None) -> None:
+        self.workspace, self.name = workspace, name
+        self.folder = workspace.models / name
+        file = self.folder / HISTORY
+        self.history = History.parse(file.read_bytes() if file.exists() else None, file)
+        self.backup_url = backup_url or self.history.backup or str(workspace.backups)
+
+    @staticmethod
+    def name_of(settings: Settings) -> str:
+        return settings.promotion.name or slug_of(settings.recipe)
+
+    @classmethod
+    def all_in(cls, workspace: Workspace) -> list["ModelLine"]:
+        return [cls(workspace, file.parent.name) for file in sorted(workspace.models.glob(f"*/{HISTORY}"))]
+
+    def in_backup(self) -> History:
+        destination, name = open_destination(self.backup_url), f"models/{self.name}/{HISTORY}"
+        return History.parse(destination.read(name), f"{destination.url}/{name}")
+
+    def sync(self, *new: Attempt, judged_by: History | None = None) -> None:
+        """Joins the two histories and `new`, and sets both pointers. This also mends a sync that was cut off.
+
+        `judged_by` is the history as the gate saw it. A rollback or a promotion since then has the last word.
+        """
+        destination, there = open_destination(self.backup_url), f"models/{self.name}"
+        with locked(self.folder / HISTORY):
+            ours, theirs = ModelLine(self.workspace, self.name), self.in_backup()
+            self.history = ours.history.joined_with(theirs)
+            # What is new goes last, whatever another machine's clock said.
+            newest = max((each.time for each in self.history.attempts), default=datetime.min.replace(tzinfo=UTC))
+            now = max(datetime.now(UTC), newest + _TICK)
+            since = self.history.since(judged_by or self.history)
+            time = min((each.time - _TICK for each in since if each.outcome != "rejected"), default=now)
+            timed = [each.model_copy(update={"time": time}) for each in new]
+            self.history = self.history.joined_with(History(attempts=timed))
+            if not self.history.attempts:
+                return
+            latest = self.history.latest
+            is_there = latest and ours._bring_to(destination, latest)
+            for best in {each.run: each for each in self.history.best.values() if each is not latest}.values():
+                ours._bring_to(destination, best)
+            if self.history.attempts != theirs.attempts:
+                write(destination, f"{there}/{HISTORY}", self.history.model_dump_json(indent=2))
+            if latest and is_there:
+                model = f"{latest.place}/train/model"
+                pointer = json.dumps({"format_version": FORMAT_VERSION, "run": latest.run, "model": model}, indent=2)
+                if destination.read(f"{there}/{POINTER}") != pointer.encode():
+                    write(destination, f"{there}/{POINTER}", pointer)
+            # The workspace's own backups move with it.
+            self.history.backup = None if destination.url == str(self.workspace.backups) else destination.url
+            write_text(self.folder / HISTORY, self.history.model_dump_json(indent=2))
+
+    def fetch(self, attempt: Attempt) -> tuple[RunRecord, Output]:
+        """Its record and its model, verified, from the backup if the workspace has lost them."""
+        assert attempt.train
+        try:
+            return self.open(attempt)
+        except (DamagedOutput, FileNotFoundError, ValueError):
+            restore(self.workspace, f"{self.backup_url}/{attempt.place}")
+            (self.workspace.runs / attempt.run / UNFINISHED).unlink()  # its dump is not to stay pinned
+            return self.open(attempt)
+
+    def link_latest(self) -> None:
+        """A rename replaces the link, so a reader finds one model or the other."""
+        with locked(self.folder / HISTORY):
+            if not (latest := ModelLine(self.workspace, self.name).history.latest):
+                return
+            model = self.workspace.store.folder("train", str(latest.train)) / "model"
+            if (self.folder / LINK).resolve() != model.resolve() or not model.exists():
+                self.fetch(latest)
+                temporary = self.folder / f".{uuid.uuid4().hex}.tmp"
+                temporary.symlink_to(os.path.relpath(model, self.folder))
+                temporary.replace(self.folder / LINK)
+
+    def record(self, *attempts: Attempt, judged_by: History | None = None) -> None:
+        self.sync(*attempts, judged_by=judged_by)
+        self.link_latest()
+
+    def roll_back(self, run: str | None) -> Attempt:
+        self.sync()
+        named = (each for each in reversed(self.history.attempts) if each.run == run and each.train)
+        if not (target := next(named, None) if run else self.history.previous):
+            lacks = f"no model of the run {run}" if run else "no earlier promoted model"
+            raise UserError(f"{self.name} has {lacks}. See: bert-pipeline history {self.name}")
+        self.fetch(target)
+        self.record(target.model_copy(update={"outcome": "rolled back", "reasons": []}))
+        return target
+
+    def open(self, attempt: Attempt) -> tuple[RunRecord, Output]:
+        record = RunRecord.read(self.workspace.runs / attempt.run)
+        store = Workspace(self.workspace.home, record.settings.get("store")).store
+        store.get("tokenizer", record.outputs["tokenizer"]).read()
+        trained = store.get("train", str(attempt.train))
+        trained.read_folder("model")
+        return record, trained
+
+    def _bring_to(self, destination: Destination, attempt: Attempt) -> bool:
+        """A backup's URL can change. Whether the attempt's model is now at this one."""
+        if destination.read(f"{attempt.place}/{MANIFEST}") is not None:
+            return True
+        try:
+            self.fetch(attempt)
+        except UserError as refusal:
+            warn(f"The model of {attempt.run} is neither here nor in {destination.url}. {refusal}")
+            return False
+        attempt.place = back_up(self.workspace, attempt.run, destination)["url"].rpartition("/")[2]
+        return True

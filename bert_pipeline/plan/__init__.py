@@ -1,0 +1,1 @@
+"""What is decided, checked and estimated before a run does any work."""

@@ -1,0 +1,85 @@
+"""The checks that need no network and take a moment."""
+
+import glob
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+from bert_core.errors import Problems, UserError
+from bert_core.hardware.devices import may_have_gpu, require_gpu_if_needed
+from bert_core.hub import is_path
+from bert_core.settings import Settings
+from bert_core.storage.record import latest_run
+from bert_core.workspace import Workspace
+from corpus.formats.shard_files import Candidate, a_shard_among
+from corpus.readers import read_documents
+from corpus.readers.files.text_file import TextFile
+from corpus.readers.options import ReadOptions
+from corpus.shard_import import check_settings
+from corpus.sources import local, resolve
+from training.jobs import MODEL
+
+
+def check_locally(settings: Settings, workspace: Workspace) -> None:
+    problems = Problems()
+    earlier = latest_run(workspace.runs, settings)  # torchrun may have trained it, on other machines
+    if settings.trains and not settings.ray_address and not (earlier and "train" in earlier.outputs):
+        with problems.noted():
+            require_gpu_if_needed(settings.train, may_have_gpu(), "this machine")
+            if settings.train.precision == "fp8" and not find_spec("torchao"):
+                raise UserError("fp8 needs torchao: pip install 'bert-pipeline[fp8]'.")
+    if settings.train.mode != "finetune":
+        with problems.noted():
+            _check_corpus(settings)
+    for name in ("output_dir", "tensorboard_dir"):
+        if settings.trains and (folder := getattr(settings.train, name)):
+            with problems.noted():
+                _require_apart_from_inputs(Path(folder).expanduser().resolve(), f"train.{name}", settings)
+                _require_writable(Path(folder).expanduser(), f"train.{name}")
+    problems.raise_any()
+
+
+def require_absolute_paths(settings: Settings) -> None:
+    """A deployment runs in a temporary folder, unless its job names another. A backup there would go with it."""
+    inputs = [*filter(resolve.is_local, settings.corpus.sources), settings.evaluate.mrpc]
+    inputs += [settings.model.config, settings.tokenizer.new_words, settings.evaluate.glue]
+    inputs += [task for task in settings.evaluate.tasks if is_path(task) or "." in task]
+    missing = [path for path in inputs if path and not glob.glob(path) and not Path(path).exists()]  # noqa: PTH207
+    for path in [*missing, settings.backup.url, settings.train.output_dir, settings.train.tensorboard_dir]:
+        if path and "://" not in path and not Path(path).expanduser().is_absolute():
+            raise UserError(f"{path} is relative, and a deployment runs in a temporary folder. Give an absolute path.")
+
+
+def _check_corpus(settings: Settings) -> None:
+    resolve.require_sources(settings.corpus)
+    problems, files = Problems(), []
+    for source in filter(resolve.is_local, settings.corpus.sources):
+        with problems.noted():
+            files += local.list_files(source)
+    problems.raise_any()
+    if shard := a_shard_among([Candidate.local(file) for file in files]):
+        check_settings(settings, shard.name)
+    elif all(map(resolve.is_local, settings.corpus.sources)) and not any(_has_text(file, settings) for file in files):
+        raise UserError(f"The corpus is empty: no text in {', '.join(settings.corpus.sources)}. Check --corpus.")
+
+
+def _require_apart_from_inputs(folder: Path, setting: str, settings: Settings) -> None:
+    model = Path(settings.model.init_from).expanduser().resolve() if settings.model.init_from else None
+    if model in (folder, folder / MODEL):
+        raise UserError(f"{setting} would write over the model of --init-from. Name another folder.")
+    for source in filter(resolve.is_local, settings.corpus.sources):
+        if folder.is_relative_to(Path(source).expanduser().resolve()):
+            raise UserError(f"{setting} lies in the corpus {source}, and would be read as text. Name another folder.")
+
+
+def _require_writable(folder: Path, setting: str) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror}. Name another with {setting}.") from None
+
+
+def _has_text(file: Path, settings: Settings) -> bool:
+    with file.open("rb") as stream:
+        return any(read_documents(TextFile(stream, str(file), ReadOptions.of(settings.corpus, str(file)))))

@@ -1,0 +1,109 @@
+"""Which tasks and baselines a run evaluates with. What is at hand is read at once, so that a mistake shows early."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from bert_core.errors import Problems, TransientError, UserError
+from bert_core.events import say
+from bert_core.files import files_under, json_digest
+from bert_core.hub import MODEL_CARD, OLD_WEIGHTS, locate_model
+from bert_core.recipes import DEMO
+from bert_core.settings import Settings
+from bert_core.storage.store import Store
+from corpus.labelled.glue import GLUE, glue_name, read_glue, task_folder
+from corpus.labelled.glue_download import how_to_give, is_reachable, public_origins
+from corpus.labelled.own_task import read_own_task
+from corpus.labelled.same_document import SAME_DOCUMENT
+from corpus.labelled.task import MRPC, Task
+from training.jobs import Start
+
+START = "start"
+TOKENIZER_FILES = ["tokenizer.json", "vocab.*", "*.model"]
+
+Tasks = dict[str, Task | None]
+"""By name. None for one that is still to be downloaded, or to be made."""
+
+
+def given_tasks(settings: Settings) -> Tasks:
+    tasks, problems = {}, Problems()
+    for given in settings.evaluate.tasks:
+        with problems.noted():
+            if name := glue_name(given):
+                tasks[name] = _given_glue(name, settings)
+            elif Path(given).expanduser().is_dir() and (name := glue_name(Path(given).name)):
+                tasks[name] = _given_glue(name, settings) or read_glue(name, Path(given).expanduser().absolute())
+            elif not Path(given).expanduser().exists():
+                raise UserError(f"There is no task {given}. Give one of {', '.join(GLUE)}, or a labelled file.")
+            else:
+                task = read_own_task(given, settings)
+                if task.name in (*GLUE, SAME_DOCUMENT):
+                    raise UserError(f"{given} has a built-in task's name. Rename it, or give GLUE's folder.")
+                tasks[task.name] = task
+    problems.raise_any()
+    return tasks
+
+
+def choose_tasks(settings: Settings, store: Store) -> Tasks:
+    tasks = given_tasks(settings)
+    if settings.train.mode == "finetune" and any(_has_no_classes(*each) for each in tasks.items()):
+        raise UserError("train.mode=finetune takes a task with classes. For any other, see evaluate.keep_model.")
+    for name in [name for name, task in tasks.items() if not task and not _can_fetch(name, settings, store)]:
+        del tasks[name]
+        if not _needs_tasks(settings):
+            continue
+        if not _has_stand_in(name, settings):
+            skip = "" if settings.train.mode == "finetune" else ", or skip evaluation with --set 'evaluate.tasks=[]'"
+            origins = "the Hub or from its original site" if name == MRPC else "the Hub"
+            raise UserError(f"{GLUE[name].title} cannot be downloaded, from {origins}. {how_to_give(name)}{skip}.")
+        say(f"MRPC is not reachable and no --mrpc was given, so the demo evaluates on its own task, {SAME_DOCUMENT}.")
+        tasks[SAME_DOCUMENT] = None
+    return tasks
+
+
+def choose_baselines(settings: Settings, start: Start, store: Store) -> dict[str, Start]:
+    """By the names that they were given. One with no folder is the run's own model, untrained."""
+    if not (settings.reaches("evaluate") and settings.evaluate.tasks):
+        return {}
+    folders = {name: start.folder if name == START else name for name in settings.evaluate.baselines or []}
+    return {name: foreign_model(str(folder), store) if folder else Start() for name, folder in folders.items()}
+
+
+def foreign_model(name: str, store: Store) -> Start:
+    """With the digest that it would have as a run's own model, so that scores are shared."""
+    folder = locate_model(name)
+    for what, patterns in (("weights", ["*.safetensors", OLD_WEIGHTS]), ("tokenizer", TOKENIZER_FILES)):
+        if not any(any(folder.glob(pattern)) for pattern in patterns):
+            raise UserError(f"{name} holds no {what}. Save the whole model into it.")
+    digests = store.digests_of(file for file in files_under(folder) if file != folder / MODEL_CARD)
+    listing = [(file.relative_to(folder).as_posix(), sha256) for file, sha256 in digests.items()]
+    return Start(folder=folder, digest=json_digest(listing))
+
+
+def _given_glue(name: str, settings: Settings) -> Task | None:
+    if name == MRPC and settings.evaluate.mrpc:
+        return read_glue(name, Path(settings.evaluate.mrpc).expanduser().absolute())
+    if not settings.evaluate.glue:
+        return None
+    parent = Path(settings.evaluate.glue).expanduser().absolute()
+    folder = task_folder(parent, name) or (parent if glue_name(parent.name) == name else None)
+    return read_glue(name, folder) if folder else None
+
+
+def _has_no_classes(name: str, task: Task | None) -> bool:
+    return task.kind != "classes" if task else not GLUE[name].labels
+
+
+def _needs_tasks(settings: Settings) -> bool:
+    return settings.reaches("evaluate") or settings.train.mode == "finetune"
+
+
+def _has_stand_in(name: str, settings: Settings) -> bool:
+    return name == MRPC and settings.recipe == DEMO and settings.train.mode != "finetune"
+
+
+def _can_fetch(name: str, settings: Settings, store: Store) -> bool:
+    if _needs_tasks(settings) and not _has_stand_in(name, settings):
+        return is_reachable(store, name, public_origins(name), seconds=15)
+    with suppress(TransientError):  # this run can do without, so it does not wait
+        return is_reachable(store, name, public_origins(name), seconds=4)
+    return False

@@ -1,0 +1,1 @@
+"""The rules that leave documents out of training, and the counts of what they dropped."""

@@ -1,0 +1,104 @@
+"""Finds where texts share 32 bytes, in time that is linear in both sides and memory that follows only one.
+
+One side is indexed at every eighth byte, and the other is streamed past it at every byte. So any shared run of
+39 bytes is found. A text that is shorter than 32 bytes is found only by a text that equals it.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from corpus.samples.arrays import offsets_of, positions_within
+
+STRIDE, PROBE_BYTES = 8, 32
+BLOCK_BYTES = 1 << 18
+"""This much of the streamed side is hashed at once."""
+_SIEVE_BITS = 25
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Matches(NamedTuple):
+    """The places in streamed texts whose 32 bytes the index has, by their 64-bit hash."""
+
+    texts: np.ndarray
+    offsets: np.ndarray
+    firsts: np.ndarray
+    counts: np.ndarray
+    """With `firsts`, the range of the index's entries that have the same bytes."""
+
+
+class PassageIndex:
+    def __init__(self, texts: list[bytes]) -> None:
+        probes = probe_counts(texts)
+        # Each text is filled up, or cut, to end with its last probe.
+        sizes = (probes - 1) * STRIDE + PROBE_BYTES
+        words = np.frombuffer(b"".join(map(_fitted, texts, sizes.tolist())), np.uint64)
+        self._first_words = offsets_of(sizes // STRIDE)
+        is_probe = np.ones(len(words), bool)
+        for back in range(1, PROBE_BYTES // STRIDE):
+            is_probe[self._first_words[1:] - back] = False
+        places = np.flatnonzero(is_probe)
+        hashes = _hashes(words, 1)[places]
+        order = np.argsort(hashes)
+        self._hashes, self._places = hashes[order], places[order]
+        self._sieve = np.zeros(1 << _SIEVE_BITS, bool)
+        self._sieve[_sieve_slots(self._hashes)] = True
+
+    def matches(self, texts: Iterable[bytes]) -> Iterator[Matches]:
+        """Yields the matches of a block of whole texts at a time."""
+        block: list[bytes] = []
+        first = size = 0
+        for text in texts:
+            block.append(text.ljust(PROBE_BYTES))
+            if (size := size + len(block[-1])) >= BLOCK_BYTES:
+                yield self._match(block, first)
+                block, first, size = [], first + len(block), 0
+        if block:
+            yield self._match(block, first)
+
+    def places(self, firsts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the indexed text and the offset in it, for each entry of each range."""
+        words = self._places[np.repeat(firsts, counts) + positions_within(counts)]
+        texts = np.searchsorted(self._first_words, words, "right") - 1
+        return texts, (words - self._first_words[texts]) * STRIDE
+
+    def _match(self, block: list[bytes], first: int) -> Matches:
+        data, bounds = b"".join(block), offsets_of(_lengths_of(block))
+        hashes = _hashes(np.ndarray(len(data) - STRIDE + 1, np.uint64, data, strides=(1,)), STRIDE)
+        starts = np.flatnonzero(self._sieve[_sieve_slots(hashes)])
+        starts = starts[np.argsort(hashes[starts])]  # Searching in order keeps the index in the processor's cache.
+        firsts, ends = (np.searchsorted(self._hashes, hashes[starts], side) for side in ("left", "right"))
+        starts, firsts, counts = (each[ends > firsts] for each in (starts, firsts, ends - firsts))
+        texts = np.searchsorted(bounds, starts, "right") - 1
+        is_inside = starts + PROBE_BYTES <= bounds[texts + 1]
+        return Matches(*(each[is_inside] for each in (texts + first, starts - bounds[texts], firsts, counts)))
+
+
+def probe_counts(texts: list[bytes]) -> np.ndarray:
+    """Returns how many entries an index has for each of these texts."""
+    return np.asarray(np.maximum(_lengths_of(texts) - PROBE_BYTES, 0) // STRIDE + 1)
+
+
+def _lengths_of(texts: list[bytes]) -> np.ndarray:
+    return np.fromiter(map(len, texts), np.int64, len(texts))
+
+
+def _fitted(text: bytes, size: int) -> bytes:
+    return text[:size].ljust(size)
+
+
+def _hashes(words: np.ndarray, step: int) -> np.ndarray:
+    """Hashes each word with the three that follow it at intervals of `step`."""
+    mixed = words * _MULTIPLIER
+    mixed ^= mixed >> np.uint64(32)
+    hashes = np.zeros(max(0, len(words) - 3 * step), np.uint64)
+    for start in range(0, 4 * step, step):
+        hashes += mixed[start : start + len(hashes)]
+        hashes *= _MULTIPLIER
+    return hashes
+
+
+def _sieve_slots(hashes: np.ndarray) -> np.ndarray:
+    slots: np.ndarray = hashes >> np.uint64(64 - _SIEVE_BITS)
+    return slots.view(np.int64)

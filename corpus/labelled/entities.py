@@ -1,0 +1,91 @@
+"""Words with entity tags, from CoNLL's columns or from records with two lists."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from corpus.readers.files.decoding import UNDECODED
+from corpus.readers.files.text_file import TextFile
+from corpus.readers.records import Record
+
+OUTSIDE = "O"
+WORD_FIELDS, TAG_FIELDS = ("tokens", "words"), ("ner_tags", "tags", "ner", "labels")
+_TAG = re.compile(r"O|([BIESLU])[-_](\S+)", re.IGNORECASE)
+_COMMENT = re.compile(r"#\s*[\w.-]+\s*=|-DOCSTART-")
+SAMPLE_LINES = 200
+
+Sentence = tuple[list[str], list[str]]
+
+
+def is_conll(file: TextFile) -> bool:
+    return _columns(file) is not None
+
+
+def read_conll(file: TextFile) -> Iterator[Sentence]:
+    word_column, column = _columns(file) or (0, -1)
+    words: list[str] = []
+    tags: list[str] = []
+    for number, line in file.lines():
+        cells = _cells(line)
+        tag = _normal_tag(cells[column]) if len(cells) > word_column - column else None
+        if UNDECODED.search(line):
+            raise file.error("it has bytes that are no characters in the file's encoding.", number)
+        if tag and not _COMMENT.match(line):
+            words.append(cells[word_column])
+            tags.append(tag)
+        elif cells and not line.startswith(("#", "-DOCSTART-")):
+            raise file.error("expected a word and a tag such as O, B-PER or I-PER.", number)
+        elif words and not cells:
+            yield words, tags
+            words, tags = [], []
+    if words:
+        yield words, tags
+
+
+def tagged_columns(record: Record) -> tuple[str, str] | None:
+    words, tags = (
+        next((name for name in names if isinstance(record.get(name), list)), None)
+        for names in (WORD_FIELDS, TAG_FIELDS)
+    )
+    return (words, tags) if words and tags else None
+
+
+def read_tagged(file: TextFile, records: Iterable[tuple[int, Record]], words: str, tags: str) -> Iterator[Sentence]:
+    for line, record in records:
+        sentence, given = record.get(words), record.get(tags)
+        if not (isinstance(sentence, list) and isinstance(given, list) and len(sentence) == len(given)):
+            raise file.error(f"{words!r} and {tags!r} must be lists of one length.", line)
+        if len(normal := [tag for each in given if (tag := _normal_tag(str(each)))]) < len(given):
+            raise file.error("tags must be names such as O, B-PER or I-PER. Numbers do not tell entities apart.", line)
+        if sentence:
+            yield list(map(str, sentence)), normal
+
+
+def _cells(line: str) -> list[str]:
+    return [cell.strip() for cell in line.split("\t") if cell.strip()] if "\t" in line else line.split()
+
+
+def _columns(file: TextFile) -> tuple[int, int] | None:
+    """Of the word, and of the tag from the end. CoNLL-2003 ends on its entities; numbered files start with them."""
+    lines = file.head.split("\n", SAMPLE_LINES)[:SAMPLE_LINES]
+    rows = [cells for line in lines if not line.startswith(("#", "-DOCSTART-")) and (cells := _cells(line))]
+
+    def mostly(holds: Iterable[object]) -> bool:
+        return sum(map(bool, holds)) > 0.9 * len(rows)
+
+    tagged = [at for at in (-1, -2, -3) if mostly(len(cells) > -at and _normal_tag(cells[at]) for cells in rows)]
+    if not tagged or not mostly(" " not in cells[0] and not cells[0].startswith('{"') for cells in rows):
+        return None
+    is_numbered = mostly(cells[0].isdecimal() and len(cells) > 1 - tagged[-1] for cells in rows)
+    return (1, tagged[-1]) if is_numbered else (0, tagged[0])
+
+
+def _normal_tag(tag: str) -> str | None:
+    """Writes the prefix as `B-`, and leaves the entity's type as the user spelt it."""
+    if not (match := _TAG.fullmatch(tag.strip())):
+        return None
+    return f"{match[1].upper()}-{match[2]}" if match[1] else OUTSIDE
+
+
+def tag_order(tag: str) -> tuple[str, str]:
+    """Sorts tags whatever their case and scheme: BILOU's L and U are IOBES's E and S."""
+    return tag[0].translate(str.maketrans("LU", "ES")) + tag[1:].upper(), tag

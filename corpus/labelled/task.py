@@ -1,0 +1,76 @@
+"""A task as training sees it, wherever it came from, and as it is stored."""
+
+import hashlib
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel, Field
+
+from bert_core.files import json_digest, write_text
+from bert_core.storage.manifest import require_known_version
+from bert_core.storage.store import Output
+from corpus.filters.normal_form import normal_form
+
+FORMAT_VERSION = 1
+MRPC = "mrpc"
+YES_OR_NO, ACCURACY_AND_F1 = ("no", "yes"), ("accuracy", "f1")
+CORRELATIONS, ENTITY_F1 = ("pearson", "spearman"), ("entity_f1",)
+
+
+class Example(NamedTuple):
+    """A text or two with a class's number or a score; or else words, with a tag's number for each."""
+
+    first: str | list[str]
+    second: str | None
+    label: int | float | list[int]
+
+
+def normal_texts(first: str | list[str], second: str | None) -> tuple[bytes, bytes]:
+    """Returns what two rows have in common if they are copies of each other."""
+    return normal_form(first if isinstance(first, str) else " ".join(first)), normal_form(second or "")
+
+
+class Task(BaseModel):
+    format_version: int = FORMAT_VERSION
+    name: str
+    train: list[Example]
+    dev: list[Example]
+    # The defaults are left out of the file, whose digest is in the keys of fine-tuning's checkpoints.
+    labels: tuple[str, ...] = Field(YES_OR_NO, exclude_if=YES_OR_NO.__eq__)
+    metrics: tuple[str, ...] = Field(ACCURACY_AND_F1, exclude_if=ACCURACY_AND_F1.__eq__)
+    dropped_rows: int = Field(0, exclude_if=(0).__eq__)
+    """How many training rows were left out because they are dev rows too."""
+
+    @property
+    def kind(self) -> Literal["classes", "score", "tags"]:
+        return "tags" if self.metrics == ENTITY_F1 else "classes" if self.labels else "score"
+
+    @property
+    def digest(self) -> str:
+        """The same as an output gives for the task's file."""
+        return json_digest([("", hashlib.sha256(self.model_dump_json().encode()).hexdigest())])
+
+    def row_counts(self) -> dict[str, int]:
+        """Returns the sizes of both splits, and those counts of their overlap that are above zero."""
+        trained = {normal_texts(*example[:2]) for example in self.train}
+        shared = sum(normal_texts(*example[:2]) in trained for example in self.dev)
+        overlap = {"dropped_from_train": self.dropped_rows, "dev_in_train": shared}
+        return {"train": len(self.train), "dev": len(self.dev), **{name: n for name, n in overlap.items() if n}}
+
+    def dev_texts(self) -> list[str]:
+        texts = (text for example in self.dev for text in example[:2] if text is not None)
+        return [" ".join(text) if isinstance(text, list) else str(text) for text in texts]
+
+
+def task_file(name: str) -> str:
+    return "task.json" if name == MRPC else f"task-{name}.json"
+
+
+def write_task(task: Task, folder: Path) -> None:
+    write_text(folder / task_file(task.name), task.model_dump_json())
+
+
+def read_task(output: Output, name: str) -> Task:
+    task = Task.model_validate_json((file := output.read_file(task_file(name))).read_bytes())
+    require_known_version(task.format_version, FORMAT_VERSION, file)
+    return task

@@ -1,0 +1,1 @@
+"""How a user's file is opened, verified, decompressed and decoded."""

@@ -1,0 +1,178 @@
+"""A file, or a piece of one, as the readers see it: decompressed and decoded, and able to say where a fault is."""
+
+import io
+from collections.abc import Iterator
+from itertools import chain
+from typing import BinaryIO, NamedTuple
+
+from bert_core.errors import UserError
+from corpus.filters.drops import BAD_RECORD, CUT_OFF, MAX_EXAMPLES, Drops
+from corpus.readers.files.compression import CompressionError, decompressed, is_compressed
+from corpus.readers.files.decoding import Decoder, DecodingError, wide_encoding
+from corpus.readers.options import ReadOptions
+
+MAX_RECORD_CHARACTERS = 64 << 20
+BAD_RECORDS_BEFORE_GIVING_UP = 1000
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a ZIP archive or an Office document. Unpack it, or save it as CSV or text",
+    b"\xd0\xcf\x11\xe0": "an Office document. Save it as CSV or text",
+    b"%PDF": "a PDF. Extract its text first",
+    b"\x89HDF": "HDF5, and not text",
+}
+
+
+class Piece(NamedTuple):
+    """Bytes of a file that start and end between records."""
+
+    start: int = 0
+    end: int | None = None
+
+
+WHOLE = Piece()
+
+
+class TextFile:
+    """Streamed once, with LF line ends. `head` is the start of the whole file, so all its pieces are read alike."""
+
+    def __init__(
+        self,
+        stream: BinaryIO,
+        name: str,
+        options: ReadOptions | None = None,
+        drops: Drops | None = None,
+        piece: Piece = WHOLE,
+    ) -> None:
+        self.stream = stream
+        self.name = name
+        self.options = options or ReadOptions()
+        self.drops = Drops() if drops is None else drops
+        self.piece = piece
+        self.records = 0
+        self.is_truncated = False
+        self._is_at_unended_line = False
+        self._bad_records = 0
+        self._first_bad_record: tuple[str, int] = ("", 0)
+
+        head = TextFile(stream, name, options).head if piece.start else None
+        if piece.start:
+            stream.seek(piece.start)
+        self._bytes = self._decompress()
+        self.first_bytes = next(self._bytes, b"")
+        self.is_parquet = self.first_bytes.startswith(b"PAR1") and b"\0" in self.first_bytes
+        self._decoder = Decoder(None)
+        self._text = iter(()) if self.is_parquet else self._decode()
+        self._first_chunk = next(self._text, "")
+        self.head: str = self._first_chunk if head is None else head
+
+    @property
+    def met_bad_bytes(self) -> bool:
+        return self._decoder.met_bad_bytes
+
+    def byte_chunks(self) -> Iterator[bytes]:
+        return chain([self.first_bytes], self._bytes)
+
+    def chunks(self) -> Iterator[str]:
+        return chain([self._first_chunk], self._text)
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        number = 0
+        pending: list[str] = []
+        for chunk in self.chunks():
+            *ended, rest = chunk.split("\n")
+            if ended:
+                ended[0] = "".join([*pending, ended[0]])
+                pending = []
+                yield from enumerate(ended, number + 1)
+                number += len(ended)
+            pending.append(rest)
+            self.check_record_size(sum(map(len, pending)), number + 1)
+        if (last := "".join(pending)) and not self.is_truncated:
+            self._is_at_unended_line = True
+            yield number + 1, last
+
+    def check_record_size(self, characters: int, line: int) -> None:
+        if characters > MAX_RECORD_CHARACTERS:
+            raise self.error(f"one record is longer than {MAX_RECORD_CHARACTERS:,} characters. Split it.", line)
+
+    def error(self, problem: str, line: int | None = None) -> UserError:
+        return UserError(f"{self._place(line)}: {problem}")
+
+    def cut_off(self, problem: str, line: int | None = None) -> None:
+        """An error, unless the user has asked to keep what is whole."""
+        if not self.options.keep_truncated:
+            raise self.error(
+                f"{problem}. Fetch it again, or keep what is whole with --set corpus.keep_truncated=true.", line
+            )
+        if not self.is_truncated:
+            self.drops.add(CUT_OFF, self.name)
+        self.is_truncated = True
+
+    def skip_record(self, problem: str, line: int, count: int = 1) -> None:
+        if not self._bad_records:
+            self._first_bad_record = problem, line
+        self._bad_records += count
+        is_example = self._bad_records <= MAX_EXAMPLES * count  # finding a line in a piece reads all before it
+        self.drops.add(BAD_RECORD, f"{self._place(line)}: {problem}" if is_example else "", count)
+        if self._bad_records >= max(BAD_RECORDS_BEFORE_GIVING_UP, 10 * self.records):  # no mere burst of them
+            self.check_bad_share()
+
+    def skip_unfinished_record(self, problem: str, line: int, count: int = 1) -> None:
+        if self._is_at_unended_line or self.is_truncated:
+            self.cut_off(f"the file is cut off: {problem}", line)
+        else:
+            self.skip_record(problem, line, count)
+
+    def check_bad_share(self) -> None:
+        total = self.records + self._bad_records
+        if self._bad_records > self.options.max_bad_share * total:
+            problem, line = self._first_bad_record
+            raise self.error(
+                f"{problem}. {self._bad_records:,} of {total:,} records are bad, which is over the "
+                f"{self.options.max_bad_share * 100:g}% that may be skipped. Mend them, or raise corpus.max_bad_share.",
+                line,
+            )
+
+    def _place(self, line: int | None) -> str:
+        if not line:
+            return self.name
+        if not self.piece.start:
+            return f"{self.name}, {'row' if self.is_parquet else 'line'} {line}"
+        position = self.stream.tell()
+        try:
+            self.stream.seek(0)
+            if is_compressed(self.stream.read(16)):
+                return f"{self.name}, line {line} after byte {self.piece.start:,}"
+            self.stream.seek(0)
+            before = sum(chunk.count(b"\n") for chunk in decompressed(self.stream, self.piece.start))
+            return f"{self.name}, line {before + line}"
+        finally:
+            self.stream.seek(position)
+
+    def _decompress(self) -> Iterator[bytes]:
+        try:
+            yield from decompressed(self.stream, None if self.piece.end is None else self.piece.end - self.piece.start)
+        except EOFError:
+            self.cut_off("the compressed data is cut off")
+        except CompressionError as error:
+            raise self.error(str(error)) from None
+
+    def _decode(self) -> Iterator[str]:
+        for magic, kind in _OTHER_FORMATS.items():
+            if self.first_bytes.startswith(magic) and not self.piece.start:
+                raise self.error(f"this is {kind}.")
+        line_ends = io.IncrementalNewlineDecoder(None, translate=True)
+        try:
+            wide = None if self.piece.start else wide_encoding(self.first_bytes)
+            self._decoder = Decoder(wide or self.options.encoding)
+            chunks = self.byte_chunks()
+            chunk: bytes | None = next(chunks)
+            while chunk is not None:
+                following = next(chunks, None)
+                final = not following
+                text = line_ends.decode(self._decoder.decode(chunk, final=final), final)
+                if self._decoder.guessed_windows_1252:
+                    self.drops.guesses.setdefault("read as Windows-1252; corpus.encoding names another", self.name)
+                yield text.replace("\ufeff", "")  # files joined by `cat` have a byte-order mark at each seam
+                chunk = following
+        except DecodingError as error:
+            raise self.error(str(error)) from None

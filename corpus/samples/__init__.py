@@ -1,0 +1,1 @@
+"""How tokenized documents become training samples."""

@@ -1,0 +1,122 @@
+"""BERT's masking, for stored masks and for those drawn in training. A row's masks depend on its own seed alone."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bert_core.settings import TrainSettings
+from corpus.samples.arrays import offsets_of, positions_within
+from corpus.tokenizer.files import Vocabulary
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def scramble(values: np.ndarray) -> np.ndarray:
+    """SplitMix64: equal inputs give equal bits, and near inputs unrelated ones."""
+    bits: np.ndarray = values.astype(np.uint64) + _GOLDEN
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(bits ^ (bits >> np.uint64(31)))
+
+
+def log_frequencies(token_counts: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
+    """Of each token as the target of a mask, smoothed by one."""
+    counts = token_counts + 1.0
+    counts[[vocabulary.cls, vocabulary.sep]] = 1
+    return np.asarray(np.log(counts / counts.sum()))
+
+
+class Masked(NamedTuple):
+    ids: np.ndarray
+    """Corrupted."""
+    positions: np.ndarray
+    """Ascending, in the concatenated ids."""
+    labels: np.ndarray
+
+
+@dataclass(frozen=True)
+class Masker:
+    vocabulary: Vocabulary
+    rate: float
+    whole_words: bool = False
+    max_predictions: int | None = None
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary, train: TrainSettings) -> Self:
+        return cls(vocabulary, train.mask_rate, train.whole_word_masking, train.max_predictions)
+
+    def most(self, lengths: np.ndarray) -> np.ndarray:
+        """For each row, the number of positions that `mask` chooses if it can."""
+        most: np.ndarray = np.clip(np.rint(lengths * self.rate), 1, self.max_predictions).astype(np.int64)
+        return most
+
+    def mask(self, ids: np.ndarray, lengths: np.ndarray, seeds: np.ndarray) -> Masked:
+        """Of the chosen tokens, 80% become `[MASK]`, 10% a random token, and 10% stay."""
+        candidates, counts = self._candidates(ids, lengths)
+        budgets = np.minimum(self.most(lengths), counts)
+        if self.whole_words:
+            is_chosen = self._choose_words(ids, candidates, counts, budgets, seeds)
+        else:
+            is_chosen = _choose_tokens(counts, budgets, seeds)
+        chosen = candidates[np.flatnonzero(is_chosen)]  # several times faster than indexing by the mask
+
+        per_row = np.diff(np.searchsorted(chosen, offsets_of(lengths)))
+        bits = scramble(np.repeat(~seeds, per_row) + positions_within(per_row).astype(np.uint64))
+        fate = _below(bits, np.uint64(10))
+        labels = ids[chosen]
+        shown = np.where(fate < 8, self.vocabulary.mask, labels)
+        shown[fate == 8] = _below(bits[fate == 8] << np.uint64(32), np.uint64(self.vocabulary.size))
+        corrupted = ids.copy()
+        corrupted[chosen] = shown
+        return Masked(corrupted, chosen, labels)
+
+    def _candidates(self, ids: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The positions that may be masked, and how many of them each row has."""
+        candidates = np.flatnonzero((ids != self.vocabulary.cls) & (ids != self.vocabulary.sep))
+        return candidates, np.diff(np.searchsorted(candidates, offsets_of(lengths)))
+
+    def _choose_words(
+        self, ids: np.ndarray, candidates: np.ndarray, counts: np.ndarray, budgets: np.ndarray, seeds: np.ndarray
+    ) -> np.ndarray:
+        """Words in random order until the budget is met, passing over any that would exceed it."""
+        starts_word = self.vocabulary.starts_word(ids)[candidates]
+        starts_word[offsets_of(counts)[:-1][counts > 0]] = True
+        starts = np.flatnonzero(starts_word)
+        sizes = np.diff(starts, append=len(candidates))
+        words_per_row = np.diff(np.searchsorted(starts, offsets_of(counts)))
+        rows = np.repeat(np.arange(len(counts)), words_per_row)
+        draws = scramble(seeds[rows] + positions_within(words_per_row).astype(np.uint64))
+        waiting = np.argsort(rows.astype(np.uint64) << np.uint64(40) | draws >> np.uint64(24))
+
+        taken, room = np.zeros(len(starts), bool), budgets.copy()
+        while len(waiting := waiting[sizes[waiting] <= room[rows[waiting]]]):
+            # Each round takes the words of each row up to the first that does not fit.
+            running = np.cumsum(sizes[waiting])
+            is_first = np.diff(rows[waiting], prepend=-1) > 0
+            before_row = np.maximum.accumulate(np.where(is_first, running - sizes[waiting], 0))
+            fits = running - before_row <= room[rows[waiting]]
+            taken[waiting[fits]] = True
+            np.subtract.at(room, rows[waiting[fits]], sizes[waiting[fits]])
+            waiting = waiting[~fits]
+        return np.repeat(taken, sizes)
+
+
+def _choose_tokens(counts: np.ndarray, budgets: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    """Floyd's sampling, in all rows at once: the work follows the masked tokens, and not all tokens."""
+    order = np.argsort(-budgets, kind="stable")
+    first, spare = offsets_of(counts)[:-1][order], (counts - budgets)[order]
+    rounds = np.arange(budgets.max(initial=0))
+    limits = spare + rounds[:, None]
+    draws = first + _below(scramble(seeds[order] + rounds[:, None].astype(np.uint64)), (limits + 1).astype(np.uint64))
+    chosen = np.zeros(counts.sum(), bool)
+    for turn, rows in enumerate(np.searchsorted(-budgets[order], -rounds).tolist()):
+        drawn = draws[turn, :rows]
+        chosen[np.where(chosen[drawn], first[:rows] + limits[turn, :rows], drawn)] = True
+    return chosen
+
+
+def _below(bits: np.ndarray, limit: np.ndarray | np.uint64) -> np.ndarray:
+    """A uniform integer from the high half of `bits`."""
+    uniform: np.ndarray = ((bits >> np.uint64(32)) * limit >> np.uint64(32)).astype(np.int64)
+    return uniform

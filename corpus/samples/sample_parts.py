@@ -1,0 +1,140 @@
+"""A group of tokenized parts becomes one file of training samples and one of held-out samples."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bert_core.files import flush_to_disk, write_text
+from bert_core.settings import Settings
+from bert_core.storage.manifest import Counters
+from corpus.filters.drops import Drops
+from corpus.filters.selection import Part
+from corpus.samples.arrays import count_values, flatten, take_rows, to_numpy
+from corpus.samples.masking import Masker, scramble
+from corpus.samples.parts import write_part
+from corpus.samples.sampler import make_samples
+from corpus.samples.stored_masks import with_masks
+from corpus.shards import (
+    HELDOUT,
+    HELDOUT_DOCUMENTS,
+    INPUT_IDS,
+    NEXT_SENTENCE_LABEL,
+    TRAIN,
+    write_samples,
+)
+from corpus.tokenizer.files import Vocabulary
+
+GROUP_TOKENS = 1_500_000
+"""Small parts are pooled up to this size, so that a pair's random segment has many documents to come from."""
+HISTOGRAM_BARS = 8
+
+
+class Group(NamedTuple):
+    number: int
+    parts: list[Part]
+    repetition: int
+    """Each pass over the documents is a group of its own, so memory follows neither duplicates nor weights."""
+
+
+def groups_of(parts: list[Part], settings: Settings) -> list[Group]:
+    pools: list[list[Part]] = [[]]
+    tokens = 0
+    for part in parts:
+        if tokens >= GROUP_TOKENS:
+            pools.append([])
+            tokens = 0
+        pools[-1].append(part)
+        tokens += part.tokens.counters["tokens"]
+    if len(pools) > 1 and tokens < GROUP_TOKENS // 4:
+        leftover = pools.pop()
+        pools[-1] += leftover
+    passes = [(pool, np.ceil(max(part.weight for part in pool) * settings.samples.passes)) for pool in pools]
+    repeated = [(pool, repetition) for pool, count in passes for repetition in range(int(count))]
+    return [Group(number, *group) for number, group in enumerate(repeated)]
+
+
+@dataclass(frozen=True)
+class Sampler:
+    folder: Path
+    scratch: Path
+    settings: Settings
+    vocabulary: Vocabulary
+    heldout_limit: int
+    rotation: int = 0
+    """Where a weight takes only a share of the documents, each rotation moves on to the next such share."""
+
+    def __call__(self, group: Group) -> Path:
+        """Returns the file of the group's counters. It is written last, so a rerun does only the missing groups."""
+        finished = self.scratch / f"group-{group.number}.json"
+        sizes = json.loads(finished.read_bytes())["sizes"] if finished.exists() else {}
+        if not sizes or sizes != self._sizes(map(self.folder.joinpath, sizes)):
+            write_text(finished, json.dumps(self._make(group)))
+        return finished
+
+    def _sizes(self, files: Iterable[Path]) -> dict[str, int]:
+        return {str(file.relative_to(self.folder)): file.stat().st_size for file in files if file.exists()}
+
+    def _make(self, group: Group) -> Counters:
+        drops = Drops()
+        documents, heldout_documents = self._documents(group, drops)
+        seed = f"{self.settings.samples.seed}/{group.number}"
+        train = make_samples(documents, self.settings.samples, self.vocabulary, seed)
+        heldout = make_samples(heldout_documents, self.settings.samples, self.vocabulary, seed)
+        drops.add("tokens: no room in a pair", count=train.dropped_tokens + heldout.dropped_tokens)
+
+        ids, lengths = flatten(train.table[INPUT_IDS])
+        name = f"part-{group.number:05}.parquet"
+        written = [(self.folder / TRAIN / name).with_suffix(".arrow")]
+        samples = train.table
+        if self.settings.samples.static_masks:
+            masker = Masker.of(self.vocabulary, self.settings.train)
+            samples = with_masks(samples, masker, self.settings.samples.seed << 32 | group.number)
+        write_part(samples, written[0])
+        if len(heldout_documents):
+            written += [self.folder / HELDOUT / name, self.folder / HELDOUT_DOCUMENTS / name]
+            write_samples(heldout.table, written[1])
+            pq.write_table(heldout_documents.select(["ids"]), written[2], compression="zstd")
+        for file in written:
+            flush_to_disk(file)
+
+        totals = {
+            "documents": len(documents) + len(heldout_documents) if not group.repetition else 0,
+            "heldout_documents": len(heldout_documents),
+            "train_samples": len(train.table),
+            "heldout_samples": len(heldout.table),
+            "train_tokens": len(ids),
+            "heldout_tokens": len(flatten(heldout.table[INPUT_IDS])[0]),
+        }
+        if NEXT_SENTENCE_LABEL in train.table.column_names:
+            totals["random_pairs"] = int(to_numpy(train.table[NEXT_SENTENCE_LABEL]).sum())
+        bars = (lengths - 1) * HISTOGRAM_BARS // self.settings.samples.length
+        return {
+            "sizes": self._sizes(written),
+            "totals": totals,
+            "drops": drops.model_dump(),
+            "lengths": np.bincount(bars, minlength=HISTOGRAM_BARS).tolist(),
+            "token_counts": count_values(ids, self.vocabulary.size).tolist(),
+        }
+
+    def _documents(self, group: Group, drops: Drops) -> tuple[pa.Table, pa.Table]:
+        """For training and held out. A weight of 2.5 gives every document two passes, and half of them a third."""
+        train, heldout = [], []
+        for part in group.parts:
+            documents, is_kept = part.read()
+            hashes = to_numpy(documents["split_hash"])
+            is_heldout = hashes <= np.uint64(self.heldout_limit)
+            passes = part.weight * self.settings.samples.passes
+            is_used = (scramble(hashes) / 2**64 - self.rotation * passes % 1) % 1 < passes - group.repetition
+            train.append(take_rows(documents, np.flatnonzero(is_kept & is_used & ~is_heldout)))
+            heldout.append(take_rows(documents, np.flatnonzero(is_kept & is_heldout & (group.repetition == 0))))
+            if group.repetition == 0:
+                unused = to_numpy(documents["length"])[is_kept & ~is_used & ~is_heldout]
+                drops.add("documents: a weight below 1", count=len(unused))
+                drops.add("tokens: a weight below 1", count=int(unused.sum()))
+        return pa.concat_tables(train), pa.concat_tables(heldout)

@@ -1,0 +1,123 @@
+"""Tokenized documents become samples: chunks for masked-LM alone, or pairs with a next-sentence label."""
+
+import random
+from bisect import bisect_left
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from bert_core.settings import SampleSettings
+from corpus.samples.arrays import flatten, join_spans, list_array, offsets_of, positions_within, to_arrow
+from corpus.shards import BIN, INPUT_IDS, NEXT_SENTENCE_LABEL, SECOND_SEGMENT
+from corpus.tokenizer.files import Vocabulary
+
+
+class Samples(NamedTuple):
+    table: pa.Table
+    dropped_tokens: int
+
+
+class Segments(NamedTuple):
+    """For each sample, a span of the documents' concatenated ids."""
+
+    starts: np.ndarray
+    lengths: np.ndarray
+
+
+def make_samples(documents: pa.Table, settings: SampleSettings, vocabulary: Vocabulary, seed: str) -> Samples:
+    """The samples come in random order, which is the first half of the global shuffle, and bin after bin."""
+    ids, document_lengths = flatten(documents["ids"])
+    draw = random.Random(seed)
+    generator = np.random.default_rng(draw.getrandbits(64))
+    columns: dict[str, np.ndarray] = {}
+    if settings.objective == "mlm":
+        segments, used = [_chunks(document_lengths, settings.length - 2)], len(ids)
+    else:
+        first, second, is_random = _pairs(documents, settings, draw)
+        first, second = _shortened(first, second, settings.length - 3, generator)
+        segments, used = [first, second], int(first.lengths.sum() + second.lengths[is_random == 0].sum())
+        columns = {SECOND_SEGMENT: first.lengths.astype(np.int32) + 2, NEXT_SENTENCE_LABEL: is_random}
+
+    order = generator.permutation(len(segments[0].starts))
+    if settings.bin_size:
+        lengths = 1 + np.sum([segment.lengths + 1 for segment in segments], axis=0)
+        columns[BIN] = _bins_of(lengths, settings.bin_size)
+        order = order[np.argsort(columns[BIN][order], kind="stable")]
+    rows = _frame(ids, [Segments(starts[order], lengths[order]) for starts, lengths in segments], vocabulary)
+    arrays = [rows, *(to_arrow(values[order]) for values in columns.values())]
+    return Samples(pa.Table.from_arrays(arrays, [INPUT_IDS, *columns]), len(ids) - used)
+
+
+def with_bins(samples: pa.Table, bin_size: int) -> pa.Table:
+    """In place of any that they had."""
+    bins = _bins_of(flatten(samples[INPUT_IDS])[1], bin_size)
+    return samples.select([name for name in samples.column_names if name != BIN]).append_column(BIN, to_arrow(bins))
+
+
+def _bins_of(lengths: np.ndarray, bin_size: int) -> np.ndarray:
+    return np.asarray((lengths - 1) // bin_size, np.int16)
+
+
+def _chunks(document_lengths: np.ndarray, room: int) -> Segments:
+    """Every token once, and no chunk across two documents."""
+    counts = -(-document_lengths // room)
+    skipped = positions_within(counts) * room
+    starts = np.repeat(offsets_of(document_lengths)[:-1], counts) + skipped
+    return Segments(starts, np.minimum(np.repeat(document_lengths, counts) - skipped, room))
+
+
+def _pairs(documents: pa.Table, settings: SampleSettings, draw: random.Random) -> tuple[Segments, Segments, np.ndarray]:
+    """Google's rules for next-sentence pairs, except that a random segment is never from the same document."""
+    sentence_lengths, sentence_counts = flatten(documents["sentence_lengths"])
+    starts: list[int] = offsets_of(sentence_lengths).tolist()
+    first_sentences: list[int] = offsets_of(sentence_counts).tolist()
+    room, others, uniform = settings.length - 3, len(documents) - 1, draw.random
+
+    def gather(begin: int, limit: int, tokens: int) -> int:
+        """The end of the fewest sentences from `begin`, one at least, that hold `tokens` or reach `limit`."""
+        return bisect_left(starts, starts[begin] + tokens, begin + 1, limit)
+
+    pairs: list[int] = []
+    for document in range(len(documents)):
+        target = draw.randint(2, room) if uniform() < settings.short_probability else room
+        begin, document_end = first_sentences[document : document + 2]
+        while begin < document_end:
+            end = gather(begin, document_end, target)
+            middle = begin + 1 + int(uniform() * (end - begin - 1))
+            if others and (middle == end or uniform() < 0.5):
+                other = int(uniform() * others)
+                other += other >= document
+                first, limit = first_sentences[other], first_sentences[other + 1]
+                second = first + int(uniform() * (limit - first))
+                second_end = gather(second, limit, target - (starts[middle] - starts[begin]))
+                pairs += starts[begin], starts[middle], starts[second], starts[second_end], True
+                end = middle  # the sentences that were not used start the next pair
+            elif middle < end:
+                pairs += starts[begin], starts[middle], starts[middle], starts[end], False
+            begin = end
+    a_starts, a_ends, b_starts, b_ends, is_random = np.array(pairs, np.int64).reshape(-1, 5).T
+    return Segments(a_starts, a_ends - a_starts), Segments(b_starts, b_ends - b_starts), is_random.astype(np.int8)
+
+
+def _shortened(first: Segments, second: Segments, room: int, draw: np.random.Generator) -> tuple[Segments, Segments]:
+    """As if tokens came off the longer segment one by one, each from its front or back by a coin's toss."""
+
+    def cut(segments: Segments, lengths: np.ndarray) -> Segments:
+        return Segments(segments.starts + draw.binomial(segments.lengths - lengths, 0.5), lengths)
+
+    first = cut(first, np.minimum(first.lengths, np.maximum(room - second.lengths, (room + 1) // 2)))
+    return first, cut(second, np.minimum(second.lengths, room - first.lengths))
+
+
+def _frame(ids: np.ndarray, segments: list[Segments], vocabulary: Vocabulary) -> pa.Array:
+    """Rows of `[CLS]`, then each segment followed by `[SEP]`."""
+    # Each segment is copied with one token too many behind it, and the first with one before it, to be overwritten.
+    starts, lengths = (np.column_stack(each) + 1 for each in zip(*segments, strict=True))
+    starts[:, 0] -= 1
+    lengths[:, 0] += 1
+    framed = join_spans(np.pad(ids, 1), starts.ravel(), lengths.ravel())
+    offsets = offsets_of(lengths.sum(axis=1))
+    framed[np.cumsum(lengths) - 1] = vocabulary.sep
+    framed[offsets[:-1]] = vocabulary.cls
+    return list_array(framed, offsets)

@@ -1,0 +1,51 @@
+"""Puts masks into samples for good, and takes them out again."""
+
+import numpy as np
+import pyarrow as pa
+
+from corpus.samples.arrays import flatten, list_array, offsets_of, rows_of
+from corpus.samples.masking import Masked, Masker, scramble
+from corpus.shards import INPUT_IDS, MASK_COLUMNS, MASKED_LABELS, MASKED_POSITIONS
+
+MASKING_TOKENS = 250_000
+"""Masks are drawn for this many tokens at a time, which fit the processor's cache."""
+
+
+def has_masks(samples: pa.Table) -> bool:
+    return MASKED_LABELS in samples.column_names
+
+
+def stored_masks(samples: pa.Table) -> Masked:
+    ids, lengths = flatten(samples[INPUT_IDS])
+    within, counts = flatten(samples[MASKED_POSITIONS])
+    return Masked(ids, within + np.repeat(offsets_of(lengths)[:-1], counts), flatten(samples[MASKED_LABELS])[0])
+
+
+def with_masks(samples: pa.Table, masker: Masker, seed: int) -> pa.Table:
+    ids, lengths = flatten(samples[INPUT_IDS])
+    offsets = offsets_of(lengths)
+    seeds = scramble(scramble(np.array([seed], np.uint64)) + np.arange(len(lengths), dtype=np.uint64))
+    step = max(1, MASKING_TOKENS // lengths.max(initial=1))
+    blocks = []
+    for start in range(0, max(1, len(lengths)), step):
+        rows = slice(start, min(start + step, len(lengths)))
+        masked = masker.mask(ids[offsets[rows.start] : offsets[rows.stop]], lengths[rows], seeds[rows])
+        blocks.append(masked._replace(positions=masked.positions + offsets[start]))
+    masked_ids, positions, labels = (np.concatenate(column) for column in zip(*blocks, strict=True))
+
+    mask_offsets = np.searchsorted(positions, offsets)
+    positions -= np.repeat(offsets[:-1], np.diff(mask_offsets))
+    samples = samples.set_column(0, INPUT_IDS, list_array(masked_ids, offsets))
+    samples = samples.append_column(MASKED_POSITIONS, list_array(positions.astype(np.uint16), mask_offsets))
+    return samples.append_column(MASKED_LABELS, list_array(labels, mask_offsets))
+
+
+def without_masks(samples: pa.Table) -> pa.Table:
+    """With the original tokens back in their places."""
+    if not has_masks(samples):
+        return samples
+    masked = stored_masks(samples)
+    ids = masked.ids.copy()
+    ids[masked.positions] = masked.labels
+    restored = rows_of(ids, flatten(samples[INPUT_IDS])[1])
+    return samples.drop_columns(MASK_COLUMNS).set_column(0, INPUT_IDS, restored)

@@ -1,0 +1,109 @@
+"""How much text a corpus holds, judged from a sample of its bytes."""
+
+import io
+import itertools
+import tempfile
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from bert_core.errors import PipelineError
+from bert_core.settings import CorpusSettings
+from corpus.readers import read_documents
+from corpus.readers.files.text_file import TextFile
+from corpus.readers.options import ReadOptions
+from corpus.sources.files import SourceFile
+from corpus.sources.transfer import Transfer
+
+MOST_FILES, FEWEST_FILES = 200, 3
+PARQUET_ROWS = 1000
+LOST_BLOCK_BYTES = 120_000
+"""bzip2 gives nothing of the block that it is cut in."""
+USUAL_DOCUMENT_BYTES = 3000
+USUAL_TEXT_PER_BYTE = {".parquet": 1.7, ".gz": 2.7, ".zst": 3.0, ".xz": 3.5, ".bz2": 3.3}
+WIKI_TEXT_PER_BYTE = 0.8
+
+
+@dataclass
+class CorpusSize:
+    text_bytes: float = 0
+    documents: float = 0
+    weighted_bytes: float = 0
+    """With each file's text counted as often as it is used."""
+    sample: list[str] = field(default_factory=list)
+
+
+def measure(sources: list[SourceFile], corpus: CorpusSettings, budget: int, *, may_fetch: bool) -> CorpusSize:
+    """Reads about `budget` bytes. Files are picked by size, and each stands for an equal share of all bytes."""
+    with tempfile.TemporaryDirectory() as scratch:
+        sources = [_sized(source, Path(scratch), may_fetch) for source in sources]
+        ends = np.cumsum([0, *(source.size or 0 for source in sources)])
+        if not (total := int(ends[-1])):
+            return CorpusSize()
+        picks = int(np.clip(budget * len(sources) / total, FEWEST_FILES, MOST_FILES))
+        if len(sources) <= picks:
+            shares = {number: float(source.size or 0) for number, source in enumerate(sources)}
+        else:
+            picked = np.searchsorted(ends, (np.arange(picks) + 0.5) * total / picks) - 1
+            shares = {
+                int(number): count * total / picks
+                for number, count in zip(*np.unique(picked, return_counts=True), strict=True)
+            }
+        size = CorpusSize()
+        for number, share in filter(lambda item: item[1], shares.items()):
+            source, limit = sources[number], budget // min(len(shares), FEWEST_FILES)
+            texts, read_bytes = _sample_of(source, corpus, limit, Path(scratch, str(number)), may_fetch)
+            if read_bytes:
+                text_bytes, documents = sum(len(text.encode()) for text in texts) / read_bytes, len(texts) / read_bytes
+            else:
+                text_bytes = _usual_text_per_byte(source.location)
+                documents = text_bytes / USUAL_DOCUMENT_BYTES
+            size.sample += texts
+            size.text_bytes += share * text_bytes
+            size.weighted_bytes += share * text_bytes * source.weight
+            size.documents += share * documents
+    if (kept := min(1, (corpus.max_documents or np.inf) / max(1, size.documents))) < 1:
+        return CorpusSize(kept * size.text_bytes, kept * size.documents, kept * size.weighted_bytes, size.sample)
+    return size
+
+
+def _sized(source: SourceFile, scratch: Path, may_fetch: bool) -> SourceFile:
+    """Python's documentation has a size only once it is written out."""
+    if source.transport != "python" or not may_fetch:
+        return source
+    Transfer(source, file := scratch / "documentation").fetch()
+    return source.model_copy(update={"transport": "local", "location": str(file), "size": file.stat().st_size})
+
+
+def _sample_of(
+    source: SourceFile, corpus: CorpusSettings, limit: int, scratch: Path, may_fetch: bool
+) -> tuple[list[str], float]:
+    """Its first documents, and the bytes that they came from. Whatever goes wrong, the stages will tell."""
+    size, file, texts = source.size or 0, Path(source.location), []
+    options = ReadOptions.of(corpus, source.location, among_many=source.among_many)
+    if size > limit:
+        options = options.model_copy(update={"keep_truncated": True})
+    with suppress(PipelineError):
+        if source.transport != "local":
+            if not may_fetch or (size > limit and source.location.endswith(".parquet")):  # it is read from its end
+                return [], 0
+            Transfer(source, file := scratch).fetch(until=limit)
+        with file.open("rb") as stream:
+            start = stream.read(limit)
+            stream.seek(0)
+            text = TextFile(stream if start.startswith(b"PAR1") else io.BytesIO(start), source.location, options)
+            with closing(read_documents(text)) as documents:
+                texts = [each.text for each in itertools.islice(documents, PARQUET_ROWS if text.is_parquet else None)]
+            if text.is_parquet:
+                return texts, size * len(texts) / max(1, pq.read_metadata(file).num_rows)
+            if size > limit:
+                return texts, (limit - LOST_BLOCK_BYTES * source.location.endswith(".bz2")) * bool(texts)
+            return texts, size
+    return [], 0
+
+
+def _usual_text_per_byte(name: str) -> float:
+    return WIKI_TEXT_PER_BYTE if ".xml" in name else USUAL_TEXT_PER_BYTE.get(Path(name).suffix.lower(), 1.0)

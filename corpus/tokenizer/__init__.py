@@ -1,0 +1,1 @@
+"""Tokenizers: importing, training and extending one, and encoding text with it."""

@@ -1,0 +1,60 @@
+"""A part of text becomes token ids, cached by the text and the tokenizer, and so shared by all sequence lengths."""
+
+import functools
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from bert_core.storage.manifest import Counters, FileEntry
+from bert_core.storage.store import Output, Spec, Store
+from corpus.samples.arrays import list_array, offsets_of, to_arrow
+from corpus.samples.parts import read_part, write_part
+from corpus.samples.sentences import split_document
+from corpus.tokenizer.encoders import Encoder
+
+VERSION = 1
+TOKENS_FILE = "tokens.arrow"
+
+
+class TextPart(NamedTuple):
+    output: Output
+    entry: FileEntry
+
+    def read(self) -> pa.Table:
+        return read_part(self.output.read_file(self.entry.path))
+
+
+def encode(store: Store, tokenizer: Output, language: str | None, part: TextPart) -> Output:
+    """Row for row with the text. Only pairs need sentences, and only with a `language` are they found."""
+
+    def build(folder: Path) -> Counters:
+        encoder = _encoder(tokenizer.read()[0].parent, tokenizer.digest())
+        text = part.read()
+        documents = text["text"].to_pylist()
+        table = text.drop_columns("text")
+        if language:
+            sentences = [split_document(document, language) for document in documents]
+            ids, lengths = encoder.encode(list(chain.from_iterable(sentences)))
+            # A sentence made only of characters that the normaliser removes has no tokens.
+            document_of_sentence = np.repeat(np.arange(len(documents)), list(map(len, sentences)))
+            sentence_counts = np.bincount(document_of_sentence[lengths > 0], minlength=len(documents))
+            sentence_lengths = list_array(lengths[lengths > 0].astype(np.int32), offsets_of(sentence_counts))
+            table = table.append_column("sentence_lengths", sentence_lengths)
+            lengths = np.bincount(document_of_sentence, lengths, minlength=len(documents)).astype(np.int64)
+        else:
+            ids, lengths = encoder.encode(documents)
+        table = table.append_column("length", to_arrow(lengths.astype(np.int32)))
+        write_part(table.append_column("ids", list_array(ids, offsets_of(lengths))), folder / TOKENS_FILE)
+        return {"documents": len(table), "tokens": len(ids), "slow_because": encoder.fallback_reason}
+
+    inputs = {"text": part.entry.sha256, "tokenizer": tokenizer.digest()}
+    return store.build(Spec("tokens", VERSION, {"language": language}, inputs), build)
+
+
+@functools.lru_cache(maxsize=1)
+def _encoder(folder: Path, digest: str) -> Encoder:
+    """Loading one takes longer than encoding a small file."""
+    return Encoder(folder)

@@ -1,0 +1,56 @@
+"""Trains a WordPiece vocabulary on a bounded sample of the corpus."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from tokenizers import Tokenizer, normalizers, trainers
+
+from bert_core.events import say
+from bert_core.settings import TokenizerSettings
+from bert_core.storage.manifest import Counters
+from bert_core.storage.store import Output, Spec, Store
+from corpus.samples.parts import read_part
+from corpus.tokenizer.files import BERT_SPECIALS, save_tokenizer, wordpiece
+
+SAMPLE_CHARACTERS = 100_000_000
+LONGEST_WORD = 400
+"""BERT gives up on a word at 100 characters, and in Thai or Khmer a whole clause is one."""
+
+
+def train_tokenizer(store: Store, settings: TokenizerSettings, texts: list[Output], corpus_digest: str) -> Output:
+    """An output of its own, because the same text does not give the same vocabulary twice."""
+
+    def build(folder: Path) -> Counters:
+        say(f"Training a WordPiece vocabulary of {settings.vocab_size:,} tokens")
+        tokenizer = trained_on(_sample(texts), settings)
+        save_tokenizer(tokenizer, BERT_SPECIALS, folder)
+        return {"size": tokenizer.get_vocab_size()}
+
+    return store.build(Spec("tokenizer", 1, settings.keyed(), {"corpus": corpus_digest}), build)
+
+
+def trained_on(texts: Iterable[str], settings: TokenizerSettings) -> Tokenizer:
+    tokenizer = wordpiece(None, lowercase=settings.lowercase, strip_accents=settings.strip_accents)
+    # Composed and decomposed accents must be one letter, as they are to a reader.
+    tokenizer.normalizer = normalizers.Sequence([normalizers.NFC(), tokenizer.normalizer])
+    trainer = trainers.WordPieceTrainer(
+        vocab_size=settings.vocab_size,
+        special_tokens=list(BERT_SPECIALS.values()),
+        limit_alphabet=settings.vocab_size // 3,  # each letter can take two entries, with and without "##"
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+    tokenizer.model.max_input_chars_per_word = LONGEST_WORD
+    return tokenizer
+
+
+def _sample(texts: list[Output]) -> Iterator[str]:
+    """Every n-th document of the whole corpus."""
+    stride = 1 + sum(text.counters["characters"] for text in texts) // SAMPLE_CHARACTERS
+    seen = 0
+    for text in texts:
+        for part in text.read():
+            column = read_part(part)["text"]
+            for document in column[-seen % stride :: stride].to_pylist():
+                yield from document.split("\n")  # the trainer buffers texts by count, not by size
+            seen += len(column)

@@ -1,0 +1,1 @@
+"""How stored samples and labelled rows become batches."""

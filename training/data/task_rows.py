@@ -1,0 +1,98 @@
+"""A task's examples as rows of token ids, under any model's own tokenizer."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import transformers
+from transformers.tokenization_utils_base import LARGE_INTEGER
+
+from bert_core.errors import UserError
+from corpus.labelled.task import Example
+from corpus.shards import INPUT_IDS, SECOND_SEGMENT
+from training.data.batch import IGNORED
+
+LABEL, TAGS, WORDS, IS_CUT = "label", "tags", "words", "is_cut"
+USUAL_LIMIT = 512
+"""For a model that names no limit of its own."""
+_IDS = pa.list_(pa.int32())
+
+
+def load_tokenizer(folder: Path, config: Any, *, split_special_tokens: bool = True) -> Any:
+    """Unless told otherwise, a `[SEP]` in a user's text stays text."""
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, split_special_tokens=split_special_tokens)
+    except (OSError, ValueError, TypeError):
+        tokenizer = None
+    # With no files to read, transformers makes a tokenizer that knows nothing but its special tokens.
+    if tokenizer is None or len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise UserError(f"{folder} holds no tokenizer that can be loaded. Save the model's tokenizer into it.")
+    if len(tokenizer) > config.vocab_size:
+        raise UserError(
+            f"The tokenizer in {folder} has {len(tokenizer):,} tokens, and the model {config.vocab_size:,}."
+        )
+    return tokenizer
+
+
+def length_limit(model: Any, tokenizer: Any, asked: int | None = None) -> int:
+    """The most tokens in a row: as `asked`, or else as the tokenizer says, and at most the model's positions."""
+    positions = getattr(model.config, "max_position_embeddings", 0)
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    if (padding := getattr(table, "padding_idx", None)) is not None:  # RoBERTa's positions start after it
+        positions -= padding + 1
+    limits = [limit for limit in (positions, asked or tokenizer.model_max_length) if 0 < limit < LARGE_INTEGER]
+    return int(min(limits, default=USUAL_LIMIT))
+
+
+def labelled_rows(examples: list[Example], tokenizer: Any, length: int) -> pa.Table:
+    """One for each example, cut to `length`."""
+    encoded = _encoded(examples, tokenizer, length)
+    is_cut = np.array([len(ids) == length for ids in encoded["input_ids"]])
+    if is_cut.any():  # some of these may fit exactly
+        with_more_room = _encoded([examples[row] for row in np.flatnonzero(is_cut)], tokenizer, length + 1)
+        is_cut[is_cut.copy()] = [len(ids) > length for ids in with_more_room["input_ids"]]
+    return pa.table(
+        {
+            INPUT_IDS: pa.array(encoded["input_ids"], _IDS),
+            SECOND_SEGMENT: [types.index(1) if 1 in types else len(types) for types in encoded["token_type_ids"]],
+            LABEL: [example.label for example in examples],
+            IS_CUT: is_cut,
+        }
+    )
+
+
+def count_cut(rows: pa.Table) -> int:
+    """Tagged sentences are split into several rows, so none of them is cut."""
+    return int(rows[IS_CUT].to_numpy().sum()) if IS_CUT in rows.column_names else 0
+
+
+def _encoded(examples: list[Example], tokenizer: Any, length: int) -> Any:
+    firsts, seconds = [example.first for example in examples], [example.second for example in examples]
+    texts = [firsts] if seconds[0] is None else [firsts, seconds]
+    return tokenizer(*texts, truncation=True, max_length=length, return_token_type_ids=True)
+
+
+def tagged_rows(examples: list[Example], tokenizer: Any, length: int) -> pa.Table:
+    """A word's first token has its tag, and its number among all words. A long sentence takes several rows."""
+    ids, words = (list(column) for column in zip(*_windows(examples, tokenizer, length), strict=True))
+    tags = np.concatenate([np.atleast_1d(example.label) for example in examples])
+    tagged = [np.where(row == IGNORED, IGNORED, tags[row.clip(0)]) for row in words]
+    return pa.table({INPUT_IDS: pa.array(ids, _IDS), TAGS: pa.array(tagged, _IDS), WORDS: pa.array(words, _IDS)})
+
+
+def _windows(examples: list[Example], tokenizer: Any, length: int) -> Iterator[tuple[list[int], np.ndarray]]:
+    earlier_words = 0
+    for example in examples:
+        # As running text, since BPE tells a word's start by the space before it.
+        options = {"max_length": length, "return_overflowing_tokens": True, "return_offsets_mapping": True}
+        encoded = tokenizer([" ".join(example.first)], truncation=True, **options)
+        starts, last_tagged = np.cumsum([0, *(len(word) + 1 for word in example.first)]), -1
+        for ids, offsets in zip(encoded["input_ids"], encoded["offset_mapping"], strict=True):
+            words = np.full(len(ids), IGNORED)
+            for at, (start, end) in enumerate(offsets):
+                if end > start and (word := int(np.searchsorted(starts, end)) - 1) > last_tagged:
+                    words[at], last_tagged = earlier_words + word, word
+            yield ids, words
+        earlier_words += len(example.first)

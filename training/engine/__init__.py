@@ -1,0 +1,1 @@
+"""The trainer, with its loop, its checkpoints and its workers."""

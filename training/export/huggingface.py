@@ -1,0 +1,84 @@
+"""Writes every model folder: a plain Hugging Face one, which transformers 4 and 5 load with no code of ours."""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import transformers
+from safetensors import safe_open
+from tokenizers import Tokenizer
+
+from bert_core.errors import UserError
+from bert_core.files import write_json
+from bert_core.storage.manifest import Counters
+from corpus.tokenizer.files import CONFIG_FILE, TOKENIZER_CLASS, TOKENIZER_FILE
+from training.engine.checkpoints import MODEL, open_checkpoint
+from training.export.portable_config import missing_for_transformers_4
+from training.jobs import MODEL as EXPORTED
+from training.jobs import UntrainedJob
+from training.model.build import load_model, pretraining_class, pretraining_model
+
+
+def export_checkpoint(checkpoint: Path, folder: Path, tokenizer: Path | None = None) -> Any:
+    """Returns the model, whole and on the CPU, however it was sharded in training."""
+    state = open_checkpoint(checkpoint)
+    places = [tokenizer, checkpoint, checkpoint.parent.with_suffix("") / EXPORTED]  # the last is its run's model
+    if not (tokenizer := next((place for place in places if place and (place / TOKENIZER_FILE).is_file()), None)):
+        raise UserError(f"{checkpoint} holds no tokenizer. Finish its run, and the run's own is used.")
+    with safe_open(checkpoint / MODEL, "pt") as weights:
+        names = weights.keys()
+    if "classifier.weight" in names:
+        model = load_model(transformers.AutoModelForSequenceClassification, checkpoint)
+    else:
+        model = load_model(pretraining_class("cls.seq_relationship.weight" in names), checkpoint)
+    export(model, tokenizer, folder, state.row_length)
+    return model
+
+
+def export_untrained(job: UntrainedJob) -> Counters:
+    """With the very weights that training starts from."""
+    job.fetch(job.tokenizer, job.token_counts)
+    model = pretraining_model(job.settings, job.tokenizer, job.start, job.token_counts)
+    export(model, job.tokenizer, job.folder / EXPORTED)
+    return {}
+
+
+def export(model: Any, tokenizer: Path, folder: Path, length: int | None = None) -> None:
+    """`tokenizer` is a folder of tokenizer files. `length` is where fine-tuning cut its rows.
+
+    An encoder has none, and offers all its positions, as published ones do that were trained on shorter samples.
+    """
+    model.save_pretrained(folder)
+    config = json.loads((config_file := folder / "config.json").read_bytes())
+    if missing := missing_for_transformers_4(config):
+        write_json(config_file, config | missing)
+    for weights in folder.glob("*.safetensors"):
+        shutil.copymode(config_file, weights)  # safetensors ignores the umask
+
+    if (tokenizer / TOKENIZER_FILE).is_file():
+        shutil.copyfile(tokenizer / TOKENIZER_FILE, folder / TOKENIZER_FILE)
+    has_segments = config["model_type"] != "modernbert" and config.get("type_vocab_size", 0) > 1
+    for_this_model = {
+        "model_max_length": length or model.config.max_position_embeddings,
+        "model_input_names": ["input_ids", *["token_type_ids"] * has_segments, "attention_mask"],
+    }
+    write_json(folder / CONFIG_FILE, json.loads((tokenizer / CONFIG_FILE).read_bytes()) | for_this_model)
+
+
+def export_with_loaded_tokenizer(model: Any, tokenizer: Any, folder: Path, length: int) -> None:
+    """For a tokenizer of transformers, whose own way of saving names a class that only version 5 has."""
+    with tempfile.TemporaryDirectory() as name:
+        files = Path(name)
+        if tokenizer.is_fast:
+            backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+            backend.no_truncation()  # it remembers the options of its last call
+            backend.no_padding()
+            backend.save(str(files / TOKENIZER_FILE))
+            options = {"tokenizer_class": TOKENIZER_CLASS, "split_special_tokens": tokenizer.split_special_tokens}
+            write_json(files / CONFIG_FILE, options | tokenizer.special_tokens_map)
+        else:  # one that is written in Python, as for Japanese, needs its own class and files
+            tokenizer.save_pretrained(folder)
+            files = folder
+        export(model, files, folder, length)

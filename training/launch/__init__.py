@@ -1,0 +1,1 @@
+"""How training's workers are started, by Ray Train or by torchrun."""

@@ -1,0 +1,1 @@
+"""Faster replacements for single operations of an encoder."""

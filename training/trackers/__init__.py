@@ -1,0 +1,1 @@
+"""The logs that training writes for other programs to read."""
