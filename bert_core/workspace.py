@@ -1,12 +1,11 @@
-"""The workspace: the one folder that the pipeline writes to. Only its owner can enter it."""
+"""The workspace is the one folder that the pipeline writes to. Only its owner can enter it."""
 
 import errno
 import fcntl
-import functools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -17,16 +16,19 @@ from bert_core.storage.privacy import make_private
 from bert_core.storage.store import Store
 
 HOME_VARIABLE = "BERT_PIPELINE_HOME"
+PROCESS_LOG = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.getpid()}"
 
 
 @dataclass(frozen=True)
 class Workspace:
     home: Path
     store_url: str | None = None
+    log_name: str = field(default=PROCESS_LOG, compare=False)
 
     @classmethod
-    def current(cls, store_url: str | None = None) -> "Workspace":
-        home = Path(os.environ.get(HOME_VARIABLE) or platformdirs.user_data_dir("bert-pipeline")).expanduser()
+    def current(cls, store_url: str | None = None, *, home: Path | str | None = None) -> "Workspace":
+        """Opens the workspace at `home`, or else the one that the environment names, or else the default one."""
+        home = Path(home or os.environ.get(HOME_VARIABLE) or platformdirs.user_data_dir("bert-pipeline")).expanduser()
         try:
             home.mkdir(0o700, parents=True, exist_ok=True)
             if not os.access(home, os.W_OK | os.X_OK):  # a trial file would keep `gc` from a full disk
@@ -40,7 +42,7 @@ class Workspace:
 
     @contextmanager
     def in_use(self, *, alone: bool = False) -> Iterator[None]:
-        """Any number of runs may hold it, or else one command that deletes. The lock dies with its holder."""
+        """Locks the workspace. Any number of runs may share the lock, but a command that deletes needs it alone."""
         (self.home / ".locks").mkdir(exist_ok=True)
         with (self.home / ".locks/workspace").open("a+") as file:
             try:
@@ -75,11 +77,6 @@ class Workspace:
 
     @property
     def log_file(self) -> Path:
-        """The log of this process and of all that it starts."""
+        """Returns the log that this process, and every process that it starts, writes to."""
         (self.home / "logs").mkdir(exist_ok=True)
-        return self.home / "logs" / _log_name()
-
-
-@functools.cache
-def _log_name() -> str:
-    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.getpid()}.log"
+        return self.home / "logs" / f"{self.log_name}.log"
