@@ -12,6 +12,7 @@ from bert_core.settings import LATER_PHASES, EvaluateSettings, Settings, TrainSe
 from bert_core.storage.store import Output
 from corpus.labelled.task import Task
 from corpus.shards import HELDOUT
+from training.engine.extension import Extension
 
 MODEL, METRICS, TENSORBOARD, LOGS = "model", "metrics.json", "tensorboard", "logs"
 SCORES, KEPT_MODELS = "scores.json", "models"
@@ -57,6 +58,7 @@ class WorkerJob(Job):
     workers: Workers
     tokenizer: Path
     start: Start = Start()
+    extension: Extension | None = None
     checkpoints: Path
     folder: Path
     output_dir: Path | None = None
@@ -98,16 +100,21 @@ class FinetuneJob(WorkerJob):
     task: Task
 
 
+TrainingJob = TrainJob | FinetuneJob
+
+
 def schedules(settings: Settings, data: list[PhaseData]) -> list[TrainSettings]:
     """Each phase's settings, with its length in steps."""
     return [phase.train.in_steps(each.rows, each.tokens) for phase, each in zip(settings.phases, data, strict=True)]
 
 
-def deciding_settings(settings: Settings, start: Start) -> dict[str, Any]:
+def deciding_settings(settings: Settings, start: Start, extension: Extension | None = None) -> dict[str, Any]:
     """Beside the data, all that the trained model depends on."""
     later = {name: values for name, values in settings.keyed().items() if name in LATER_PHASES}
     if settings.train.mode == "finetune" and settings.evaluate.length:
         later["evaluate"] = {"length": settings.evaluate.length}
+    if extension:
+        later["extends"] = extension.model_dump()
     model = start.digest or settings.model.keyed()
     return {"model": model, "train": settings.train.keyed(), "length": settings.samples.length, **later}
 
