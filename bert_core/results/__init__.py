@@ -1,0 +1,1 @@
+"""The models of what each stage counts and measures. A manifest stores their dump as its `counters`."""

@@ -1,0 +1,135 @@
+"""What training measures, in each of its modes, and what the nightly gate measures of a trained model."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from bert_core.results.base import Result
+from bert_core.results.scores import ComputePath, ScoresByTask, WithMetrics
+
+
+class HeldoutScores(Result):
+    heldout_loss: float
+    heldout_accuracy: float | None = None
+    next_sentence_accuracy: float | None = None
+
+
+class HeldoutPoint(HeldoutScores):
+    step: int
+    train_loss: float | None
+
+
+class DevPoint(WithMetrics):
+    step: int
+    epoch: int
+    train_loss: float
+
+
+class PhaseLength(Result):
+    steps: int
+    epochs: float
+
+
+class FilledIn(Result):
+    """A held-out passage with one word hidden, and the model's guesses for that word."""
+
+    before: str
+    word: str
+    after: str
+    guesses: list[str]
+
+
+class TrainingMetrics(ComputePath):
+    """What both pre-training and fine-tuning record."""
+
+    steps: int
+    resumed_from_step: int
+    epochs: float
+    tokens: int
+    workers: int
+    device: str
+    exported: Literal["last", "best", "start"] | None = None
+    exported_step: int | None = None
+    tokens_per_second: float | None = None
+
+    @property
+    def trained_on(self) -> str:
+        return f"{self.workers} × {self.device} in {self.compute_path}"
+
+    @property
+    def step_of_model(self) -> int:
+        """Returns the step whose model was exported."""
+        return self.steps if self.exported_step is None else self.exported_step
+
+
+class PretrainMetrics(HeldoutScores, TrainingMetrics):
+    """The held-out scores are those of the exported model, on the last phase's samples."""
+
+    heldout_perplexity: float | None = None
+    last_heldout_loss: float | None = None
+    start_heldout_loss: float | None = None
+    best_step: int | None = None
+    best_heldout_loss: float | None = None
+    unigram_loss: float
+    """The held-out loss of guessing by word frequency."""
+    unigram_perplexity: float | None = None
+    unigram_accuracy: float | None = None
+    sequences_per_second: float | None = None
+    data_wait_share: float | None = None
+    peak_memory_bytes: int | None = None
+    flops_utilisation: float | None = None
+    phases: list[PhaseLength] = Field(default=[])
+    parameters: int
+    curve: list[HeldoutPoint]
+    filled_in: list[FilledIn]
+
+    @property
+    def at_start(self) -> HeldoutScores | None:
+        """Returns the scores before the first step on the last phase's samples, as far as they were measured."""
+        if len(self.phases) < 2:
+            return self.curve[0]
+        return None if self.start_heldout_loss is None else HeldoutScores(heldout_loss=self.start_heldout_loss)
+
+    @property
+    def export_note(self) -> str | None:
+        """Returns a sentence if the exported model is not that of the last step."""
+        if self.step_of_model == self.steps:
+            return None
+        which = f"the checkpoint of step {self.step_of_model:,}" if self.step_of_model else "the starting model"
+        note = f"The exported and scored model is {which}, not that of the last step, {self.steps:,}"
+        if self.last_heldout_loss is not None:
+            note += f", whose held-out loss is {self.last_heldout_loss:.3f}"
+        return f"{note}."
+
+
+class FinetuneMetrics(TrainingMetrics):
+    curve: list[DevPoint]
+    tasks: ScoresByTask
+
+
+def parse_training(counters: dict[str, Any]) -> PretrainMetrics | FinetuneMetrics:
+    """Parses the counters of a train output."""
+    return (PretrainMetrics if "heldout_loss" in counters else FinetuneMetrics).model_validate(counters)
+
+
+class LoaderTiming(Result):
+    batches: int
+    batch_size: int
+    samples: int
+    samples_per_second: float
+    tokens_per_second: float
+    padding_share: float
+
+
+class BlockLosses(Result):
+    """A model's summed loss and number of masked words, for each block of the gate's samples."""
+
+    sums: list[float]
+    targets: list[float]
+
+
+class UnseenCounts(Result):
+    """The number of held-out samples, and how many of them none of the gate's models was trained on."""
+
+    samples: int
+    unseen: int
