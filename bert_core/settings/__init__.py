@@ -1,6 +1,7 @@
 """Every setting of a run, with its default and its limits. `make docs` turns the docstrings into docs/settings.md."""
 
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from operator import attrgetter
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
 
 from pydantic import Field, ValidationError, model_validator
 
@@ -65,6 +66,18 @@ def _changed(section: AnySection, changes: dict[str, Any]) -> AnySection:
 
 
 class Settings(Section):
+    PRETRAINING_ONLY: ClassVar[tuple[str, ...]] = (
+        "corpus.sources",
+        "tokenizer.new_words",
+        "balance.emit",
+        "train.tokens",
+        "train.zero_stage",
+        "train.export",
+        "train.log",
+        "evaluate.baselines",
+    )
+    """A run that only fine-tunes has no use for these settings, and refuses them."""
+
     recipe: str
     note: str | None = None
     """Printed when the run starts."""
@@ -94,13 +107,26 @@ class Settings(Section):
     promotion: PromotionSettings = PromotionSettings()
 
     def reaches(self, stage: Stage) -> bool:
-        """Running the loader alone leaves no model to evaluate or to back up."""
-        ends = [self.until, *(["train"] if self.train.mode == "loader" else [])]
-        return all(STAGES.index(stage) <= STAGES.index(end) for end in ends)
+        """Tells whether the run gets as far as this stage."""
+        if self.only_times_loader and stage in ("evaluate", "backup"):  # there is no model to score or to save
+            return False
+        return STAGES.index(stage) <= STAGES.index(self.until)
+
+    @property
+    def is_pretraining(self) -> bool:
+        return self.train.mode == "pretrain"
+
+    @property
+    def is_finetuning(self) -> bool:
+        return self.train.mode == "finetune"
+
+    @property
+    def only_times_loader(self) -> bool:
+        return self.train.mode == "loader"
 
     @property
     def trains(self) -> bool:
-        return self.reaches("train") and self.train.mode != "loader"
+        return self.reaches("train") and not self.only_times_loader
 
     @property
     def uses_jobs_api(self) -> bool:
@@ -148,7 +174,7 @@ class Settings(Section):
             raise ValueError("ray_address takes the Jobs API's http://HOST:8265, the head's HOST:PORT, or 'auto'")
         if self.balance.emit == "lddl" and self.samples.objective == "mlm":
             raise ValueError("LDDL's format holds only pairs. Set samples.objective=mlm-nsp")
-        if self.nightly and (self.until != "backup" or self.train.mode != "pretrain"):
+        if self.nightly and (self.until != "backup" or not self.is_pretraining):
             raise ValueError("a nightly run pre-trains, and goes through all stages. Leave out until and train.mode")
         if self.train.workers and (self.train.min_workers or 1) > self.train.workers:
             raise ValueError("train.min_workers is above --workers, which is the most")
@@ -156,21 +182,12 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _fine_tuning_fits(self) -> Self:
-        if self.train.mode != "finetune":
+        if not self.is_finetuning:
             return self
         if not (self.model.init_from and len(self.evaluate.tasks) == 1):
             raise ValueError("fine-tuning needs a model from --init-from, and one task in evaluate.tasks")
-        unusable: dict[str, object] = {
-            "corpus.sources": self.corpus.sources,
-            "phase2": self.phase2.keyed(),
-            "balance.emit": self.balance.emit,
-            "evaluate.baselines": self.evaluate.baselines,
-        }
-        unusable |= {f"train.{name}": getattr(self.train, name) for name in ("tokens", "zero_stage", "export", "log")}
-        unusable |= {
-            "tokenizer.new_words": self.tokenizer.new_words,
-            "train.precision=fp8": self.train.precision == "fp8",
-        }
+        unusable = {name: attrgetter(name)(self) for name in self.PRETRAINING_ONLY}
+        unusable |= {"phase2": self.phase2.keyed(), "train.precision=fp8": self.train.precision == "fp8"}
         if name := next((name for name, value in unusable.items() if value), None):
             raise ValueError(f"{name} is for pre-training, and this run only fine-tunes. Leave it out")
         return self

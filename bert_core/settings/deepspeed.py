@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +10,11 @@ from bert_core.events import warn
 from bert_core.recipes import MAX_RECIPE_BYTES
 from bert_core.settings import Settings
 
-RECIPE = "deepspeed-1.5b"
-"""What a config that is given as the recipe is laid over."""
 _BATCH, _MICRO_BATCH, _ACCUMULATION = (
     "train_batch_size",
     "train_micro_batch_size_per_gpu",
     "gradient_accumulation_steps",
 )
-_OWN_SECTIONS = {_BATCH, _MICRO_BATCH, "zero_optimization", "optimizer", "bf16", "fp16"}
 _RENAMED = {
     _BATCH: "train.batch_size",
     "zero_optimization.stage": "train.zero_stage",
@@ -41,12 +37,6 @@ _TRUE_OF_US = {
     "scheduler.params.warmup_min_lr": 0,
     "fp16.loss_scale": 0,
 }
-
-
-def is_config(file: Path) -> bool:
-    with suppress(UserError):
-        return file.suffix.lower() == ".json" and any(key.partition(".")[0] in _OWN_SECTIONS for key in _read(file))
-    return False
 
 
 def settings_from(file: Path, rest: Settings) -> dict[str, Any]:

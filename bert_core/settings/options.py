@@ -1,174 +1,227 @@
-"""The options of `bert-pipeline run`, which are also the flow's parameters, and how they merge over a recipe."""
+"""The options of a run, a sweep and an evaluation. Each field is both a command's flag and a flow's parameter.
 
-import difflib
+The fields stand in the order of the UI's form and of `--help`, with the common ones first.
+"""
+
+import itertools
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-from pydantic import ValidationError
+from typing import Annotated, Any, NamedTuple
 
 from bert_core.errors import UserError
-from bert_core.recipes import DEMO, built_in_recipes, parse_value, read_recipe
-from bert_core.settings import LATER_PHASES, RUN_LENGTHS, Section, Settings, deepspeed
-from bert_core.settings.value_types import hide_credentials
-
-HELP = {
-    "recipe": f"{', '.join(built_in_recipes())}, or the path of a YAML recipe. The other options override it.",
-    "corpus": "Text to train on: wikipedia:LANG or wikipedia:LANG@DATE, an https://, s3:// or hf://datasets/ URL, "
-    "a file, a folder or a glob. Several can be given. Finished shards (LDDL, HDF5, TFRecord) are taken as they are.",
-    "tokenizer": "A Hub name, a folder or a vocab.txt. If neither this nor the recipe names one, one is trained.",
-    "init_from": "A BERT or ModernBERT to start from, with its tokenizer: a Hub name or a folder.",
-    "mrpc": "A folder that holds GLUE MRPC. Without it, MRPC is downloaded.",
-    "backup": "Where to back up: s3://BUCKET/PREFIX or a folder. Without it, a folder in the workspace.",
-    "workers": "Number of training workers. Without it, as many GPUs as the run is worth, or one on the CPU.",
-    "steps": "Number of optimiser steps to train for.",
-    "until": "The last stage to run: download, preprocess, balance, train, evaluate or backup.",
-    "ray_address": "A running Ray cluster: http://HOST:8265 for its Jobs API, or on one of its nodes HOST:PORT or "
-    "auto. Without it, Ray starts here.",
-    "nightly": "retrain, or continue from the promoted model. The run then ends at once if nothing is new, "
-    "and its model becomes the latest only if it is no worse.",
-    "task": "What to evaluate on, in place of MRPC: GLUE's cola, sst2, mrpc, stsb, qqp, mnli, qnli, rte or wnli, "
-    "or your own labelled file or folder (CSV, TSV, JSON Lines, Parquet, CoNLL). Several can be given.",
-    "baseline": "A model to score beside this one: start for the one that training began with, a Hub name or a folder. "
-    "Several can be given.",
-    "set": "Any other setting as section.key=value, such as train.learning_rate=3e-4. Several can be given.",
-}
-
-_SETTING_OF_OPTION = {
-    "corpus": "corpus.sources",
-    "tokenizer": "tokenizer.source",
-    "init_from": "model.init_from",
-    "mrpc": "evaluate.mrpc",
-    "task": "evaluate.tasks",
-    "baseline": "evaluate.baselines",
-    "backup": "backup.url",
-    "workers": "train.workers",
-    "steps": "train.steps",
-    "until": "until",
-    "nightly": "nightly",
-    "ray_address": "ray_address",
-}
-_PATHS_OR_HUB_NAMES = ("tokenizer.source", "model.init_from", "evaluate.tasks", "evaluate.baselines")
-_PATHS = (
-    "corpus.sources",
-    "evaluate.mrpc",
-    "evaluate.glue",
-    "backup.url",
-    "model.config",
-    "tokenizer.new_words",
-    "deepspeed",
-    "train.output_dir",
-    "train.tensorboard_dir",
-    *_PATHS_OR_HUB_NAMES,
+from bert_core.recipes import DEMO, built_in_recipes
+from bert_core.settings import Nightly, Settings, Stage
+from bert_core.settings.option_types import (
+    Assignments,
+    Option,
+    Options,
+    Place,
+    Places,
+    assigned,
+    parse_assignments,
+    takes,
 )
-_RUN_LENGTHS = [[f"{section}.{unit}" for unit in RUN_LENGTHS] for section in ("train", *LATER_PHASES)]
-_DISPLACED = {
-    "model.init_from": ["tokenizer.source", "model.config"],
-    "model.config": ["model.init_from"],
-    "model.size": ["model.layers", "model.hidden_size", "model.heads", "model.intermediate_size", "model.config"],
-    **{name: names for names in _RUN_LENGTHS for name in names},
-}
-"""What an override makes void in the recipe."""
+from bert_core.settings.overrides import explain, from_recipe, from_record, setting_names  # noqa: F401
+from bert_core.settings.value_types import refuse_credentials
+
+__all__ = ["Combination", "EvaluationOptions", "RunOptions", "SweepOptions", "resolve_settings", "takes"]
+
+MAX_COMBINATIONS = 64
+
+RECIPE = Option(
+    f"{', '.join(built_in_recipes())}, or the path of a YAML recipe. The other options override it.", "NAME|FILE"
+)
+CORPUS = Option(
+    "Text to train on: wikipedia:LANG or wikipedia:LANG@DATE, an https://, s3:// or hf://datasets/ URL, a file, "
+    "a folder or a glob. Several can be given. Finished shards (LDDL, HDF5, TFRecord) are taken as they are.",
+    "SOURCE",
+    "corpus.sources",
+)
+INIT_FROM = Option(
+    "A BERT or ModernBERT to start from, with its tokenizer: a Hub name or a folder.", "MODEL", "model.init_from"
+)
+TASK = Option(
+    "What to evaluate on, in place of MRPC: GLUE's cola, sst2, mrpc, stsb, qqp, mnli, qnli, rte or wnli, "
+    "or your own labelled file or folder (CSV, TSV, JSON Lines, Parquet, CoNLL). Several can be given.",
+    "NAME|PATH",
+    "evaluate.tasks",
+)
+BASELINE = Option(
+    "A model to score beside this one: start for the one that training began with, a Hub name or a folder. "
+    "Several can be given.",
+    "MODEL",
+    "evaluate.baselines",
+)
+STEPS = Option("Number of optimiser steps to train for.", "N", "train.steps")
+NAME = Option("A name of your own for the run, which commands accept in place of its generated name.", "NAME")
+UNTIL = Option("The last stage to run: download, preprocess, balance, train, evaluate or backup.", "STAGE", "until")
+BACKUP = Option(
+    "Where to back up: s3://BUCKET/PREFIX or a folder. Without it, a folder in the workspace.", "URL", "backup.url"
+)
+SET = Option(
+    "Any other setting as section.key=value, such as train.learning_rate=3e-4. Several can be given.", "KEY=VALUE"
+)
+TOKENIZER = Option(
+    "A Hub name, a folder or a vocab.txt. If neither this nor the recipe names one, one is trained.",
+    "NAME|PATH",
+    "tokenizer.source",
+)
+MRPC = Option("A folder that holds GLUE MRPC. Without it, MRPC is downloaded.", "DIR", "evaluate.mrpc")
+WORKERS = Option(
+    "Number of training workers. Without it, as many GPUs as the run is worth, or one on the CPU.", "N", "train.workers"
+)
+EXTEND = Option(
+    "A finished run to train on, to the given number of steps in all. Its settings take the recipe's place.", "RUN"
+)
+NIGHTLY = Option(
+    "retrain, or continue from the promoted model. The run then ends at once if nothing is new, "
+    "and its model becomes the latest only if it is no worse.",
+    "MODE",
+    "nightly",
+)
+RAY_ADDRESS = Option(
+    "A running Ray cluster: http://HOST:8265 for its Jobs API, or on one of its nodes HOST:PORT or auto. "
+    "Without it, Ray starts here.",
+    "ADDRESS",
+    "ray_address",
+)
+HOME = Option("The workspace. Without it, BERT_PIPELINE_HOME, or a folder in your data directory.", "DIR")
+SWEEP = Option(
+    "A setting and the values to try, such as train.learning_rate=1e-4,3e-4. Several can be given. "
+    f"Each combination gets a run, up to {MAX_COMBINATIONS}, and the runs are ranked.",
+    "KEY=A,B,C",
+)
 
 
-def resolve_settings(recipe: str = DEMO, set: list[str] | str | None = None, **options: object) -> Settings:
-    """The recipe, overridden by a DeepSpeed config, by `set`, and by the named options."""
-    values = _recipe_values(_refusing_credentials(recipe, "--recipe"))
-    overrides = dict(_parse_assignment(text) for text in ([set] if isinstance(set, str) else set or []) if text)
-    # A form sends an untouched field as an empty one.
-    overrides |= {_SETTING_OF_OPTION[name]: value for name, value in options.items() if value not in (None, "", [])}
-    settings = _validate(_overridden(values, overrides), recipe)
-    if not settings.deepspeed:
-        return settings
-    theirs = deepspeed.settings_from(Path(settings.deepspeed).expanduser().absolute(), settings)
-    return _validate(_overridden(_overridden(values, theirs), overrides), recipe)
+@dataclass(frozen=True)
+class RunOptions(Options):
+    recipe: Annotated[Place, RECIPE] = None
+    corpus: Annotated[Places, CORPUS] = None
+    init_from: Annotated[Place, INIT_FROM] = None
+    task: Annotated[Places, TASK] = None
+    baseline: Annotated[Places, BASELINE] = None
+    steps: Annotated[int | None, STEPS] = None
+    name: Annotated[str | None, NAME] = None
+    until: Annotated[Stage | None, UNTIL] = None
+    backup: Annotated[Place, BACKUP] = None
+    set: Annotated[Assignments, SET] = None
+    tokenizer: Annotated[Place, TOKENIZER] = None
+    mrpc: Annotated[Place, MRPC] = None
+    workers: Annotated[int | None, WORKERS] = None
+    extend: Annotated[str | None, EXTEND] = None
+    nightly: Annotated[Nightly | None, NIGHTLY] = None
+    ray_address: Annotated[str | None, RAY_ADDRESS] = None
+    home: Annotated[Place, HOME] = None
+
+    def settings(self, recorded: Mapping[str, Any] | None = None) -> Settings:
+        """Lays `set` over the recipe, and the named options over both.
+
+        To extend a run, pass the settings that it `recorded`. They take the recipe's place.
+        """
+        overrides = parse_assignments(self.set) | self.overrides()
+        if recorded is not None:
+            return from_record(recorded, overrides)
+        return from_recipe(_recipe_name(self.recipe, DEMO), overrides)
 
 
-def setting_names() -> list[str]:
-    names = []
-    for name, field in Settings.model_fields.items():
-        if isinstance(field.default, Section):
-            names += [f"{name}.{key}" for key in type(field.default).model_fields]
-        elif name != "recipe":
-            names.append(name)
-    return names
+class Combination(NamedTuple):
+    """One run of a sweep."""
+
+    values: dict[str, str]
+    """The value of each swept setting, as the user typed it."""
+    options: RunOptions
 
 
-def explain(error: ValidationError) -> UserError:
-    """Pydantic's findings without the values, which may be secret."""
-    findings = [
-        f"{'.'.join(str(part) for part in finding['loc'] if isinstance(part, str)) or 'recipe'}: "
-        f"{finding['msg'].removeprefix('Value error, ')}."
-        for finding in error.errors()
-    ]
-    return UserError("Bad setting. " + " ".join(findings))
+@dataclass(frozen=True)
+class SweepOptions(RunOptions):
+    sweep: Annotated[Assignments, SWEEP] = field(kw_only=True)
+
+    def combinations(self) -> list[Combination]:
+        """Returns the sweep's runs, after checking the settings of every one."""
+        if self.nightly or self.extend:
+            raise UserError("A sweep makes new runs and compares them. Leave out --nightly and --extend.")
+        swept = self._swept_values()
+        if (count := math.prod(map(len, swept.values()))) > MAX_COMBINATIONS:
+            raise UserError(
+                f"--sweep gives {count} combinations, and the limit is {MAX_COMBINATIONS}. Try fewer values."
+            )
+        shared = {name: value for name, value in self.given().items() if name != "sweep"}
+        combinations = []
+        for number, chosen in enumerate(itertools.product(*swept.values()), start=1):
+            values = dict(zip(swept, chosen, strict=True))
+            own = {"set": dict(assigned(self.set, "--set")) | values, "name": self.name and f"{self.name}-{number}"}
+            options = RunOptions(**shared | own)
+            try:
+                options.settings()
+            except UserError as error:
+                raise UserError(f"With {', '.join(map('='.join, values.items()))}: {error}") from None
+            combinations.append(Combination(values, options))
+        return combinations
+
+    def _swept_values(self) -> dict[str, list[str]]:
+        """Returns the values to try, by setting. An option's name, such as `steps`, stands for its setting."""
+        setting_of = {name: option.setting for name, option in self.declared().items()}
+        fixed = parse_assignments(self.set) | self.overrides()
+        swept: dict[str, list[str]] = {}
+        for key, listed in assigned(self.sweep, "--sweep"):
+            setting, values = setting_of.get(key.replace("-", "_")) or key, _split_values(listed)
+            if setting in swept or setting in fixed:
+                raise UserError(f"--sweep varies {setting}, which another option also gives. Keep one.")
+            if not values or "" in values or len({*values}) < len(values):
+                raise UserError(f"--sweep {key} has an empty or a repeated value. Write it as {key}=A,B,C.")
+            swept[setting] = values
+        if not swept:
+            raise UserError("A sweep needs a setting and its values, such as --sweep train.learning_rate=1e-4,3e-4.")
+        return swept
 
 
-def _recipe_values(recipe: str) -> dict[str, object]:
-    if recipe in built_in_recipes():
-        return read_recipe(recipe)
-    file = Path(recipe).expanduser().absolute()
-    if deepspeed.is_config(file):
-        return read_recipe(deepspeed.RECIPE) | {"deepspeed": str(file)}
-    values = read_recipe(recipe)
-    for name in values.keys() & _PATHS:
-        values[name] = _beside(file.parent, values[name], may_be_hub_name=name in _PATHS_OR_HUB_NAMES)
-    return values
+@dataclass(frozen=True)
+class EvaluationOptions(Options):
+    model: Annotated[str | Path, Option("A folder or a Hub name.", "MODEL", "model.init_from")]
+    task: Annotated[Places, TASK] = None
+    baseline: Annotated[Places, BASELINE] = None
+    seeds: Annotated[int | None, Option("How many times to fine-tune (3).", "N", "evaluate.seeds")] = None
+    epochs: Annotated[int | None, Option("Passes over the training rows (3).", "N", "evaluate.epochs")] = None
+    learning_rate: Annotated[
+        float | None, Option("The peak rate. Without it, by the model's width.", "X", "evaluate.learning_rate")
+    ] = None
+    keep: Annotated[bool | None, Option("Keep each task's fine-tuned model.", setting="evaluate.keep_model")] = None
+    set: Annotated[Assignments, SET] = None
+    mrpc: Annotated[Place, MRPC] = None
+    recipe: Annotated[Place, RECIPE] = None
+    ray_address: Annotated[str | None, RAY_ADDRESS] = None
+    home: Annotated[Place, HOME] = None
+
+    def settings(self) -> Settings:
+        if not self.model:
+            raise UserError("Name the model to evaluate: a folder or a Hub name.")
+        overrides = parse_assignments(self.set) | self.overrides()
+        # The recipe `adapt` takes any model, and leaves the `evaluate` settings at their defaults.
+        return from_recipe(_recipe_name(self.recipe, "adapt"), overrides)
 
 
-def _overridden(values: dict[str, object], overrides: dict[str, object]) -> dict[str, object]:
-    void = {key for name, displaced in _DISPLACED.items() if overrides.get(name) for key in displaced}
-    values = {key: value for key, value in values.items() if key not in void} | overrides
-    for names in _RUN_LENGTHS:
-        if len(given := [name for name in names if values.get(name)]) > 1:
-            raise UserError(f"{' and '.join(given)} each give the run's length. Keep one.")
-    return values
+def resolve_settings(recipe: Place = None, set: Assignments = None, **options: Any) -> Settings:
+    """Returns the settings that `bert-pipeline run` would use with these options."""
+    return RunOptions(recipe, set=set, **options).settings()
 
 
-def _refusing_credentials(text: str, option: str) -> str:
-    """Before any other message could quote them."""
-    if (shown := hide_credentials(text)) != text:
-        raise UserError(f"{option} {shown}: the credentials would show in logs and in the UI. Use a URL without them.")
-    return text
+def _recipe_name(recipe: Place, default: str) -> str:
+    refuse_credentials(name := str(recipe or default), "--recipe")
+    return name
 
 
-def _parse_assignment(text: str) -> tuple[str, object]:
-    name, equals, value = _refusing_credentials(text, "--set").partition("=")
-    if not equals:
-        raise UserError(f"--set takes section.key=value, and {text!r} has no '='.")
-    return name.strip(), parse_value(value.strip(), f"--set {name}")
+def _split_values(listed: object) -> list[str]:
+    """Splits `A,B,C` at each comma outside brackets. A list from Python is written as a user would type it."""
+    if isinstance(listed, list):
+        return [_as_typed(value) for value in listed]
+    return [value.strip() for value in re.split(r",(?![^\[]*\])", _as_typed(listed))]
 
 
-def _beside(folder: Path, value: object, *, may_be_hub_name: bool) -> object:
-    """Paths in a recipe file start from its folder, so that it means the same wherever the flow runs."""
-    if isinstance(value, list):
-        return [_beside(folder, item, may_be_hub_name=may_be_hub_name) for item in value]
-    if not isinstance(value, str) or not value or ":" in value or value.startswith("~"):
-        return value
-    return value if may_be_hub_name and not (folder / value).exists() else str(folder / value)
+def _as_typed(value: object) -> str:
+    return "null" if value is None else str(value)
 
 
-def _validate(values: dict[str, Any], recipe: str) -> Settings:
-    known = setting_names()
-    nested: dict[str, Any] = {"recipe": recipe}
-    for name, value in values.items():
-        if keys := [each for each in known if each.startswith(f"{name}.")]:
-            raise UserError(f"{name} is a section. Give its settings one by one, as in {keys[0]}=VALUE.")
-        if name not in known:
-            raise UserError(f"There is no setting {name!r}. The nearest is {_nearest(name, known)!r}.")
-        section, _, key = name.rpartition(".")
-        (nested.setdefault(section, {}) if section else nested)[key] = value
-    try:
-        return Settings.model_validate(nested)
-    except ValidationError as error:
-        raise explain(error) from None
-
-
-def _nearest(name: str, known: list[str]) -> str:
-    def likeness(candidate: str) -> float:
-        whole = difflib.SequenceMatcher(None, name.lower(), candidate).ratio()
-        key = difflib.SequenceMatcher(None, name.lower().rpartition(".")[2], candidate.rpartition(".")[2]).ratio()
-        initials = "".join(word[0] for word in candidate.rpartition(".")[2].split("_"))
-        return whole + max(key, name.lower().rpartition(".")[2] == initials)
-
-    # A later phase repeats the names of `train` and `samples`, which are more likely meant.
-    return max((each for each in known if "phase" in name.lower() or "phase" not in each), key=likeness)
+HELP = {name: option.help for name, option in RunOptions.declared().items()}

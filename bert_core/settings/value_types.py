@@ -5,6 +5,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
+from bert_core.errors import UserError
+
 HIDDEN = "<a URL with credentials>"
 _CREDENTIALS_IN_URL = re.compile(
     r"^\w+://[^/?#]*@|^\w+://[^/:]*:(?!\d+/)[^@]*@|^\w+://.*[?&][\w-]*(signature|sig|token|key|secret|password|credential)=",
@@ -21,6 +23,12 @@ def _without_credentials(location: str) -> str:
 def hide_credentials(text: str) -> str:
     """Replaces each URL in `text` that holds some."""
     return re.sub(r"\w+://\S+", lambda url: HIDDEN if _CREDENTIALS_IN_URL.search(url[0]) else url[0], text)
+
+
+def refuse_credentials(text: str, option: str) -> None:
+    """Refuses a text that holds a URL with credentials. Call it before any other message could quote the text."""
+    if (shown := hide_credentials(text)) != text:
+        raise UserError(f"{option} {shown}: the credentials would show in logs and in the UI. Use a URL without them.")
 
 
 def _no_url(folder: str) -> str:

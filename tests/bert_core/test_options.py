@@ -8,7 +8,8 @@ from bert_core.errors import UserError
 from bert_core.hardware.devices import Devices, Workers, choose_workers
 from bert_core.recipes import built_in_recipes
 from bert_core.settings import LATER_PHASES, TrainSettings
-from bert_core.settings.options import resolve_settings, setting_names
+from bert_core.settings.options import resolve_settings
+from bert_core.settings.overrides import setting_names
 
 
 @pytest.mark.parametrize("recipe", built_in_recipes())

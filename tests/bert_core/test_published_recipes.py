@@ -60,7 +60,6 @@ def test_the_eks_jobs_own_json_changes_nothing_but_where_the_curves_go(real_data
     file = real_data / "formats/aws-do-eks/deepspeed_config_bert_1.5b.json"
     expected = resolve_settings("deepspeed-1.5b", "train.tensorboard_dir=/efs-shared/tensorboard")
     assert resolve_settings("deepspeed-1.5b", f"deepspeed={file}").train == expected.train
-    assert resolve_settings(str(file)).keyed() == expected.keyed()
     assert notices == []
 
 

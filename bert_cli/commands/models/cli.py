@@ -1,0 +1,47 @@
+"""Declares the commands that work on a trained model.
+
+Each imports its module only when it runs, so that `--help` is quick.
+"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bert_cli.flags import Home, Json, with_flags
+from bert_core.settings.options import EvaluationOptions
+
+
+@with_flags(EvaluationOptions, without=["recipe", "ray_address"], argument="model")
+def evaluate(options: EvaluationOptions, as_json: bool) -> None:
+    """Fine-tune a model on MRPC, another GLUE task or your own, and report its dev scores."""
+    from bert_cli.commands.models.evaluate import print_scores
+
+    named = {name: value for name, value in options.given().items() if name not in ("model", "set", "home")}
+    tuning = [f"{key}={value}" for key, value in options.overrides().items() if isinstance(value, int | float)]
+    named = {name: named.get(name) for name in ("mrpc", "task", "baseline")}
+    print_scores(str(options.model), named, [*(options.set or []), *tuning], as_json)
+
+
+def fill_mask(
+    model: Annotated[str, typer.Argument(help="A run's name, a folder or a Hub name.", metavar="MODEL")],
+    text: Annotated[str, typer.Argument(help="With [MASK] for each word to guess.", metavar="TEXT")],
+    top: Annotated[int, typer.Option(help="How many guesses.", min=1, max=100, metavar="N")] = 5,
+    home: Home = None,
+    as_json: Json = False,
+) -> None:
+    """Try a model: its guesses for the hidden words of a text."""
+    from bert_cli.commands.models.fill_mask import print_guesses
+
+    print_guesses(model, text, top, as_json)
+
+
+def export(
+    checkpoint: Annotated[Path, typer.Argument(help="A step-… folder of a run.", metavar="CHECKPOINT")],
+    target: Annotated[Path, typer.Argument(help="A new or empty folder.", metavar="DIR")],
+    as_json: Json = False,
+) -> None:
+    """Turn any kept checkpoint into a Hugging Face model folder."""
+    from bert_cli.commands.models.export import export_model
+
+    export_model(checkpoint.expanduser().absolute(), target.expanduser().absolute(), as_json)
