@@ -4,7 +4,7 @@ Files are fetched by name, as transformers does, because many mirrors of the Hub
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bert_core.errors import TransientError, UserError
@@ -36,20 +36,26 @@ def locate(name: str, files: list[str], what: str) -> Path:
     return fetched[0].parent
 
 
-def locate_config(name: str) -> Path:
-    """Returns a model's config.json without fetching its weights, so that an unusable model is refused early."""
-    config = locate(name, [_CONFIG], "model") / _CONFIG
+def locate_config(name: str) -> Path:  # TEMPORARY
+    return (
+        locate_model(name) / _CONFIG if Path(name).expanduser().exists() else locate(name, [_CONFIG], "model") / _CONFIG
+    )
+
+
+def locate_model(name: str, check_config: Callable[[Path], None] | None = None) -> Path:
+    """Returns the folder that holds a model's config, tokenizer and weights.
+
+    `check_config` is given the config.json before anything else is fetched, so it can refuse a large model early.
+    """
+    folder = Path(name).expanduser().absolute()
+    repository = None if folder.exists() else _Repository(name, "model")
+    config = next(repository.fetch([_CONFIG])) if repository else folder / _CONFIG
     if not config.is_file():
         raise UserError(f"{name} is no Hugging Face model: it has no config.json. Give the folder that holds one.")
-    return config
-
-
-def locate_model(name: str) -> Path:
-    """Returns the folder that holds a model's config, tokenizer and weights."""
-    if Path(name).expanduser().exists():
-        return locate_config(name).parent
-    repository = _Repository(name, "model")
-    config = next(repository.fetch([_CONFIG]))
+    if check_config:
+        check_config(config)
+    if not repository:
+        return folder
     list(repository.fetch([_CONFIG, *_TOKENIZER_FILES]))
     weights = next(repository.fetch(_WEIGHTS))
     if weights.suffix == ".json":

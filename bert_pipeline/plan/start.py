@@ -1,26 +1,29 @@
-"""Holds a given model, or a given config, against the run's settings before any work is done."""
+"""Checks that the model of `--init-from`, or the config of `model.config`, fits the run's settings and tokenizer."""
 
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from bert_core.errors import UserError
+from bert_core.families import FAMILIES, Family, family_name, family_of, longest_sequence, reads_segments
 from bert_core.files import json_digest
 from bert_core.hub import OLD_WEIGHTS
-from bert_core.settings import ArchitectureName, Settings
+from bert_core.settings import Settings
 from bert_core.storage.store import Output, Store
 from corpus.readers.files.small_files import read_json_object
 from corpus.tokenizer.files import TOKENIZER_FILE, load_tokenizer
 from corpus.tokenizer.importing import VOCABULARY_FILE, import_tokenizer
 from training.jobs import Start
+from training.model.sizes import ModelShape, config_of
 
 SIZE_KEYS = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
 
 
 def check_start(settings: Settings, folder: Path | None, tokenizer: Output | None, store: Store) -> Start:
+    """Returns what training starts from. `folder` is where the model of `--init-from` was found."""
     if settings.model.config:
         config = read_model_config(Path(settings.model.config).expanduser().absolute())
         check_config(config, settings.model.config, settings)
-        return Start(config=config, digest=json_digest(config), positions=config.get("max_position_embeddings"))
+        return Start(config=config, digest=json_digest(config), positions=longest_sequence(config))
     if not folder or not tokenizer:
         return Start()
 
@@ -36,38 +39,50 @@ def check_start(settings: Settings, folder: Path | None, tokenizer: Output | Non
     if not weights:
         raise UserError(f"{name} holds no weights. Check --init-from.")
     digest = json_digest([config, list(store.digests_of(weights).values())])
-    return Start(folder=folder, digest=digest, positions=config.get("max_position_embeddings"))
+    return Start(folder=folder, digest=digest, positions=longest_sequence(config))
+
+
+def planned_shape(settings: Settings, start: Start, vocabulary: int) -> ModelShape:
+    """Returns the sizes of the model that will be trained with a tokenizer of `vocabulary` tokens."""
+    given = read_json_object(start.folder / "config.json") if start.folder else start.config or {}
+    config = config_of(settings.model) | given
+    return ModelShape.of(config | {"vocab_size": max(vocabulary, given.get("vocab_size", 0))})
 
 
 def read_model_config(file: Path) -> dict[str, Any]:
-    """Google's `bert_config.json`, NVIDIA's and Habana's variants of it, or transformers' `config.json`."""
+    """Reads Google's `bert_config.json`, NVIDIA's or Habana's variant of it, or transformers' `config.json`."""
     config = read_json_object(file / "config.json" if file.is_dir() else file)
-    for key in [*SIZE_KEYS, *config.keys() & {"vocab_size", "max_position_embeddings", "type_vocab_size"}]:
+    family = family_of(config) or Family()
+    size_keys = list(map(family.key, SIZE_KEYS))
+    for key in [*size_keys, *config.keys() & {"vocab_size", "max_position_embeddings", "type_vocab_size"}]:
         if type(config.get(key)) is not int or config[key] < 1:
             raise UserError(f"{file} is no model's config: it needs {key}, as a whole number above 0.")
     for key, value in config.items():
         is_fraction = key == "initializer_range" or key.endswith(("_dropout", "_dropout_prob"))
         if is_fraction and key != "classifier_dropout" and not (type(value) in (int, float) and 0 <= value < 1):
             raise UserError(f"In {file}, {key} must be a number from 0 to below 1.")
-    if config["hidden_size"] % config["num_attention_heads"]:
-        raise UserError(f"In {file}, hidden_size is no multiple of num_attention_heads.")
-    if config.get("model_type") == "modernbert" and config["hidden_size"] // config["num_attention_heads"] % 2:
-        raise UserError(f"In {file}, a head's size is odd, and rotary positions turn pairs of dimensions.")
-    config = {key: value for key, value in config.items() if not key.endswith("attn_implementation")}  # we have ours
-    is_pre_norm = config.pop("layer_norm_large_model", False)  # Habana's name for it
-    return {"model_type": "megatron-bert" if is_pre_norm else "bert"} | config
+    width, heads = family.key("hidden_size"), family.key("num_attention_heads")
+    if config[width] % config[heads]:
+        raise UserError(f"In {file}, {width} is no multiple of {heads}.")
+    if problem := family.config_problem(config):
+        raise UserError(f"In {file}, {problem}.")
+    # The family's name replaces Habana's flag, and training chooses its own attention.
+    dropped = ("layer_norm_large_model", "attn_implementation")
+    return {"model_type": family_name(config)} | {key: config[key] for key in config if not key.endswith(dropped)}
 
 
 def check_config(config: dict[str, Any], name: str, settings: Settings) -> None:
-    kind, with_pairs = config.get("model_type", "bert"), settings.samples.objective == "mlm-nsp"
-    if kind not in get_args(ArchitectureName):
-        raise UserError(f"{name} is a {kind} model. Pre-training takes a BERT or a ModernBERT.")
+    """Refuses a model that cannot be pre-trained, or that cannot read the samples that the settings ask for."""
+    if not (family := family_of(config)):
+        *others, last = (f"a {each.title}" for each in FAMILIES.values())
+        raise UserError(f"{name} is a {family_name(config)} model. Pre-training takes {', '.join(others)} or {last}.")
     if config.get("is_decoder") or config.get("position_embedding_type", "absolute") not in ("absolute", "sans_pos"):
         raise UserError(f"{name} is a decoder or has relative positions. Pre-training takes a plain BERT encoder.")
-    if with_pairs and kind == "modernbert":
-        raise UserError(f"{name} is a ModernBERT, which has no next-sentence head. Set samples.objective=mlm.")
-    if with_pairs and config.get("type_vocab_size", 2) < 2:
+    with_pairs = settings.samples.objective == "mlm-nsp"
+    if with_pairs and not family.has_next_sentence_head:
+        raise UserError(f"{name} is a {family.title}, which has no next-sentence head. Set samples.objective=mlm.")
+    if with_pairs and not reads_segments(config):
         raise UserError(f"{name} has no second segment, which pairs need. Set samples.objective=mlm.")
-    longest = max(phase.samples.length for phase in settings.phases)
-    if longest > config.get("max_position_embeddings", longest):
-        raise UserError(f"{name} reads {config['max_position_embeddings']} tokens at most. Lower samples.length.")
+    limit = longest_sequence(config)
+    if limit is not None and limit < max(phase.samples.length for phase in settings.phases):
+        raise UserError(f"{name} reads {limit} tokens at most. Lower samples.length.")

@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import pytest
 
 from bert_core.hardware.devices import Devices, Workers
@@ -21,5 +19,5 @@ from tests.support import processors as cpus
 def test_the_estimated_rate_follows_the_path_that_training_takes(monkeypatch, cpu, width, overrides, core_flops):
     monkeypatch.setattr(estimates, "this_cpu", lambda: cpu)
     monkeypatch.setattr(estimates.os, "cpu_count", lambda: 4)
-    settings, config = resolve_settings("bert-tiny", overrides), SimpleNamespace(hidden_size=width)
-    assert estimates._flops_per_second(settings, config, Workers(1), Devices()) == 4 * core_flops
+    settings = resolve_settings("bert-tiny", overrides)
+    assert estimates._flops_per_second(settings, width, Workers(1), Devices()) == 4 * core_flops

@@ -18,21 +18,25 @@ from tests.support.training import CPU, changed, train
 from training.data.batch import Capacity
 from training.data.loader import MaskedSteps, SampleStream
 from training.devices import fast_path
-from training.devices.fast_path import Work, first_sound
+from training.devices.fast_path import first_sound
 from training.engine.ranks import Ranks
 from training.engine.trainer import Trainer
 from training.jobs import Start
 from training.model.build import pretraining_model
-from training.model.costs import training_flops
+from training.model.costs import RunSize, training_flops
 from training.model.execution import Execution
 from training.model.kernels import attention
 from training.model.kernels.attention import Attention, BucketedAttention, CpuDropoutAttention, VariableLengthAttention
-from training.model.sizes import fitting_tokens
+from training.model.sizes import ModelShape, fitting_tokens
 from training.objectives import heads
 from training.objectives.heads import Pretrainer
 
 META = torch.device("meta")
 MODERN = transformers.ModernBertConfig(hidden_size=128, num_attention_heads=2, num_hidden_layers=2)
+
+
+def shape_of(config):
+    return ModelShape.of(config.to_dict())
 
 
 @pytest.fixture(autouse=True)
@@ -122,7 +126,7 @@ def kernel(fault):
 def test_attention_that_differs_from_the_reference_is_passed_over(monkeypatch, notices, fault):
     if fault != "missing":  # the real one has no kernel for a CPU
         monkeypatch.setattr(attention, "varlen_attn", kernel(fault))
-    chosen = first_sound([VariableLengthAttention, BucketedAttention], MODERN, torch.bfloat16, CPU)
+    chosen = first_sound([VariableLengthAttention, BucketedAttention], shape_of(MODERN), torch.bfloat16, CPU)
     assert chosen is (BucketedAttention if fault else VariableLengthAttention)
     assert len(notices) == bool(fault)
 
@@ -140,26 +144,26 @@ def test_attention_that_differs_from_the_reference_is_passed_over(monkeypatch, n
 def test_attention_follows_the_card_and_never_drops_dropout(monkeypatch, capability, precision, dropout, expected):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
     monkeypatch.setattr(fast_path, "attention_error", lambda *arguments: 0)
-    config = transformers.BertConfig(attention_probs_dropout_prob=dropout)
-    assert fast_path.choose_attention(config, precision, torch.device("cuda")) is expected
-    assert fast_path.choose_attention(config, precision, CPU) is (CpuDropoutAttention if dropout else Attention)
+    shape = shape_of(transformers.BertConfig(attention_probs_dropout_prob=dropout))
+    assert fast_path.choose_attention(shape, precision, torch.device("cuda")) is expected
+    assert fast_path.choose_attention(shape, precision, CPU) is (CpuDropoutAttention if dropout else Attention)
 
 
 @pytest.mark.parametrize(
-    ("recipe", "work", "compiles"),
+    ("recipe", "size", "compiles"),
     [
-        ("demo", Work(1000, 2_048_000), False),
-        ("bert-base", Work(100, 3_000_000), False),
-        ("bert-base", Work(10_000, 10**9), True),
-        ("bert-tiny", Work(10**6, 10**9), True),
+        ("demo", RunSize(1000, 2_048_000), False),
+        ("bert-base", RunSize(100, 3_000_000), False),
+        ("bert-base", RunSize(10_000, 10**9), True),
+        ("bert-tiny", RunSize(10**6, 10**9), True),
     ],
 )
-def test_a_gpu_compiles_unasked_only_for_a_run_of_minutes(tokenizer, monkeypatch, recipe, work, compiles):
+def test_a_gpu_compiles_unasked_only_for_a_run_of_minutes(tokenizer, monkeypatch, recipe, size, compiles):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     monkeypatch.setattr(Ranks, "from_first", lambda self, number: number)
-    config = on_meta(tokenizer, recipe).config
-    assert fast_path.compiling_pays(config, Ranks(torch.device("cuda")), work) is compiles
-    assert not fast_path.compiling_pays(config, Ranks(CPU), work)
+    shape = shape_of(on_meta(tokenizer, recipe).config)
+    assert fast_path.compiling_pays(shape, Ranks(torch.device("cuda")), size) is compiles
+    assert not fast_path.compiling_pays(shape, Ranks(CPU), size)
 
 
 def on_meta(tokenizer, recipe, *settings):
@@ -194,14 +198,14 @@ def test_the_count_of_operations_is_torchs_own(tokenizer):
     model, batch = model_and_batch("BertForMaskedLM", tokenizer, "model.layers=24")
     with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
         Pretrainer(model).logits(batch).sum().backward()
-    ours = training_flops(model.config, torch.tensor(batch.lengths).numpy(), 0.2)
+    ours = training_flops(shape_of(model.config), torch.tensor(batch.lengths).numpy(), 0.2)
     assert ours == pytest.approx(counter.get_total_flops(), rel=0.02)
 
 
 def test_the_micro_batch_follows_memory_model_and_sharding(tokenizer):
     def tokens(recipe, gigabytes, *settings):
         train = resolve_settings(recipe, list(settings)).train
-        return fitting_tokens(on_meta(tokenizer, recipe).config, train, gigabytes << 30, 2, ranks=8)
+        return fitting_tokens(shape_of(on_meta(tokenizer, recipe).config), train, gigabytes << 30, 2, ranks=8)
 
     assert tokens("bert-base", 80) > tokens("bert-large", 80) > tokens("bert-large", 16) > 4096
     assert tokens("bert-1.5b", 40) < tokens("bert-1.5b", 40, "train.zero_stage=3")

@@ -1,12 +1,13 @@
 """Chooses the fastest way to run a model on a device, and checks it there before it is trusted."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import pyarrow as pa
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from bert_core.events import say, warn
 from bert_core.hardware.processors import likely_gpu_flops
@@ -19,13 +20,14 @@ from training.devices.capabilities import capability, total_memory
 from training.devices.precision import ONEDNN, SHORT_TYPES, Arithmetic, choose_arithmetic, prepare_for
 from training.engine.ranks import Ranks
 from training.engine.trainer import Trainer
-from training.model.encoder import ARCHITECTURES
+from training.model.costs import RunSize
+from training.model.encoder import Encoder, runs_unpadded
 from training.model.execution import Execution
 from training.model.kernels.attention import Attention, BucketedAttention, CpuDropoutAttention, VariableLengthAttention
 from training.model.kernels.dropout import use_cpu_dropout
 from training.model.kernels.onednn import use_onednn
-from training.model.sizes import CPU_MICRO_BATCH_TOKENS, fitting_tokens, weights_of
-from training.objectives.heads import Classifier, Pretrainer
+from training.model.sizes import CPU_MICRO_BATCH_TOKENS, ModelShape, fitting_tokens
+from training.objectives.heads import Pretrainer
 
 COMPILER = "inductor"
 CHECKED_LENGTHS = [300, 131, 128, 65, 64, 7, 1]
@@ -36,14 +38,10 @@ SHORTEST_COMPILED_SECONDS = 180
 LAUNCH_SECONDS_PER_LAYER = 0.002
 """This is the host's time for one layer's kernels in a step. It is what limits a small model on a GPU."""
 
-Head = TypeVar("Head", bound=Pretrainer | Classifier)
+Head = TypeVar("Head", bound=nn.Module)
 
 
-class Work(NamedTuple):
-    """The size of a whole run, over all ranks and phases."""
-
-    steps: int
-    tokens: int
+Work = RunSize  # TEMPORARY
 
 
 @dataclass(frozen=True)
@@ -58,8 +56,20 @@ class FastPath:
     def precision(self) -> Precision:
         return self.arithmetic.precision
 
-    def build(self, head: type[Head], model: Any) -> Head:
-        """Wraps `model`, which it takes over, in `Pretrainer`, `Classifier` or `Tagger`, to run on this path."""
+    @property
+    def has_fixed_shapes(self) -> bool:
+        """Tells whether all micro-batches should have one shape, as compiled code and a GPU's allocator prefer."""
+        return bool(self.execution.compiler) or self.device.type != "cpu"
+
+    def micro_batch_tokens(self, config: Any, train: TrainSettings, ranks: Ranks) -> int:
+        """Returns the most tokens in one forward pass of an unpadded model. Every rank must call this."""
+        if train.micro_batch_tokens or self.device.type == "cpu":
+            return train.micro_batch_tokens or CPU_MICRO_BATCH_TOKENS
+        shape, number_bytes = ModelShape.of(config.to_dict()), 2 if self.precision in SHORT_TYPES else 4
+        return int(ranks.from_first(fitting_tokens(shape, train, total_memory(self.device), number_bytes, ranks.size)))
+
+    def build(self, head: Callable[[Any, Execution], Head], model: Any) -> Head:
+        """Changes a transformers model in place to run on this path, and wraps it in the module that gives its loss."""
         if self.device.type == "cpu":
             keep_freed_memory()
         if self.device.type == "cpu" and not self.execution.compiler:  # The compiler cannot trace either of these.
@@ -67,7 +77,7 @@ class FastPath:
             if self.arithmetic.is_fp32_on_onednn:
                 use_onednn(model)
         built = head(model, self.execution)
-        prepare_for(self.precision, built.encoder.layers if built.encoder else built, self.device)
+        prepare_for(self.precision, built if self.is_padded else cast(Encoder, built.encoder).layers, self.device)
         return built
 
     def counters(self) -> Counters:
@@ -80,83 +90,68 @@ class FastPath:
         }
 
 
-def choose_path(config: Any, ranks: Ranks, train: TrainSettings | None = None, work: Work | None = None) -> FastPath:
-    """Makes the choice for pre-training, fine-tuning and evaluation alike. Every rank must call this.
+def choose_path(config: Any, ranks: Ranks, train: TrainSettings | None = None, size: RunSize | None = None) -> FastPath:
+    """Chooses how a model runs in pre-training, fine-tuning or evaluation. Every rank must call this.
 
-    What `train` leaves unset is chosen by the device and the model. Compiling is chosen only if `work` is long enough.
+    The device and the model decide what `train` leaves unset. Compiling is chosen only if the run's `size` repays it.
     """
-    train, device, is_padded = train or TrainSettings(), ranks.device, config.model_type not in ARCHITECTURES
+    train, device = train or TrainSettings(), ranks.device
     on_cpu = device.type == "cpu"
-    compiles = not is_padded and (compiling_pays(config, ranks, work) if train.compile is None else train.compile)
+    shape = ModelShape.of(config.to_dict()) if runs_unpadded(config) else None
+    compiles = shape is not None and (compiling_pays(shape, ranks, size) if train.compile is None else train.compile)
     arithmetic = choose_arithmetic(train.precision, config.hidden_size, ranks, compiles=compiles)
+    if size and shape and shape.attention_dropout and offers_variable_length(shape, arithmetic.precision, device):
+        say("This model has attention dropout, which the fastest attention lacks, so it runs on a slower one.")
     execution = Execution(
-        attention=Attention if is_padded else choose_attention(config, arithmetic.precision, device),
+        attention=choose_attention(shape, arithmetic.precision, device) if shape else Attention,
         vocabulary_multiple=1 if on_cpu else 64,
         recomputes=train.activation_checkpointing,
         compiler=COMPILER if compiles else None,
         rounds_shapes=on_cpu and not compiles and arithmetic.library == ONEDNN,
     )
-    return FastPath(device, arithmetic, execution, is_padded)
+    return FastPath(device, arithmetic, execution, is_padded=shape is None)
 
 
-def compiling_pays(config: Any, ranks: Ranks, work: Work | None) -> bool:
-    if not work or ranks.device.type not in ("cuda", "xpu"):
+def compiling_pays(shape: ModelShape, ranks: Ranks, size: RunSize | None) -> bool:
+    if not size or ranks.device.type not in ("cuda", "xpu"):
         return False
-    flops = 6 * weights_of(config) * work.tokens
-    computing = flops / (likely_gpu_flops(capability(ranks.device)) * ranks.size)
-    launching = work.steps * config.num_hidden_layers * LAUNCH_SECONDS_PER_LAYER
-    return bool(ranks.from_first(max(computing, launching) >= SHORTEST_COMPILED_SECONDS))
+    computing_seconds = size.flops(shape) / (likely_gpu_flops(capability(ranks.device)) * ranks.size)
+    launching_seconds = size.steps * shape.layers * LAUNCH_SECONDS_PER_LAYER
+    return bool(ranks.from_first(max(computing_seconds, launching_seconds) >= SHORTEST_COMPILED_SECONDS))
 
 
-class Setup(NamedTuple):
+class Setup(NamedTuple):  # TEMPORARY
     trainer: Trainer
     room: Capacity
     fixed_shapes: bool
     path: FastPath
 
 
-def set_up(model: Any, train: TrainSettings, ranks: Ranks, work: Work | None = None) -> Setup:
-    """Prepares the pre-training of `model`, which it takes over."""
-    config, device, on_cpu = model.config, ranks.device, ranks.device.type == "cpu"
-    path = choose_path(config, ranks, train, work)
-    if offers_variable_length(config, path.precision, device) and has_attention_dropout(config):
-        say("This model has attention dropout, which the fastest attention lacks, so it runs on a slower one.")
-    pretrainer = path.build(Pretrainer, model)
-    if on_cpu:
-        tokens = CPU_MICRO_BATCH_TOKENS
-    else:
-        number_bytes = 2 if path.precision in SHORT_TYPES else 4
-        tokens = ranks.from_first(fitting_tokens(config, train, total_memory(device), number_bytes, ranks.size))
-    trainer = Trainer(pretrainer, train, ranks, path.precision, train.zero_stage)
-    return Setup(
-        trainer, Capacity(train.micro_batch_tokens or tokens), bool(path.execution.compiler) or not on_cpu, path
-    )
+def set_up(model: Any, train: TrainSettings, ranks: Ranks, work: Work | None = None) -> Setup:  # TEMPORARY
+    path = choose_path(model.config, ranks, train, work)
+    trainer = Trainer(path.build(Pretrainer, model), train, ranks, path.precision, train.zero_stage)
+    return Setup(trainer, Capacity(path.micro_batch_tokens(model.config, train, ranks)), path.has_fixed_shapes, path)
 
 
-def has_attention_dropout(config: Any) -> bool:
-    return ARCHITECTURES[config.model_type].attention_dropout(config) > 0
+def offers_variable_length(shape: ModelShape, precision: Precision, device: torch.device) -> bool:
+    return capability(device) >= 80 and precision in SHORT_TYPES and shape.width // shape.heads % 8 == 0
 
 
-def offers_variable_length(config: Any, precision: Precision, device: torch.device) -> bool:
-    head_size = config.hidden_size // config.num_attention_heads
-    return capability(device) >= 80 and precision in SHORT_TYPES and head_size % 8 == 0
-
-
-def choose_attention(config: Any, precision: Precision, device: torch.device) -> type[Attention]:
+def choose_attention(shape: ModelShape, precision: Precision, device: torch.device) -> type[Attention]:
     if device.type == "cpu":
-        return CpuDropoutAttention if has_attention_dropout(config) else Attention
+        return CpuDropoutAttention if shape.attention_dropout else Attention
     candidates: list[type[Attention]] = [BucketedAttention]
-    if offers_variable_length(config, precision, device) and not has_attention_dropout(config):
+    if offers_variable_length(shape, precision, device) and not shape.attention_dropout:
         candidates.insert(0, VariableLengthAttention)
-    return first_sound(candidates, config, SHORT_TYPES.get(precision, torch.float32), device)
+    return first_sound(candidates, shape, SHORT_TYPES.get(precision, torch.float32), device)
 
 
 def first_sound(
-    candidates: list[type[Attention]], config: Any, number_type: torch.dtype, device: torch.device
+    candidates: list[type[Attention]], shape: ModelShape, number_type: torch.dtype, device: torch.device
 ) -> type[Attention]:
     for candidate in candidates:
         try:
-            if (error := attention_error(candidate, config, number_type, device)) <= TOLERANCE:
+            if (error := attention_error(candidate, shape, number_type, device)) <= TOLERANCE:
                 return candidate
             fault = f"differs from the reference by {error:.1%}"
         except Exception as failure:  # a missing kernel raises whatever its library likes
@@ -165,25 +160,25 @@ def first_sound(
     return Attention
 
 
-def attention_error(kind: type[Attention], config: Any, number_type: torch.dtype, device: torch.device) -> float:
+def attention_error(kind: type[Attention], shape: ModelShape, number_type: torch.dtype, device: torch.device) -> float:
     """The worst relative error in a sequence's output or gradients, against the reference in fp32 on the CPU."""
+    shape = shape if isinstance(shape, ModelShape) else ModelShape.of(shape.to_dict())  # TEMPORARY
     batch = Batch.of(pa.table({INPUT_IDS: [[0] * length for length in CHECKED_LENGTHS]}), "")
-    heads = config.num_attention_heads
-    shape = (4, sum(CHECKED_LENGTHS), heads, config.hidden_size // heads)
-    inputs = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(number_type)
+    dimensions = (4, sum(CHECKED_LENGTHS), shape.heads, shape.width // shape.heads)
+    inputs = torch.randn(dimensions, generator=torch.Generator().manual_seed(0)).to(number_type)
 
-    def by_sequence(attention: Attention, inputs: Tensor, reach: int | None) -> list[Tensor]:
+    def by_sequence(attention: Attention, inputs: Tensor, window: int | None) -> list[Tensor]:
         query, key, value = (tensor.clone().requires_grad_() for tensor in inputs[:3])
-        output = attention(query, key, value, 0.0, reach)
+        output = attention(query, key, value, 0.0, window)
         gradients = torch.autograd.grad(output, (query, key, value), inputs[3])
         return list(torch.stack([output.detach(), *gradients], dim=1).float().cpu().split(CHECKED_LENGTHS))
 
     errors = [
         (actual - expected).norm() / expected.norm()
-        for reach in set(ARCHITECTURES[config.model_type].reaches(config))
+        for window in set(shape.windows)
         for actual, expected in zip(
-            by_sequence(kind(batch.to(device)), inputs.to(device), reach),
-            by_sequence(Attention(batch), inputs.float(), reach),
+            by_sequence(kind(batch.to(device)), inputs.to(device), window),
+            by_sequence(Attention(batch), inputs.float(), window),
             strict=True,
         )
     ]

@@ -11,11 +11,11 @@ from safetensors import safe_open
 from tokenizers import Tokenizer
 
 from bert_core.errors import UserError
+from bert_core.families import longest_sequence, missing_for_transformers_4, reads_segments
 from bert_core.files import write_json
 from bert_core.storage.manifest import Counters
 from corpus.tokenizer.files import CONFIG_FILE, TOKENIZER_CLASS, TOKENIZER_FILE
 from training.engine.checkpoints import MODEL, open_checkpoint
-from training.export.portable_config import missing_for_transformers_4
 from training.jobs import MODEL as EXPORTED
 from training.jobs import UntrainedJob
 from training.model.build import load_model, pretraining_class, pretraining_model
@@ -59,10 +59,10 @@ def export(model: Any, tokenizer: Path, folder: Path, length: int | None = None)
 
     if (tokenizer / TOKENIZER_FILE).is_file():
         shutil.copyfile(tokenizer / TOKENIZER_FILE, folder / TOKENIZER_FILE)
-    has_segments = config["model_type"] != "modernbert" and config.get("type_vocab_size", 0) > 1
+    segments = ["token_type_ids"] if reads_segments(config) else []
     for_this_model = {
-        "model_max_length": length or model.config.max_position_embeddings,
-        "model_input_names": ["input_ids", *["token_type_ids"] * has_segments, "attention_mask"],
+        "model_max_length": length or longest_sequence(config),
+        "model_input_names": ["input_ids", *segments, "attention_mask"],
     }
     write_json(folder / CONFIG_FILE, json.loads((tokenizer / CONFIG_FILE).read_bytes()) | for_this_model)
 

@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 
 from bert_core.errors import UserError
 from bert_core.events import warn
+from bert_core.families import FAMILIES, family_name
 from bert_core.settings import Settings
 from corpus.readers.files.small_files import read_json_object
 from corpus.samples.masking import log_frequencies
@@ -33,12 +34,7 @@ def pretraining_model(settings: Settings, tokenizer: Path, start: Start, token_c
         model = load_model(model_class, start.folder)
         _add_words(model, {} if start.knows_new_words else read_new_words(tokenizer), vocabulary.size)
         return model
-    positions = start.longest_sequence(settings)
-    values: dict[str, Any] = {"max_position_embeddings": positions} | (start.config or config_of(settings.model))
-    values |= {"pad_token_id": vocabulary.pad, "vocab_size": max(vocabulary.size, values.get("vocab_size", 0))}
-    if values["model_type"] == "modernbert":
-        values |= dict.fromkeys(["cls_token_id", "bos_token_id"], vocabulary.cls)
-        values |= dict.fromkeys(["sep_token_id", "eos_token_id"], vocabulary.sep)
+    values = _new_config(settings, start, vocabulary)
     try:
         model = model_class.from_config(transformers.AutoConfig.for_model(**values), dtype=torch.float32)
     except (ValueError, KeyError, TypeError, StrictDataclassError) as error:
@@ -47,6 +43,17 @@ def pretraining_model(settings: Settings, tokenizer: Path, start: Start, token_c
     if settings.model.frequency_bias and token_counts and not start.config:
         _start_at_word_frequencies(model, np.load(token_counts), vocabulary)
     return model
+
+
+def _new_config(settings: Settings, start: Start, vocabulary: Vocabulary) -> dict[str, Any]:
+    """Fits the config of a new model to the tokenizer, and to the longest samples if it names no positions."""
+    config = (start.config or config_of(settings.model)) | {"pad_token_id": vocabulary.pad}
+    family = FAMILIES[family_name(config)]
+    config.setdefault("max_position_embeddings", family.first_position(config) + start.longest_sequence(settings))
+    config["vocab_size"] = max(vocabulary.size, config.get("vocab_size", 0))
+    return (
+        config | dict.fromkeys(family.cls_id_keys, vocabulary.cls) | dict.fromkeys(family.sep_id_keys, vocabulary.sep)
+    )
 
 
 def pretraining_class(with_pairs: bool) -> Any:

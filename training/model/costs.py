@@ -1,19 +1,61 @@
-"""What training a model costs, in operations, from its config alone."""
+"""What training costs in steps, tokens and floating-point operations. Importing this loads no torch.
 
-from typing import Any
+Operations are counted for the forward and the backward pass on real tokens. Recomputed activations are not counted.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from training.model.encoder import ARCHITECTURES
-from training.model.sizes import weights_at_work
+from bert_core.settings import Settings
+from training.model.sizes import ModelShape
 
 
-def training_flops(config: Any, lengths: np.ndarray, mask_rate: float) -> float:
-    """Forward and backward, on real tokens, with the head on the masked ones. Recomputing is not counted."""
-    width, tokens = config.hidden_size, float(lengths.sum())
-    reaches = ARCHITECTURES[config.model_type].reaches(config)
-    pairs = sum(
-        reaches.count(reach) * float(lengths @ (lengths if reach is None else np.minimum(lengths, 2 * reach + 1)))
-        for reach in set(reaches)
-    )
-    return float(6 * weights_at_work(config, mask_rate) * tokens + 12 * width * pairs)
+class RunSize(NamedTuple):
+    """The size of a whole training run, over all workers and phases."""
+
+    steps: int
+    tokens: int
+    masked_tokens: float = 0
+    length: float = 0
+    """This is the mean length of the sequence in which a token stands."""
+
+    @classmethod
+    def of(cls, settings: Settings, data: Sequence[tuple[int, int]]) -> Self:
+        """`data` holds, for each phase, the number of rows that it trains on and the number of tokens in them."""
+        steps, tokens, masked_tokens, token_pairs = 0, 0, 0.0, 0.0
+        for phase, (data_rows, data_tokens) in zip(settings.phases, data, strict=False):
+            train = phase.train.in_steps(data_rows, data_tokens)
+            seen = train.steps * train.batch_size * data_tokens // data_rows
+            steps += train.steps
+            tokens += seen
+            masked_tokens += seen * train.mask_rate if train.mode == "pretrain" else 0
+            token_pairs += seen * data_tokens / data_rows
+        return cls(steps, tokens, masked_tokens, token_pairs / tokens)
+
+    def flops(self, shape: ModelShape) -> float:
+        sequences = self.tokens / self.length if self.length else 0
+        attention = sequences * _attention_flops(shape, np.array([self.length]))
+        return _matrix_flops(shape, self.tokens, self.masked_tokens) + attention
+
+
+def training_flops(shape: ModelShape, lengths: np.ndarray, mask_rate: float) -> float:
+    """Counts the operations of one step on sequences of these lengths."""
+    shape = shape if isinstance(shape, ModelShape) else ModelShape.of(shape.to_dict())  # TEMPORARY
+    tokens = float(lengths.sum())
+    return _matrix_flops(shape, tokens, mask_rate * tokens) + _attention_flops(shape, lengths)
+
+
+def _matrix_flops(shape: ModelShape, tokens: float, masked_tokens: float) -> float:
+    """Each weight costs 6 operations for each token that meets it. Only masked tokens meet the masked-LM head."""
+    return 6 * (tokens * shape.layer_weights + masked_tokens * shape.width * (shape.width + shape.vocabulary))
+
+
+def _attention_flops(shape: ModelShape, lengths: np.ndarray) -> float:
+    token_pairs = 0.0
+    for window, layers in Counter(shape.windows).items():
+        attended = lengths if window is None else np.minimum(lengths, 2 * window + 1)
+        token_pairs += layers * float(lengths @ attended)
+    return 12 * shape.width * token_pairs

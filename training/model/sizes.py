@@ -1,68 +1,90 @@
-"""A model's sizes and the memory that training it takes, from its config alone. Importing this loads no torch."""
+"""A model's sizes, and the memory that training it takes, from its config alone. Importing this loads no torch."""
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
+from bert_core.families import FAMILIES, Config, family_name
 from bert_core.settings import ModelSettings, TrainSettings
 
 CPU_MICRO_BATCH_TOKENS = 4096
 FEWEST_MICRO_BATCH_TOKENS, MOST_MICRO_BATCH_TOKENS = 1024, 65536
-"""The most is enough to keep any GPU busy."""
+"""The upper limit is enough to keep any GPU busy."""
 USABLE_MEMORY = 0.6
-"""The estimates below are rough, and the allocator wastes some."""
+"""Micro-batches are sized for this share of the free memory: the estimates are rough, and the allocator wastes some."""
 
 
 def config_of(model: ModelSettings) -> dict[str, Any]:
-    sizes = {
+    """Returns the transformers config of the new model that the settings describe, apart from its vocabulary."""
+    family = FAMILIES[model.architecture]
+    values = {
         "model_type": model.architecture,
         "num_hidden_layers": model.layers,
         "hidden_size": model.hidden_size,
         "num_attention_heads": model.head_count,
+        "intermediate_size": model.intermediate_size or int(family.feed_forward_ratio * model.hidden_size),
         "initializer_range": model.init_std or 0.02,
+        "attention_probs_dropout_prob": model.attention_dropout,
+        **dict.fromkeys(family.dropout_keys, model.dropout),
     }
-    if model.architecture != "modernbert":
-        return sizes | {
-            "intermediate_size": model.intermediate_size or 4 * model.hidden_size,
-            "hidden_dropout_prob": model.dropout,
-            "attention_probs_dropout_prob": model.attention_dropout,
-        }
-    return sizes | {
-        "intermediate_size": model.intermediate_size or 3 * model.hidden_size // 2,
-        "local_attention": model.local_attention or 128,
-        "embedding_dropout": model.dropout,
-        "mlp_dropout": model.dropout,
-        "attention_dropout": model.attention_dropout,
-        "classifier_pooling": "mean",  # without pairs, nothing trains the state of [CLS] to sum up its sequence
-    }
+    return {family.key(key): value for key, value in values.items()} | family.extra_config(model.local_attention)
 
 
-def layer_weights(config: Any) -> int:
-    feed_forward_matrices = 3 if config.model_type == "modernbert" else 2  # the third is its gate
-    return int(config.hidden_size * (4 * config.hidden_size + feed_forward_matrices * config.intermediate_size))
+class ModelShape(NamedTuple):
+    """A model's sizes, under the same names for every family."""
+
+    width: int
+    heads: int
+    feed_forward: int
+    feed_forward_matrices: int
+    vocabulary: int
+    windows: list[int | None]
+    """For each layer, this is how many tokens a token attends to on each side, or None if it attends to all."""
+    attention_dropout: float
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        family = FAMILIES[family_name(config)]
+        return cls(
+            width=config[family.key("hidden_size")],
+            heads=config[family.key("num_attention_heads")],
+            feed_forward=config[family.key("intermediate_size")],
+            feed_forward_matrices=family.feed_forward_matrices,
+            vocabulary=config["vocab_size"],
+            windows=family.attention_windows(config),
+            attention_dropout=float(config.get(family.key("attention_probs_dropout_prob"), 0)),
+        )
+
+    @property
+    def layers(self) -> int:
+        return len(self.windows)
+
+    @property
+    def layer_weights(self) -> int:
+        """Counts the weights in the matrices of all layers."""
+        return self.layers * self.width * (4 * self.width + self.feed_forward_matrices * self.feed_forward)
+
+    @property
+    def weights(self) -> int:
+        """Counts the weights of the layers and the word embeddings, which are nearly all that a model has."""
+        return self.layer_weights + self.width * self.vocabulary
 
 
-def weights_of(config: Any) -> int:
-    return int(config.num_hidden_layers * layer_weights(config) + config.hidden_size * config.vocab_size)
+def state_bytes(shape: ModelShape, train: TrainSettings, ranks: int) -> float:
+    """Estimates what the weights, their gradients and the optimiser's state take on one device.
 
-
-def weights_at_work(config: Any, mask_rate: float) -> float:
-    """For an average token: the head runs on the masked ones only."""
-    width = config.hidden_size
-    return float(config.num_hidden_layers * layer_weights(config) + mask_rate * width * (width + config.vocab_size))
-
-
-def state_bytes(config: Any, train: TrainSettings, ranks: int) -> float:
-    """On one device. A weight, its gradient and two moments take 4 bytes each, and autocast keeps a short copy."""
+    A weight, its gradient and its two moments take 4 bytes each, and autocast keeps a 2-byte copy.
+    """
     unsharded_bytes = [16, 8, 4, 0][train.zero_stage]
-    return weights_of(config) * (2 + unsharded_bytes + (16 / ranks if train.zero_stage else 0))
+    return shape.weights * (2 + unsharded_bytes + (16 / ranks if train.zero_stage else 0))
 
 
-def bytes_per_token(config: Any, train: TrainSettings, number_bytes: int) -> float:
-    layer = number_bytes * (14 * config.hidden_size + 3 * config.intermediate_size)
-    kept = 4 * config.hidden_size if train.activation_checkpointing else layer
-    return float(config.num_hidden_layers * kept + layer + 12 * train.mask_rate * config.vocab_size)
+def bytes_per_token(shape: ModelShape, train: TrainSettings, number_bytes: int) -> float:
+    """Estimates the activations and logits that one token of a micro-batch keeps for the backward pass."""
+    layer = number_bytes * (14 * shape.width + 3 * shape.feed_forward)
+    kept = 4 * shape.width if train.activation_checkpointing else layer
+    return shape.layers * kept + layer + 12 * train.mask_rate * shape.vocabulary
 
 
-def fitting_tokens(config: Any, train: TrainSettings, memory: int, number_bytes: int, ranks: int) -> int:
-    """How large a micro-batch a device with that many bytes of memory should take."""
-    tokens = USABLE_MEMORY * (memory - state_bytes(config, train, ranks)) / bytes_per_token(config, train, number_bytes)
+def fitting_tokens(shape: ModelShape, train: TrainSettings, memory: int, number_bytes: int, ranks: int) -> int:
+    """Returns how many tokens a micro-batch should have on a device with `memory` bytes."""
+    tokens = USABLE_MEMORY * (memory - state_bytes(shape, train, ranks)) / bytes_per_token(shape, train, number_bytes)
     return int(min(max(tokens, FEWEST_MICRO_BATCH_TOKENS), MOST_MICRO_BATCH_TOKENS))

@@ -13,7 +13,7 @@ from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 
 from training.data.batch import Batch
-from training.model.architecture import Heads
+from training.model.families.architecture import Heads
 from training.model.kernels.dropout import dropped
 
 

@@ -1,22 +1,16 @@
-"""ModernBERT: pre-norm, rotary positions, a gated feed-forward, and local attention in most layers."""
+"""The forward pass of ModernBERT, which has pre-norm layers, rotary positions and a gated feed-forward."""
 
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from training.model.architecture import Architecture, Heads, Rotation
+from training.model.families.architecture import Architecture, Heads, Rotation
 
 
 class ModernBert(Architecture):
     def layers(self, model: Any) -> nn.ModuleList:
         return cast(nn.ModuleList, model.model.layers)
-
-    def attention_dropout(self, config: Any) -> float:
-        return float(config.attention_dropout)
-
-    def reaches(self, config: Any) -> list[int | None]:
-        return [config.local_attention // 2 if kind == "sliding_attention" else None for kind in config.layer_types]
 
     def rotations(self, model: Any, hidden: Tensor, position_ids: Tensor) -> list[Rotation]:
         kinds = model.config.layer_types
@@ -27,15 +21,15 @@ class ModernBert(Architecture):
     def embed(self, model: Any, input_ids: Tensor, position_ids: Tensor, segment_ids: Tensor) -> Tensor:
         return cast(Tensor, model.model.embeddings(input_ids))
 
-    def project(self, layer: Any, hidden: Tensor, heads: int, rotation: Rotation) -> Heads:
+    def before_attention(self, layer: Any, hidden: Tensor, heads: int, rotation: Rotation) -> Heads:
         query, key, value = layer.attn.Wqkv(layer.attn_norm(hidden)).unflatten(1, (3, heads, -1)).unbind(1)
         return _rotate(query, *rotation), _rotate(key, *rotation), value
 
-    def mix(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
+    def after_attention(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
         hidden = hidden + layer.attn.out_drop(layer.attn.Wo(context))
         return cast(Tensor, hidden + layer.mlp(layer.mlp_norm(hidden)))
 
-    def finish(self, model: Any, hidden: Tensor) -> Tensor:
+    def final_norm(self, model: Any, hidden: Tensor) -> Tensor:
         return cast(Tensor, model.model.final_norm(hidden))
 
     def before_decoder(self, model: Any, hidden: Tensor) -> Tensor:

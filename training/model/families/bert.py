@@ -1,0 +1,52 @@
+"""The forward pass of the original BERT, which normalises after each half of a layer."""
+
+from typing import Any, cast
+
+from torch import Tensor, nn
+
+from training.model.families.architecture import Architecture, Heads, Rotation
+
+
+class Bert(Architecture):
+    def layers(self, model: Any) -> nn.ModuleList:
+        return cast(nn.ModuleList, model.bert.encoder.layer)
+
+    def freeze_unused_weights(self, model: Any) -> None:
+        """With untied embeddings, the masked-LM head keeps a second bias that nothing reads."""
+        decoder = model.get_output_embeddings()
+        if decoder is not None and model.cls.predictions.bias is not decoder.bias:
+            model.cls.predictions.bias.requires_grad_(False)
+
+    def embed(self, model: Any, input_ids: Tensor, position_ids: Tensor, segment_ids: Tensor) -> Tensor:
+        embeddings = model.bert.embeddings
+        summed = summed_embeddings(embeddings, input_ids, position_ids, segment_ids)
+        return cast(Tensor, embeddings.dropout(embeddings.LayerNorm(summed)))
+
+    def before_attention(self, layer: Any, hidden: Tensor, heads: int, rotation: Rotation) -> Heads:
+        attention = layer.attention.self
+        query, key, value = (
+            projection(hidden).unflatten(1, (heads, -1))
+            for projection in (attention.query, attention.key, attention.value)
+        )
+        return query, key, value
+
+    def after_attention(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
+        hidden = layer.attention.output(context, hidden)
+        return cast(Tensor, layer.output(layer.intermediate(hidden), hidden))
+
+    def before_decoder(self, model: Any, hidden: Tensor) -> Tensor:
+        return cast(Tensor, model.cls.predictions.transform(hidden))
+
+    def next_sentence_logits(self, model: Any, first_hidden: Tensor) -> Tensor:
+        return cast(Tensor, model.cls.seq_relationship(model.bert.pooler(first_hidden[:, None])))
+
+    def class_logits(self, model: Any, pooled: Tensor) -> Tensor:
+        return cast(Tensor, model.classifier(model.dropout(model.bert.pooler(pooled[:, None]))))
+
+    def tag_logits(self, model: Any, hidden: Tensor) -> Tensor:
+        return cast(Tensor, model.classifier(model.dropout(hidden)))
+
+
+def summed_embeddings(embeddings: Any, input_ids: Tensor, position_ids: Tensor, segment_ids: Tensor) -> Tensor:
+    words = embeddings.word_embeddings(input_ids) + embeddings.token_type_embeddings(segment_ids)
+    return cast(Tensor, words + embeddings.position_embeddings(position_ids))

@@ -1,0 +1,24 @@
+"""The forward pass of Megatron-BERT, which normalises before each half of a layer and so trains at any depth."""
+
+from typing import Any, cast
+
+from torch import Tensor
+
+from training.model.families.architecture import Heads, Rotation
+from training.model.families.bert import Bert, summed_embeddings
+
+
+class MegatronBert(Bert):
+    def embed(self, model: Any, input_ids: Tensor, position_ids: Tensor, segment_ids: Tensor) -> Tensor:
+        embeddings = model.bert.embeddings
+        return cast(Tensor, embeddings.dropout(summed_embeddings(embeddings, input_ids, position_ids, segment_ids)))
+
+    def before_attention(self, layer: Any, hidden: Tensor, heads: int, rotation: Rotation) -> Heads:
+        return super().before_attention(layer, layer.attention.ln(hidden), heads, rotation)
+
+    def after_attention(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
+        hidden = layer.attention.output(context, hidden)
+        return cast(Tensor, layer.output(layer.intermediate(layer.ln(hidden)), hidden))
+
+    def final_norm(self, model: Any, hidden: Tensor) -> Tensor:
+        return cast(Tensor, model.bert.encoder.ln(hidden))
