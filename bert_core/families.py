@@ -80,7 +80,7 @@ class ModernBertFamily(Family):
         return [window if number % period else None for number in range(config["num_hidden_layers"])]
 
     def extra_config(self, local_attention: int | None) -> dict[str, Any]:
-        # Without sentence pairs, nothing trains the state of [CLS] to sum up its sequence, so classifiers take the mean.
+        # Without pairs, nothing trains the state of [CLS] to sum up its sequence, so classifiers take the mean.
         return {"local_attention": local_attention or 128, "classifier_pooling": "mean"}
 
     def config_problem(self, config: Config) -> str | None:

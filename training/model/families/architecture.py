@@ -45,7 +45,7 @@ class Architecture(ABC):
         """Runs the masked-LM head up to its projection onto the vocabulary."""
 
     def next_sentence_logits(self, model: Any, first_hidden: Tensor) -> Tensor:
-        """Runs the next-sentence head on each sequence's first token. Planning refuses pairs for a family without one."""
+        """Runs the next-sentence head on each sequence's first state. A family without one is never given pairs."""
         raise TypeError(f"{type(self).__name__} has no next-sentence head")
 
     @abstractmethod
