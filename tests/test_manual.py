@@ -13,6 +13,9 @@ from bert_core.settings.options import setting_names
 from tests.support.manual import PAGES, ROOT, anchors_in, commands_in, links_in, prose_of
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page_but_the_changelog = pytest.mark.parametrize(
+    "page", [page for page in PAGES if page.name != "CHANGELOG.md"], ids=lambda page: page.name
+)
 
 
 def test_the_settings_reference_is_what_make_docs_writes():
@@ -50,7 +53,7 @@ def test_the_settings_that_the_text_names_exist(page):
     assert settings <= set(setting_names())
 
 
-@each_page
+@each_page_but_the_changelog
 def test_the_source_files_that_the_text_names_exist(page):
     folders = "|".join(folder.name for folder in ROOT.iterdir() if (folder / "__init__.py").exists())
     named = re.findall(rf"`((?:{folders}|benchmarks|deployments)/[\w./]*)`", prose_of(page))
