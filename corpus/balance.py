@@ -38,7 +38,7 @@ class BalanceJob(Job):
     """What a broken attempt finished in it is not done again."""
 
 
-class Batch(NamedTuple):
+class ShardGroup(NamedTuple):
     """What one task writes."""
 
     shards: dict[str, int]
@@ -56,7 +56,7 @@ def balance(job: BalanceJob) -> Counters:
     bucket_bytes = min(BUCKET_BYTES * max(1, len(job.parts) // PARTS_PER_STEP), LARGEST_BUCKET_BYTES)
     bucket_rows = max(1, bucket_bytes * int(rows.sum()) // sum(part.stat().st_size for part in job.parts))
 
-    batches: list[Batch] = []
+    batches: list[ShardGroup] = []
     for number, total in enumerate(rows.sum(axis=0).tolist()):
         length_bin = number if is_binned else None
         shards = {shard_name(shard, length_bin): size for shard, size in enumerate(even_split(total, shard_count))}
@@ -65,7 +65,7 @@ def balance(job: BalanceJob) -> Counters:
         counts = _allot(rows[:, number], np.concatenate(buckets), np.random.default_rng([job.settings.seed, number]))
         edges = np.column_stack([rows[:, :number].sum(axis=1), counts]).cumsum(axis=1)
         for group, sizes in zip(groups, buckets, strict=True):
-            batches.append(Batch(group, edges[:, : len(sizes) + 1], [job.settings.seed, number, len(batches) + 1]))
+            batches.append(ShardGroup(group, edges[:, : len(sizes) + 1], [job.settings.seed, number, len(batches) + 1]))
             edges = edges[:, len(sizes) :]
 
     map_parts(partial(_write, job.parts, job.folder), batches, "Writing shards", "parts", beside_driver=True)
@@ -101,7 +101,7 @@ def _allot(part_rows: np.ndarray, room: np.ndarray, random: np.random.Generator)
     return counts
 
 
-def _write(parts: list[Path], folder: Path, batch: Batch) -> None:
+def _write(parts: list[Path], folder: Path, batch: ShardGroup) -> None:
     if all(_is_whole(folder / name) for name in batch.shards):
         return
     random = np.random.default_rng(batch.seed)

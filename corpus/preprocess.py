@@ -13,17 +13,17 @@ from bert_core.cluster.jobs import Job
 from bert_core.cluster.parallel import map_parts
 from bert_core.errors import UserError
 from bert_core.files import json_digest
-from bert_core.settings import Settings
+from bert_core.settings import CorpusSettings, Settings
 from bert_core.storage.manifest import Counters
 from bert_core.storage.store import USES, Output, Store
-from corpus.extract import cut, extract
+from corpus import extract
+from corpus.filters.base import FilterInput
 from corpus.filters.drops import Drops
-from corpus.filters.overlap import find_overlap
-from corpus.filters.selection import Part, select
+from corpus.filters.selection import TokenizedPart, filter_versions, select
 from corpus.samples.sample_parts import HISTOGRAM_BARS, Sampler, groups_of
 from corpus.shards import HELDOUT, HELDOUT_DOCUMENTS, TRAIN
 from corpus.sources.files import CorpusFile
-from corpus.tokenizer.encode import TextPart, encode
+from corpus.tokenizer import encode
 from corpus.tokenizer.files import Vocabulary, load_vocabulary
 from corpus.tokenizer.training import train_tokenizer
 
@@ -45,14 +45,19 @@ class PreprocessJob(Job):
     """Which share of the old documents a night replays."""
 
 
+def step_versions(settings: CorpusSettings) -> dict[str, int]:
+    """Returns the versions of the steps inside preprocess, which are part of its key."""
+    return {"text": extract.VERSION, "tokens": encode.VERSION, **filter_versions(settings)}
+
+
 def corpus_digest(files: list[CorpusFile]) -> str:
     return json_digest([(file.digest, file.max_documents, file.options.model_dump()) for file in files])
 
 
 def preprocess(job: PreprocessJob) -> Counters:
     store, settings = job.store, job.settings
-    pieces = list(chain.from_iterable(map_parts(partial(cut, store), job.files, "Opening", "files")))
-    texts = map_parts(partial(extract, store), pieces, "Extracting", "parts")
+    pieces = list(chain.from_iterable(map_parts(partial(extract.cut, store), job.files, "Opening", "files")))
+    texts = map_parts(partial(extract.extract, store), pieces, "Extracting", "parts")
     drops = Drops.total(Drops(**text.counters["drops"]) for text in texts)
     if not any(text.counters["documents"] for text in texts):
         raise UserError(
@@ -67,7 +72,9 @@ def preprocess(job: PreprocessJob) -> Counters:
     vocabulary = load_vocabulary(job.folder / TOKENIZER)
     parts = _tokenized_parts(job, tokenizer, texts, [piece.file.weight for piece in pieces], scratch)
 
-    heldout_limit = select(parts, settings.corpus, drops, job.least_heldout_limit)
+    token_files = [part.tokens.read_file(encode.TOKENS_FILE) for part in parts]
+    corpus = FilterInput(store, settings.corpus, [part.text for part in parts], token_files, job.evaluation_sentences)
+    heldout_limit = select(parts, corpus, drops, job.least_heldout_limit)
     sampler = Sampler(job.folder, scratch, settings, vocabulary, heldout_limit, job.rotation)
     counters = _add_up(
         map_parts(sampler, groups_of(parts, settings), "Making samples", "parts", beside_driver=True),
@@ -105,17 +112,13 @@ def start_or_resume(folder: Path, tokenizer: Output) -> Path:
 
 def _tokenized_parts(
     job: PreprocessJob, tokenizer: Output, texts: list[Output], weights: list[float], scratch: Path
-) -> list[Part]:
-    text_parts = [TextPart(text, entry) for text in texts for entry in text.manifest.files]
+) -> list[TokenizedPart]:
+    text_parts = [encode.TextPart(text, entry) for text in texts for entry in text.manifest.files]
     part_weights = [weight for text, weight in zip(texts, weights, strict=True) for _ in text.manifest.files]
     language = job.settings.corpus.sentence_language if job.settings.samples.objective == "mlm-nsp" else None
-    tokens = map_parts(partial(encode, job.store, tokenizer, language), text_parts, "Tokenizing", "parts")
-    overlaps: list[list[int]] = [[] for _ in text_parts]
-    if job.evaluation_sentences:
-        search = partial(find_overlap, job.store, job.evaluation_sentences)
-        overlaps = [found.counters["rows"] for found in map_parts(search, text_parts, "Decontaminating", "parts")]
+    tokens = map_parts(partial(encode.encode, job.store, tokenizer, language), text_parts, "Tokenizing", "parts")
     verdicts = [scratch / f"verdicts-{number}" for number in range(len(text_parts))]
-    return [Part(*fields) for fields in zip(text_parts, tokens, part_weights, overlaps, verdicts, strict=True)]
+    return [TokenizedPart(*fields) for fields in zip(text_parts, tokens, part_weights, verdicts, strict=True)]
 
 
 def _add_up(results: list[Path], vocabulary: Vocabulary, drops: Drops, folder: Path) -> Counters:

@@ -32,7 +32,7 @@ from corpus.samples.arrays import count_values, flatten, take_rows, to_numpy
 from corpus.samples.parts import read_part, write_part
 from corpus.samples.sampler import with_bins
 from corpus.samples.stored_masks import without_masks
-from corpus.shard_split import Findings, RowLetters, Split
+from corpus.shard_split import HeldoutSplit, PartOverlap, RowLetters
 from corpus.shards import (
     BIN,
     HELDOUT,
@@ -51,7 +51,7 @@ HELDOUT_ROWS = 8192
 """Over all groups. Training scores no more than a quarter of that."""
 
 
-class Group(NamedTuple):
+class InputGroup(NamedTuple):
     number: int
     shards: list[ShardFile]
     heldout_stride: int | None
@@ -59,7 +59,7 @@ class Group(NamedTuple):
     heldout_room: int
 
 
-class Part(NamedTuple):
+class ImportedPart(NamedTuple):
     """Checked rows of one group, which wait in a file until all parts have been compared."""
 
     group: int
@@ -114,7 +114,7 @@ def import_shards(job: PreprocessJob) -> Counters:
 
     importer = Importer(job.folder, scratch, job.settings, lexicon, is_masked=Survey.of(first).masked > 0)
     groups = map_parts(importer.read, _groups(shards, job.settings), "Reading shards", "parts", beside_driver=True)
-    parts = [Part(*part) for group in groups for part in group["parts"]]
+    parts = [ImportedPart(*part) for group in groups for part in group["parts"]]
     totals = Counter({name: sum(group[name] for group in groups) for name in ("rows", "pairs")})
     split = importer.split(parts, job.evaluation_sentences)
     work = [(part, _in_part(split, number)) for number, part in enumerate(parts)]
@@ -152,23 +152,23 @@ class Importer:
     lexicon: Lexicon
     is_masked: bool
 
-    def read(self, group: Group) -> Counters:
+    def read(self, group: InputGroup) -> Counters:
         """Checks a group's rows and cuts them into parts. Its counters are written last, so a rerun skips it."""
         finished = self.scratch / f"group-{group.number}.json"
         if not finished.exists():
             write_json(finished, self._read(group))
         return dict(json.loads(finished.read_bytes()))
 
-    def split(self, parts: list[Part], dev_texts: tuple[str, ...]) -> Split:
+    def split(self, parts: list[ImportedPart], dev_texts: tuple[str, ...]) -> HeldoutSplit:
         """Compares the candidates and the dev texts with every part. The result is kept for a rerun."""
         finished = self.scratch / "split.npz"
         if not finished.exists():
             with replacing(finished) as temporary, temporary.open("wb") as file:
                 np.savez(file, **self._split(parts, dev_texts)._asdict())
         with np.load(finished) as arrays:
-            return Split(**arrays)
+            return HeldoutSplit(**arrays)
 
-    def write(self, work: tuple[Part, Split]) -> Path:
+    def write(self, work: tuple[ImportedPart, HeldoutSplit]) -> Path:
         """Writes a part's samples, and returns the file of its counters. That is written last, so a rerun skips it."""
         part, split = work
         finished = self.scratch / f"{part.name}.json"
@@ -177,22 +177,22 @@ class Importer:
         self._file_of(part).unlink(missing_ok=True)
         return finished
 
-    def _file_of(self, part: Part) -> Path:
+    def _file_of(self, part: ImportedPart) -> Path:
         return self.scratch / f"{part.name}.arrow"
 
-    def _read(self, group: Group) -> Counters:
+    def _read(self, group: InputGroup) -> Counters:
         totals: Counter[str] = Counter(rows=0, pairs=0)
         parts, room, longest = [], group.heldout_room, 0
         for number, rows in enumerate(self._parts(group.shards, totals)):
             longest = max(longest, int(flatten(rows[INPUT_IDS])[1].max()))
             candidates = list(range(0, len(rows), group.heldout_stride)[:room]) if group.heldout_stride else []
             room -= len(candidates)
-            parts.append(part := Part(group.number, number, not group.shards[0].is_heldout, candidates))
+            parts.append(part := ImportedPart(group.number, number, not group.shards[0].is_heldout, candidates))
             write_part(rows if part.is_trained_on else rows[: len(candidates)], self._file_of(part))
             flush_to_disk(self._file_of(part))
         return {**totals, "parts": parts, "longest": longest}
 
-    def _split(self, parts: list[Part], dev_texts: tuple[str, ...]) -> Split:
+    def _split(self, parts: list[ImportedPart], dev_texts: tuple[str, ...]) -> HeldoutSplit:
         letters = RowLetters(self.folder / TOKENIZER)
         places = [number << 32 | row for number, part in enumerate(parts) for row in part.candidates]
         candidates: list[bytes] = []
@@ -205,7 +205,7 @@ class Importer:
         by_part = dict(zip(files, findings, strict=True))
         return shard_split.split(np.array(places, np.int64), candidates, by_part, rows, fraction)
 
-    def _write(self, part: Part, split: Split) -> Counters:
+    def _write(self, part: ImportedPart, split: HeldoutSplit) -> Counters:
         rows = read_part(self._file_of(part))
         totals = Counter(heldout_copies=len(split.copies), dev_rows=len(split.quoting))
         token_counts = np.zeros(self.lexicon.vocabulary.size, np.int64)
@@ -261,13 +261,13 @@ class Importer:
         return len(flatten(rows[INPUT_IDS])[0])
 
 
-def _compare(letters: RowLetters, candidates: list[bytes], dev: DevTexts, file: Path) -> Findings:
+def _compare(letters: RowLetters, candidates: list[bytes], dev: DevTexts, file: Path) -> PartOverlap:
     return shard_split.compare(letters.of_rows(read_part(file)), candidates, dev)
 
 
-def _in_part(split: Split, number: int) -> Split:
+def _in_part(split: HeldoutSplit, number: int) -> HeldoutSplit:
     """Returns the rows of one part, in order, by their numbers in it."""
-    return Split(*(np.sort(places[places >> 32 == number]) & 0xFFFFFFFF for places in split))
+    return HeldoutSplit(*(np.sort(places[places >> 32 == number]) & 0xFFFFFFFF for places in split))
 
 
 def _verified(store: Store, file: CorpusFile) -> Candidate:
@@ -280,12 +280,12 @@ def _candidates(files: list[CorpusFile], store: Store) -> list[Candidate]:
     return [Candidate(file.name, store.nearest(file.path), file.size) for file in files]
 
 
-def _groups(shards: list[ShardFile], settings: Settings) -> list[Group]:
+def _groups(shards: list[ShardFile], settings: Settings) -> list[InputGroup]:
     train, named = (_pooled([shard for shard in shards if shard.is_heldout == flag]) for flag in (False, True))
     stride = None if named else round(1 / settings.corpus.heldout_fraction)
     room = -(-HELDOUT_ROWS // len(named or train))
     pools = [*((pool, stride) for pool in train), *((pool, 1) for pool in named)]
-    return [Group(number, *pool, room) for number, pool in enumerate(pools)]
+    return [InputGroup(number, *pool, room) for number, pool in enumerate(pools)]
 
 
 def _pooled(shards: list[ShardFile]) -> list[list[ShardFile]]:

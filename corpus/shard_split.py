@@ -18,7 +18,7 @@ from corpus.filters.passages import STRIDE, PassageIndex, probe_counts
 from corpus.samples.arrays import flatten, join_spans, offsets_of
 from corpus.samples.stored_masks import without_masks
 from corpus.shards import INPUT_IDS
-from corpus.tokenizer.encoders import Encoder
+from corpus.tokenizer.batch_tokenizer import BatchTokenizer
 from corpus.tokenizer.files import load_tokenizer
 
 ROWS_AT_ONCE = 1024
@@ -51,7 +51,7 @@ class RowLetters:
     def of_texts(self, texts: tuple[str, ...]) -> Iterator[bytes]:
         """Tokenizes the texts first, so that they lose the same accents and unknown words as the rows did."""
         if texts:
-            encoder = Encoder(self._tokenizer)
+            encoder = BatchTokenizer(self._tokenizer)
             for start in range(0, len(texts), ROWS_AT_ONCE):
                 yield from self._of_ids(*encoder.encode(list(texts[start : start + ROWS_AT_ONCE])))
 
@@ -66,7 +66,7 @@ def _token_letters(text: str, index: int) -> bytes:
     return str(index).encode() if "\ufffd" in text else letters_of(text)
 
 
-class Findings(NamedTuple):
+class PartOverlap(NamedTuple):
     """What one part of the rows has in common with the dev texts and with the candidates for holding out."""
 
     quoting: np.ndarray
@@ -77,7 +77,7 @@ class Findings(NamedTuple):
     """The candidates that consist mostly of boilerplate."""
 
 
-def compare(rows: list[bytes], candidates: list[bytes], dev: DevTexts) -> Findings:
+def compare(rows: list[bytes], candidates: list[bytes], dev: DevTexts) -> PartOverlap:
     """Takes the letters of one part's rows, and those of the candidates from all parts."""
     index, probes = PassageIndex(rows), probe_counts(candidates)
     links, boilerplate = [np.zeros((0, 3), np.int64)], [np.zeros(0, np.int64)]
@@ -94,10 +94,10 @@ def compare(rows: list[bytes], candidates: list[bytes], dev: DevTexts) -> Findin
     all_links = np.concatenate(links)
     needed = np.clip(probes * SHORT_ROW_SHARE, 1, PASSAGE_PROBES)
     quoting = np.array(dev.quoted_by(rows, index), np.int64)
-    return Findings(quoting, all_links[all_links[:, 2] >= needed[all_links[:, 0]]], np.concatenate(boilerplate))
+    return PartOverlap(quoting, all_links[all_links[:, 2] >= needed[all_links[:, 0]]], np.concatenate(boilerplate))
 
 
-class Split(NamedTuple):
+class HeldoutSplit(NamedTuple):
     """Rows are named by their place: the part's number times 2**32, plus the row's number in it."""
 
     heldout: np.ndarray
@@ -106,8 +106,8 @@ class Split(NamedTuple):
 
 
 def split(
-    places: np.ndarray, candidates: list[bytes], findings: dict[int, Findings], rows: int, heldout_fraction: float
-) -> Split:
+    places: np.ndarray, candidates: list[bytes], findings: dict[int, PartOverlap], rows: int, heldout_fraction: float
+) -> HeldoutSplit:
     """Holds out the candidates at `places`, as far as leaving out their copies does not cost too many of the `rows`.
 
     `findings` are those of each part that is trained on, by its number.
@@ -121,14 +121,14 @@ def split(
         is_usable &= ~is_boilerplate
     usable = np.flatnonzero(is_usable)
     if not (links[:, 2] >= np.minimum(probe_counts(candidates), PASSAGE_PROBES)[links[:, 0]]).any():
-        return Split(places[usable], places[:0], quoting)
+        return HeldoutSplit(places[usable], places[:0], quoting)
 
     links = links[np.argsort(links[:, 0])]
     copies_of = np.split(links[:, 1], np.searchsorted(links[:, 0], np.arange(1, len(places))))
     # In random order, the rows that are held out come from all the shards even if only some can be afforded.
     chosen = _affordable(np.random.default_rng(0).permutation(usable).tolist(), copies_of, rows, heldout_fraction)
     copies = np.concatenate([places[:0], *(copies_of[candidate] for candidate in chosen)])
-    return Split(places[chosen], np.setdiff1d(copies, places[chosen]), quoting)
+    return HeldoutSplit(places[chosen], np.setdiff1d(copies, places[chosen]), quoting)
 
 
 def _affordable(candidates: list[int], copies_of: list[np.ndarray], rows: int, heldout_fraction: float) -> list[int]:

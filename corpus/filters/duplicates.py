@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from corpus.filters.base import DroppedRows, FilterInput
 from corpus.samples.arrays import to_numpy
 from corpus.samples.parts import read_part
 
@@ -13,15 +14,21 @@ DOCUMENTS_IN_A_PASS = 2_000_000
 
 
 class Copies(NamedTuple):
+    """The documents in one part that repeat an earlier document."""
+
     part: int
     rows: np.ndarray
     split_hashes: np.ndarray
     """For each row, the split hash of the document's first copy."""
 
 
-def find_duplicates(parts: list[Path], documents: int) -> Iterator[Copies]:
-    """Yields the copies in each part in several goes, since each pass looks at one share of all hashes."""
-    passes = -(-documents // DOCUMENTS_IN_A_PASS)
+def find_duplicates(corpus: FilterInput) -> Iterator[DroppedRows]:
+    return ((copies.part, copies.rows) for copies in find_copies(corpus.token_files))
+
+
+def find_copies(parts: list[Path]) -> Iterator[Copies]:
+    """Yields the copies in each part. Each pass looks at one share of all hashes, so a part can come several times."""
+    passes = -(-sum(len(read_part(part)) for part in parts) // DOCUMENTS_IN_A_PASS)
     for share in range(passes):
         hashes, places, split_hashes = [], [], []
         for number, part in enumerate(parts):
@@ -33,11 +40,11 @@ def find_duplicates(parts: list[Path], documents: int) -> Iterator[Copies]:
             places.append(number << 32 | rows)
             split_hashes.append(to_numpy(table["split_hash"])[rows])
         repeats, firsts = _repeats(np.concatenate(hashes))
-        at, sides = np.concatenate(places)[repeats], np.concatenate(split_hashes)[firsts]
-        edges = np.flatnonzero(np.diff(at >> 32)) + 1
-        for in_part, their_sides in zip(np.split(at, edges), np.split(sides, edges), strict=True):
+        places_of_copies, first_hashes = np.concatenate(places)[repeats], np.concatenate(split_hashes)[firsts]
+        edges = np.flatnonzero(np.diff(places_of_copies >> 32)) + 1
+        for in_part, their_hashes in zip(np.split(places_of_copies, edges), np.split(first_hashes, edges), strict=True):
             if len(in_part):
-                yield Copies(int(in_part[0] >> 32), in_part & 0xFFFFFFFF, their_sides)
+                yield Copies(int(in_part[0] >> 32), in_part & 0xFFFFFFFF, their_hashes)
 
 
 def _repeats(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,33 +8,33 @@ so it counts only where it is the whole document.
 import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 
 from bert_core.files import json_digest
-from bert_core.storage.manifest import Counters
-from bert_core.storage.store import Output, Spec, Store
+from corpus.filters.base import DroppedRows, FilterInput
 from corpus.filters.normal_form import letters_of
 from corpus.filters.passages import BLOCK_BYTES, STRIDE, Matches, PassageIndex
-from corpus.tokenizer.encode import TextPart
 
 VERSION = 2
+REASON = "overlaps the evaluation set"
 OVERLAP_BYTES, SHORTEST_SENTENCE_BYTES = 64, 40
 
 
-def find_overlap(store: Store, sentences: tuple[str, ...], part: TextPart) -> Output:
-    def build(folder: Path) -> Counters:
-        documents = list(map(letters_of, part.read()["text"].to_pylist()))
-        return {"rows": _dev_texts(sentences).quoted_by(documents, PassageIndex(documents))}
+def find_overlap(corpus: FilterInput) -> Iterable[DroppedRows]:
+    if not corpus.dev_texts:
+        return []
+    find = functools.partial(_quoting_rows, corpus.dev_texts)
+    return corpus.search_texts(find, VERSION, {"dev": json_digest(corpus.dev_texts)}, "Decontaminating")
 
-    return store.build(
-        Spec("overlap", VERSION, inputs={"text": part.entry.sha256, "dev": json_digest(sentences)}), build
-    )
+
+def _quoting_rows(dev_texts: tuple[str, ...], texts: list[str]) -> list[int]:
+    documents = list(map(letters_of, texts))
+    return _dev_texts(dev_texts).quoted_by(documents, PassageIndex(documents))
 
 
 class DevTexts:
-    """Holds only the texts' letters. They are streamed past an index of the documents, so any number of them fits."""
+    """The letters of the dev set's texts. They are streamed past an index of the documents, so any number fits."""
 
     def __init__(self, letters: Iterable[bytes]) -> None:
         distinct = dict.fromkeys(filter(None, letters))

@@ -40,7 +40,7 @@ class Widths(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class ShardLayout:
     """What all shards of a set have in common."""
 
     columns: list[str]
@@ -81,7 +81,7 @@ class ShardFormat(ABC):
         return f"{split}_{number}{Path(self.file_name(0, 1, None)).suffix}"
 
     @abstractmethod
-    def writer(self, path: Path, layout: Layout, rows: int) -> AbstractContextManager[AddRows]: ...
+    def writer(self, path: Path, layout: ShardLayout, rows: int) -> AbstractContextManager[AddRows]: ...
 
     def widths(self, stream: BinaryIO) -> Widths | None:
         return None

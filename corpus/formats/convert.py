@@ -17,7 +17,7 @@ from bert_core.settings import Section, ShardFormatName
 from bert_core.settings.value_types import Length
 from bert_core.storage.manifest import Counters
 from corpus.formats import FORMATS
-from corpus.formats.base import AddRows, Layout, ShardFormat, Widths
+from corpus.formats.base import AddRows, ShardFormat, ShardLayout, Widths
 from corpus.formats.lexicon import Lexicon
 from corpus.formats.shard_files import ShardFile
 from corpus.formats.survey import Survey
@@ -134,7 +134,7 @@ class Conversion:
         if target.bin_size and not self.format.has_bins:
             raise UserError(f"{target.to} has no bins. Leave out --bin-size.")
 
-    def _layout(self, survey: Survey) -> Layout:
+    def _layout(self, survey: Survey) -> ShardLayout:
         target = self.target
         if survey.highest_id > self.format.highest_id:
             raise UserError(
@@ -159,7 +159,7 @@ class Conversion:
         absent = [] if survey.masked else [*MASK_COLUMNS]
         absent += [] if survey.pairs else PAIR_COLUMNS
         absent += [] if self.format.has_bins and survey.bin_rows.total() == survey.rows else [BIN]
-        return Layout([name for name in COLUMNS if name not in absent], widths, self.lexicon)
+        return ShardLayout([name for name in COLUMNS if name not in absent], widths, self.lexicon)
 
     def _widths(self, survey: Survey) -> Widths:
         with self.sources[0].open() as stream:

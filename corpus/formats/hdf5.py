@@ -12,9 +12,9 @@ from corpus.formats.base import (
     LONGEST_ROW,
     TABLE_ROWS,
     AddRows,
-    Layout,
     Refused,
     ShardFormat,
+    ShardLayout,
     Widths,
     packed,
     require,
@@ -86,7 +86,7 @@ class NvidiaHdf5(ShardFormat):
         return f"part_training_{number}.hdf5"  # Intel's reader looks for "part" in a name, Habana's for "training"
 
     @contextmanager
-    def writer(self, path: Path, layout: Layout, rows: int) -> Iterator[AddRows]:
+    def writer(self, path: Path, layout: ShardLayout, rows: int) -> Iterator[AddRows]:
         written = 0
 
         def add(table: pa.Table) -> None:

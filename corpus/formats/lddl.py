@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from bert_core.errors import UserError
 from bert_core.files import write_json
-from corpus.formats.base import AddRows, Layout, Refused, ShardFormat, parquet_schema, parquet_tables, require
+from corpus.formats.base import AddRows, Refused, ShardFormat, ShardLayout, parquet_schema, parquet_tables, require
 from corpus.formats.lexicon import Lexicon
 from corpus.samples.arrays import flatten, join_spans, offsets_of, rows_of, strings_of, to_arrow, to_numpy
 from corpus.shards import BIN, INPUT_IDS, MASKED_LABELS, MASKED_POSITIONS, NEXT_SENTENCE_LABEL, SECOND_SEGMENT
@@ -62,7 +62,7 @@ class Lddl(ShardFormat):
         }
 
     @contextmanager
-    def writer(self, path: Path, layout: Layout, rows: int) -> Iterator[AddRows]:
+    def writer(self, path: Path, layout: ShardLayout, rows: int) -> Iterator[AddRows]:
         lexicon = layout.lexicon
         assert lexicon
         types = _PAIR | (_MASKS if MASKED_LABELS in layout.columns else {}) | (_BIN if BIN in layout.columns else {})

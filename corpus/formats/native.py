@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bert_core.storage.manifest import require_known_version
-from corpus.formats.base import AddRows, Layout, ShardFormat, parquet_schema, parquet_tables
+from corpus.formats.base import AddRows, ShardFormat, ShardLayout, parquet_schema, parquet_tables
 from corpus.formats.lexicon import Lexicon
 from corpus.shards import COLUMNS, FORMAT_VERSION, VERSION_KEY, shard_name, shard_writer
 
@@ -36,5 +36,5 @@ class Native(ShardFormat):
     def bin_of(self, file_name: str) -> int | None:
         return int(found[1]) if (found := re.search(r"-bin-(\d+)\.parquet$", file_name)) else None
 
-    def writer(self, path: Path, layout: Layout, rows: int) -> AbstractContextManager[AddRows]:
+    def writer(self, path: Path, layout: ShardLayout, rows: int) -> AbstractContextManager[AddRows]:
         return shard_writer(path, layout.columns)

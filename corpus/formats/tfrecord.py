@@ -12,7 +12,7 @@ import google_crc32c
 import numpy as np
 import pyarrow as pa
 
-from corpus.formats.base import TABLE_ROWS, AddRows, Layout, Refused, ShardFormat, Widths, packed, require
+from corpus.formats.base import TABLE_ROWS, AddRows, Refused, ShardFormat, ShardLayout, Widths, packed, require
 from corpus.formats.features import IDS, PADDED, POSITIONS, WEIGHTS, from_padded, is_packed, to_padded
 from corpus.formats.lexicon import Lexicon
 
@@ -58,7 +58,7 @@ class TfRecord(ShardFormat):
         return f"part_training_{number}.tfrecord"
 
     @contextmanager
-    def writer(self, path: Path, layout: Layout, rows: int) -> Iterator[AddRows]:
+    def writer(self, path: Path, layout: ShardLayout, rows: int) -> Iterator[AddRows]:
         def add(table: pa.Table) -> None:
             features = {
                 name: values.reshape(len(table), -1) for name, values in to_padded(table, layout.widths).items()

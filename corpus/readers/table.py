@@ -19,7 +19,7 @@ _NO_SEPARATOR = "\x1f"
 _COLUMN_NAME = re.compile(r"[^\W\d][\w ()/#%.:-]{0,39}(?<![.:])|#[\w ]{0,20}|")
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     separator: str
     quoted: bool
     names: list[str]
@@ -27,7 +27,7 @@ class Layout(NamedTuple):
     """The header and all above it, empty rows not counted."""
 
 
-def find_layout(file: TextFile) -> Layout | None:
+def find_layout(file: TextFile) -> TableLayout | None:
     """None if the file is no table. Prose has commas too, so without a telling name the signs must be strong."""
     is_named_table = file.options.suffix in ("csv", "tsv")
     if file.options.text_documents and not is_named_table:
@@ -43,14 +43,14 @@ def find_layout(file: TextFile) -> Layout | None:
         return best
     header = 0 if header is None and len(rows) > 1 and re.fullmatch(r"\w+", rows[0][0]) else header
     names, rows_to_skip = (["1"], 0) if header is None else (rows[header], header + 1)
-    return Layout(_NO_SEPARATOR, quoted, names, rows_to_skip)
+    return TableLayout(_NO_SEPARATOR, quoted, names, rows_to_skip)
 
 
-def read(file: TextFile, layout: Layout) -> Iterator[Document]:
+def read(file: TextFile, layout: TableLayout) -> Iterator[Document]:
     return documents_of_records(file, records(file, layout))
 
 
-def _judge(file: TextFile, separator: str, is_named_table: bool) -> tuple[tuple[bool, float, int], Layout] | None:
+def _judge(file: TextFile, separator: str, is_named_table: bool) -> tuple[tuple[bool, float, int], TableLayout] | None:
     if separator not in file.head[:20_000]:
         return None
     rows, quoted = _sample(file.head, separator)
@@ -76,13 +76,13 @@ def _judge(file: TextFile, separator: str, is_named_table: bool) -> tuple[tuple[
         above_are_titles = all(sum(map(bool, above)) <= cells and len("".join(above)) < 200 for above in rows[:index])
         if fits and above_are_titles:
             names = [name.strip() or str(number) for number, name in enumerate(row, 1)]
-            return (True, fit, len(row)), Layout(separator, quoted, names, index + 1)
+            return (True, fit, len(row)), TableLayout(separator, quoted, names, index + 1)
 
     width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
     spaced = sum(map(is_spaced, rows)) > len(rows) / 2
     enough = count >= 0.9 * len(rows) if is_named_table else separator == "\t" and count == len(rows) >= 3
     if width > 1 and enough and not spaced and any(row[0] for row in rows):
-        return (False, count / len(rows), width), Layout(separator, quoted, [str(n + 1) for n in range(width)], 0)
+        return (False, count / len(rows), width), TableLayout(separator, quoted, [str(n + 1) for n in range(width)], 0)
     return None
 
 
@@ -133,7 +133,7 @@ def _trimmed(row: list[str], width: int) -> list[str]:
     return row if any(map(str.strip, row[width:])) else row[:width]
 
 
-def _rows(file: TextFile, layout: Layout) -> Iterator[tuple[int, list[str]]]:
+def _rows(file: TextFile, layout: TableLayout) -> Iterator[tuple[int, list[str]]]:
     lines: list[str] = []
 
     def remembered() -> Iterator[str]:
@@ -168,7 +168,7 @@ def _are_rows(lines: list[str], width: int) -> bool:
     return all(line.count("\t") == width - 1 for line in lines if line.strip())
 
 
-def records(file: TextFile, layout: Layout) -> Iterator[tuple[int, Record]]:
+def records(file: TextFile, layout: TableLayout) -> Iterator[tuple[int, Record]]:
     width, to_skip, header = len(layout.names), layout.rows_to_skip, None
     names = [
         name if name not in layout.names[:index] else f"{name} {index + 1}" for index, name in enumerate(layout.names)

@@ -14,7 +14,7 @@ from bert_core.files import flush_to_disk, write_text
 from bert_core.settings import Settings
 from bert_core.storage.manifest import Counters
 from corpus.filters.drops import Drops
-from corpus.filters.selection import Part
+from corpus.filters.selection import TokenizedPart
 from corpus.samples.arrays import count_values, flatten, take_rows, to_numpy
 from corpus.samples.masking import Masker, scramble
 from corpus.samples.parts import write_part
@@ -35,15 +35,15 @@ GROUP_TOKENS = 1_500_000
 HISTOGRAM_BARS = 8
 
 
-class Group(NamedTuple):
+class SampleGroup(NamedTuple):
     number: int
-    parts: list[Part]
+    parts: list[TokenizedPart]
     repetition: int
     """Each pass over the documents is a group of its own, so memory follows neither duplicates nor weights."""
 
 
-def groups_of(parts: list[Part], settings: Settings) -> list[Group]:
-    pools: list[list[Part]] = [[]]
+def groups_of(parts: list[TokenizedPart], settings: Settings) -> list[SampleGroup]:
+    pools: list[list[TokenizedPart]] = [[]]
     tokens = 0
     for part in parts:
         if tokens >= GROUP_TOKENS:
@@ -56,7 +56,7 @@ def groups_of(parts: list[Part], settings: Settings) -> list[Group]:
         pools[-1] += leftover
     passes = [(pool, np.ceil(max(part.weight for part in pool) * settings.samples.passes)) for pool in pools]
     repeated = [(pool, repetition) for pool, count in passes for repetition in range(int(count))]
-    return [Group(number, *group) for number, group in enumerate(repeated)]
+    return [SampleGroup(number, *group) for number, group in enumerate(repeated)]
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Sampler:
     rotation: int = 0
     """Where a weight takes only a share of the documents, each rotation moves on to the next such share."""
 
-    def __call__(self, group: Group) -> Path:
+    def __call__(self, group: SampleGroup) -> Path:
         """Returns the file of the group's counters. It is written last, so a rerun does only the missing groups."""
         finished = self.scratch / f"group-{group.number}.json"
         sizes = json.loads(finished.read_bytes())["sizes"] if finished.exists() else {}
@@ -80,7 +80,7 @@ class Sampler:
     def _sizes(self, files: Iterable[Path]) -> dict[str, int]:
         return {str(file.relative_to(self.folder)): file.stat().st_size for file in files if file.exists()}
 
-    def _make(self, group: Group) -> Counters:
+    def _make(self, group: SampleGroup) -> Counters:
         drops = Drops()
         documents, heldout_documents = self._documents(group, drops)
         seed = f"{self.settings.samples.seed}/{group.number}"
@@ -122,7 +122,7 @@ class Sampler:
             "token_counts": count_values(ids, self.vocabulary.size).tolist(),
         }
 
-    def _documents(self, group: Group, drops: Drops) -> tuple[pa.Table, pa.Table]:
+    def _documents(self, group: SampleGroup, drops: Drops) -> tuple[pa.Table, pa.Table]:
         """For training and held out. A weight of 2.5 gives every document two passes, and half of them a third."""
         train, heldout = [], []
         for part in group.parts:

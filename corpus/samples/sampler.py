@@ -13,7 +13,7 @@ from corpus.shards import BIN, INPUT_IDS, NEXT_SENTENCE_LABEL, SECOND_SEGMENT
 from corpus.tokenizer.files import Vocabulary
 
 
-class Samples(NamedTuple):
+class SampleTable(NamedTuple):
     table: pa.Table
     dropped_tokens: int
 
@@ -25,7 +25,7 @@ class Segments(NamedTuple):
     lengths: np.ndarray
 
 
-def make_samples(documents: pa.Table, settings: SampleSettings, vocabulary: Vocabulary, seed: str) -> Samples:
+def make_samples(documents: pa.Table, settings: SampleSettings, vocabulary: Vocabulary, seed: str) -> SampleTable:
     """The samples come in random order, which is the first half of the global shuffle, and bin after bin."""
     ids, document_lengths = flatten(documents["ids"])
     draw = random.Random(seed)
@@ -46,7 +46,7 @@ def make_samples(documents: pa.Table, settings: SampleSettings, vocabulary: Voca
         order = order[np.argsort(columns[BIN][order], kind="stable")]
     rows = _frame(ids, [Segments(starts[order], lengths[order]) for starts, lengths in segments], vocabulary)
     arrays = [rows, *(to_arrow(values[order]) for values in columns.values())]
-    return Samples(pa.Table.from_arrays(arrays, [INPUT_IDS, *columns]), len(ids) - used)
+    return SampleTable(pa.Table.from_arrays(arrays, [INPUT_IDS, *columns]), len(ids) - used)
 
 
 def with_bins(samples: pa.Table, bin_size: int) -> pa.Table:

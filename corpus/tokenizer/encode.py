@@ -13,7 +13,7 @@ from bert_core.storage.store import Output, Spec, Store
 from corpus.samples.arrays import list_array, offsets_of, to_arrow
 from corpus.samples.parts import read_part, write_part
 from corpus.samples.sentences import split_document
-from corpus.tokenizer.encoders import Encoder
+from corpus.tokenizer.batch_tokenizer import BatchTokenizer
 
 VERSION = 1
 TOKENS_FILE = "tokens.arrow"
@@ -55,6 +55,6 @@ def encode(store: Store, tokenizer: Output, language: str | None, part: TextPart
 
 
 @functools.lru_cache(maxsize=1)
-def _encoder(folder: Path, digest: str) -> Encoder:
+def _encoder(folder: Path, digest: str) -> BatchTokenizer:
     """Loading one takes longer than encoding a small file."""
-    return Encoder(folder)
+    return BatchTokenizer(folder)

@@ -3,7 +3,7 @@ import pytest
 
 from bert_core.errors import UserError
 from corpus.samples.sentences import split_document
-from corpus.tokenizer.encoders import Encoder
+from corpus.tokenizer.batch_tokenizer import BatchTokenizer
 from corpus.tokenizer.files import load_tokenizer, load_vocabulary
 from corpus.tokenizer.importing import import_tokenizer
 from tests.support import texts
@@ -61,7 +61,7 @@ def test_the_encoder_gives_the_references_ids_and_words_end_where_its_words_do(s
     folder = import_tokenizer(store, name).folder
     given = [TEXT, "", "a [MASK] b[SEP]c", "ΟΔΟΣ İstanbul Straße ﬁ 😀\u200b\0", "x" * 300, *texts.SCRIPTS.values()]
     encodings = load_tokenizer(folder).encode_batch(given, add_special_tokens=False)
-    encoder = Encoder(folder)
+    encoder = BatchTokenizer(folder)
     ids, lengths = encoder.encode(given)
     assert ids.tolist() == [token for encoding in encodings for token in encoding.ids]
     assert lengths.tolist() == [len(encoding.ids) for encoding in encodings]
@@ -74,7 +74,7 @@ def test_the_encoder_gives_the_references_ids_and_words_end_where_its_words_do(s
 
 
 def test_a_fast_encoder_that_disagrees_is_set_aside(store, tmp_path, monkeypatch):
-    encoder = Encoder(import_tokenizer(store, str(texts.write_vocabulary(tmp_path))).folder)
+    encoder = BatchTokenizer(import_tokenizer(store, str(texts.write_vocabulary(tmp_path))).folder)
     fast = encoder._encode_fast
     monkeypatch.setattr(encoder, "_encode_fast", lambda given: fast([text.replace("old", "tall") for text in given]))
     assert encoder.encode(["the baker"])[0].tolist() == [texts.VOCABULARY.index(word) for word in ("the", "baker")]
