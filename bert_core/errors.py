@@ -21,6 +21,10 @@ class UserError(PipelineError):
     exit_status = 2
 
 
+class WorkspaceFull(UserError):
+    """The disk is full, and the system did not say which file it could not write."""
+
+
 class Diverged(UserError):
     """Training has ruined the model."""
 
@@ -53,7 +57,8 @@ def no_room(path: Path | None, number: int = errno.ENOSPC) -> UserError:
     if path:
         mount = next(folder for folder in (path.resolve(), *path.resolve().parents) if os.path.ismount(folder))
         disk = f"the disk at {mount}, which holds {path},"
-    return UserError(
+    kind = UserError if path else WorkspaceFull
+    return kind(
         f"{os.strerror(number)}: {disk} is full. Make room, for example with `bert-pipeline gc`. Finished work is kept."
     )
 
@@ -71,7 +76,16 @@ def explained(error: BaseException) -> PipelineError | None:
 
 ERRORS_BY_NAME = {
     kind.__name__: kind
-    for kind in (PipelineError, UserError, Diverged, TransientError, WorkersFailed, DamagedOutput, Paused)
+    for kind in (
+        PipelineError,
+        UserError,
+        WorkspaceFull,
+        Diverged,
+        TransientError,
+        WorkersFailed,
+        DamagedOutput,
+        Paused,
+    )
 }
 
 

@@ -1,7 +1,12 @@
-"""Progress and notices. Code that works emits them; the terminal, Prefect and the log each listen."""
+"""Progress and notices. Working code emits them, and the terminal, Prefect and the log each listen.
+
+Listeners are context-local, so two runs in one process do not hear each other. A thread that emits must be started
+through `bert_core.processes.threads`.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from pydantic import BaseModel
 from rich.filesize import decimal
@@ -31,7 +36,7 @@ class Notice(BaseModel):
 
 
 class Curve(BaseModel):
-    """The loss table so far."""
+    """Holds all rows of the table of losses up to the current step."""
 
     rows: list[dict[str, int | float | None]]
 
@@ -39,11 +44,11 @@ class Curve(BaseModel):
 Event = Progress | Notice | Curve
 Listener = Callable[[Event], None]
 
-_listeners: list[Listener] = []
+_listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())
 
 
 def emit(event: Event) -> None:
-    for listener in tuple(_listeners):
+    for listener in _listeners.get():
         listener(event)
 
 
@@ -57,8 +62,8 @@ def warn(text: str) -> None:
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
-    _listeners.append(listener)
+    token = _listeners.set((*_listeners.get(), listener))
     try:
         yield
     finally:
-        _listeners.remove(listener)
+        _listeners.reset(token)

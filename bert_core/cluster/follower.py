@@ -68,7 +68,7 @@ class Follower:
         if time.monotonic() - self._beaten_at > HEARTBEAT_SECONDS:
             mailbox.put(HEARTBEAT, uuid.uuid4().bytes)
             self._beaten_at = time.monotonic()
-        if pause.requested.is_set() and not self._is_paused:
+        if pause.is_requested() and not self._is_paused:
             mailbox.put(PAUSE)
             self._is_paused = True
         is_over = not self.is_running() or mailbox.get(RESULT) is not None

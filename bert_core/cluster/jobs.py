@@ -1,6 +1,5 @@
-"""A request for work on Ray, as JSON, and how it is carried out wherever it arrives."""
+"""Jobs are the units of work that the flow sends to Ray. Each travels as JSON, and runs wherever it arrives."""
 
-import inspect
 import json
 import pkgutil
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, TypeAdapter
 
+from bert_core.cluster.inputs import dump_for_remote_cluster, inputs_in
 from bert_core.storage import s3
 from bert_core.storage.store import Spec, Store
 
@@ -15,66 +15,110 @@ _IN_STORE = "path in the store"
 
 
 class Job(BaseModel):
-    """The base of what a function on Ray is given."""
+    """A subclass declares the job's arguments as fields, and does the work in `run`."""
 
     store: Store | None = None
     mailbox: str | None = None
-    """Where processes other than the driver leave their events."""
+    """The handle on Ray sets this URL, through which the job's processes talk to the flow."""
 
-    @property
-    def shares_no_disk(self) -> bool:
-        """Whether the machines have no folder in common but S3."""
-        return s3.is_url(self.mailbox or "")
+    def run(self) -> Any:
+        """Does the work, and returns a value that JSON can hold."""
+        raise NotImplementedError
 
     @property
     def stall_seconds(self) -> float | None:
-        """How long it may be silent, once it is stepping."""
+        """Once the job takes training steps, it is ended if it sends no event for this long."""
         return None
 
     @property
     def gpus(self) -> tuple[int, int]:
-        """The least GPUs that it needs and the most that it can use, on a machine that has any."""
+        """The job needs at least the first number of GPUs and can use the second, on a machine that has any."""
         return 0, 0
 
-    def fetch(self, *paths: Path) -> None:
-        """Brings files and folders of the store onto this machine, verified. With a shared disk the flow has."""
+    def read_inputs(self) -> None:
+        """Fetches and verifies every `Input` of the job now, so that later reads take no time."""
+        for each in inputs_in(self):
+            each.read()
+
+    @property
+    def shares_no_disk(self) -> bool:  # OLD
+        return s3.is_url(self.mailbox or "")
+
+    def fetch(self, *paths: Path) -> None:  # OLD
         if self.store and self.shares_no_disk:
             self.store.fetch(paths, verify=True)
 
 
+class ByName(Job):  # OLD
+    function: str
+    arguments: dict[str, Any]
+
+    def run(self) -> Any:
+        import inspect
+
+        work = pkgutil.resolve_name(self.function)
+        kind = inspect.signature(work).parameters["job"].annotation
+        return work(TypeAdapter(kind).validate_python(self.arguments | {"store": self.store, "mailbox": self.mailbox}))
+
+
+def old_form(job: Any, build: Any, rest: Any) -> Any:  # OLD
+    if not isinstance(job, str):
+        return job, build
+    return ByName(function=job, arguments=build.model_dump(), store=build.store), rest
+
+
+class DevicesJob(Job):
+    """Finds the accelerators that the cluster has or can grow to, and returns the fields of `Devices`."""
+
+    def run(self) -> Any:
+        from bert_core.cluster.ray_resources import cluster_devices
+
+        return cluster_devices(self)
+
+
 class Build(NamedTuple):
-    """The output that a job fills. Whoever runs the job publishes it, so the flow may go away meanwhile."""
+    """Names the output that a job fills. The job's own process publishes it, so the flow may go away meanwhile."""
 
     spec: Spec
     resume: bool = False
 
 
-def carry_out(function: str, job: Job, build: Build | None) -> Any:
-    """Calls `module:name` on `job`."""
-    work = pkgutil.resolve_name(function)
+def carry_out(job: Job, build: Build | None = None, old: Any = None) -> Any:
+    """Runs the job in this process. Returns the job's result, or with a `build`, the key of the published output."""
+    job, build = old_form(job, build, old)
     if not build:
-        return work(job)
+        return job.run()
     assert job.store
-    return job.store.build(build.spec, lambda folder: work(job), resume=build.resume).manifest.key
+    return job.store.build(build.spec, lambda folder: job.run(), resume=build.resume).manifest.key
 
 
-def write_request(function: str, job: Job, build: Build | None) -> bytes:
-    """For machines that are apart, paths in the store are relative: each has its cache where it likes."""
+def write_request(job: Job, build: Build | None) -> bytes:
+    """Serializes a job for the driver.
 
-    def plain(path: Path) -> object:
-        if job.shares_no_disk and job.store and path.is_relative_to(job.store.root):
-            return {_IN_STORE: str(path.relative_to(job.store.root))}
+    A mailbox on S3 means that the driver shares no disk with us. Then paths in the store become relative,
+    since the cluster has its cache of the store elsewhere.
+    """
+    remote_store = job.store if s3.is_url(job.mailbox or "") else None
+
+    def encode(path: Path) -> object:
+        if remote_store and path.is_relative_to(remote_store.root):
+            return {_IN_STORE: str(path.relative_to(remote_store.root))}
         return str(path)
 
-    request = {"function": function, "job": job.model_dump(), "build": build and TypeAdapter(Build).dump_python(build)}
-    return json.dumps(request, default=plain).encode()
+    request = {
+        "class": f"{type(job).__module__}.{type(job).__qualname__}",
+        "job": dump_for_remote_cluster(job, remote_store) if remote_store else job.model_dump(),
+        "build": TypeAdapter(Build | None).dump_python(build),
+    }
+    return json.dumps(request, default=encode).encode()
 
 
-def read_request(request: bytes, cache: Path | None) -> tuple[str, Job, Build | None]:
-    def placed(fields: dict[str, Any]) -> object:
+def read_request(request: bytes, cache: Path | None) -> tuple[Job, Build | None]:
+    """Reverses `write_request`. `cache` is this machine's cache of a store on S3."""
+
+    def decode(fields: dict[str, Any]) -> object:
         return cache / fields[_IN_STORE] if cache and _IN_STORE in fields else fields
 
-    fields = json.loads(request, object_hook=placed)
-    job_type = inspect.signature(pkgutil.resolve_name(fields["function"])).parameters["job"].annotation
-    build = fields["build"] and TypeAdapter(Build).validate_python(fields["build"])
-    return fields["function"], TypeAdapter(job_type).validate_python(fields["job"]), build
+    fields = json.loads(request, object_hook=decode)
+    job = pkgutil.resolve_name(fields["class"]).model_validate(fields["job"])
+    return job, TypeAdapter(Build | None).validate_python(fields["build"])

@@ -1,4 +1,4 @@
-"""The folder, on disk or on S3, through which the flow and one job's processes talk."""
+"""A mailbox is the folder, on disk or on S3, through which the flow and one job's processes talk."""
 
 import json
 import shutil
@@ -6,7 +6,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,16 +16,17 @@ from pydantic import TypeAdapter
 from bert_core import pause
 from bert_core.errors import ERRORS_BY_NAME, PipelineError, error_name, explained
 from bert_core.events import Event, emit, listening
-from bert_core.files import files_under, replacing
+from bert_core.processes.threads import start_thread
 from bert_core.storage import s3
 
 REQUEST, RESULT, PAUSE, HEARTBEAT = "request.json", "result.json", "pause", "heartbeat"
 HEARTBEAT_SECONDS = 30
 REFUSAL = "refusal.json"
-"""A worker's failure that another try would only repeat."""
+"""A worker leaves a failure in this file if another try would only repeat it."""
 STEPPING, PAUSABLE = "stepping", b"pausable"
-"""There once the workers have their data. It holds the latter if they can stop at any step."""
+"""The file STEPPING appears once the workers have their data. It holds PAUSABLE if they can stop at any step."""
 _EVENTS = TypeAdapter(list[Event])
+_UNFINISHED = ".tmp"
 
 
 @dataclass(frozen=True)
@@ -33,30 +34,36 @@ class Mailbox:
     url: str
 
     @property
+    def is_on_s3(self) -> bool:
+        """A mailbox is on S3 only if the flow and the job's machines have no disk in common."""
+        return s3.is_url(self.url)
+
+    @property
     def poll_seconds(self) -> float:
-        return 2 if s3.is_url(self.url) else 0.1
+        return 2 if self.is_on_s3 else 0.05
 
     def put(self, name: str, content: bytes = b"") -> None:
-        if s3.is_url(self.url):
-            with s3.explained(f"write to {self.url}"):
-                s3.filesystem().pipe_file(f"{self.url}/{name}", content)
-        else:
-            with replacing(Path(self.url, name)) as temporary:
-                temporary.write_bytes(content)
+        path = f"{self.url}/{name}"
+        with self._filesystem("write to") as files:
+            if self.is_on_s3:
+                files.pipe_file(path, content)
+            else:  # on a disk, a reader could see half of the file
+                files.pipe_file(temporary := f"{path}.{uuid.uuid4().hex}{_UNFINISHED}", content)
+                files.mv(temporary, path)
 
     def get(self, name: str) -> bytes | None:
-        if not s3.is_url(self.url):
-            with suppress(FileNotFoundError):
-                return Path(self.url, name).read_bytes()
-        else:
-            with s3.explained(f"read {self.url}"), suppress(FileNotFoundError):
-                return bytes(s3.filesystem().cat_file(f"{self.url}/{name}"))
+        with self._filesystem("read") as files, suppress(FileNotFoundError):
+            return bytes(files.cat_file(f"{self.url}/{name}"))
         return None
+
+    def delete(self, name: str) -> None:
+        with self._filesystem("delete in") as files, suppress(FileNotFoundError):
+            files.rm_file(f"{self.url}/{name}")
 
     def remove(self) -> None:
         for name in self._names():
             self.delete(name)
-        if not s3.is_url(self.url):
+        if not self.is_on_s3:
             shutil.rmtree(self.url, ignore_errors=True)
 
     def put_failure(self, name: str, error: BaseException) -> None:
@@ -66,16 +73,16 @@ class Mailbox:
     def put_value(self, name: str, value: Any) -> None:
         self.put(name, json.dumps({"value": value}).encode())
 
-    def outcome(self, name: str) -> dict[str, Any] | None:
-        """Raises the failure that was put there."""
-        outcome: dict[str, Any] | None = json.loads(self.get(name) or "null")
-        if outcome and "error" in outcome:
+    def outcome(self, name: str) -> Any:
+        """Returns the value that was put under the name, or raises the failure. Returns None if there is neither."""
+        outcome = json.loads(self.get(name) or "{}")
+        if "error" in outcome:
             raise ERRORS_BY_NAME.get(outcome["error"], RuntimeError)(outcome["message"])
-        return outcome
+        return outcome.get("value")
 
     def relay_events(self) -> bool:
-        """Whether there were any."""
-        names = self._names("events")
+        """Emits the job's new events in this process, and returns whether there were any."""
+        names = self._names("events/")
         for name in names:
             for event in _EVENTS.validate_json(self.get(name) or "[]"):
                 emit(event)
@@ -83,54 +90,67 @@ class Mailbox:
         return bool(names)
 
     @contextmanager
-    def attended(self) -> Iterator[None]:
-        """The job's side: a thread sends this process's events, so that no work waits for S3."""
-        waiting: list[Event] = []
+    def connected(self, *, sends_events: bool = True) -> Iterator[None]:
+        """Connects a process of the job to the flow: its events go out, and a request to pause comes in.
+
+        A thread does both, so that no work waits for S3.
+        """
+        unsent: list[Event] = []
         is_over = threading.Event()
 
         def exchange() -> None:
             with suppress(PipelineError, OSError):  # what was not sent stays for the next turn
-                if events := waiting[:]:
+                if events := unsent[:]:
                     self.put(f"events/{time.time_ns()}-{uuid.uuid4().hex}", _EVENTS.dump_json(events))
-                    del waiting[: len(events)]
+                    del unsent[: len(events)]
                 if self.get(PAUSE) is not None:
-                    pause.requested.set()
+                    pause_request.set()
+                    pause.requested.set()  # OLD
 
         def keep_exchanging() -> None:
             while not is_over.wait(max(self.poll_seconds, 0.25)):
                 exchange()
 
-        thread = threading.Thread(target=keep_exchanging, daemon=True)
-        thread.start()
-        try:
-            with listening(waiting.append):
-                yield
-        finally:
-            is_over.set()
-            thread.join()
+        with ExitStack() as stack:
+            pause_request = stack.enter_context(pause.scope())
+            if sends_events:
+                stack.enter_context(listening(unsent.append))
             exchange()
+            thread = start_thread(keep_exchanging)
+            try:
+                yield
+            finally:
+                is_over.set()
+                thread.join()
+                exchange()
 
     def send_folder(self, folder: Path) -> None:
-        """To a process on another machine. The folder is gone from this one afterwards."""
-        with s3.explained(f"write to {self.url}"):
-            for file in files_under(folder):
-                s3.filesystem().put_file(str(file), f"{self.url}/folder/{file.relative_to(folder)}")
-        shutil.rmtree(folder)
+        """Moves a worker's results into the mailbox, if they must cross to another machine that way."""
+        if self.is_on_s3:
+            from bert_core.storage.copier import upload_files  # OLD
+
+            upload_files(folder, f"{self.url}/folder")
+            shutil.rmtree(folder)
 
     def receive_folder(self, folder: Path) -> None:
-        for name in self._names("folder"):
-            with s3.explained(f"read {self.url}"), replacing(folder / name.removeprefix("folder/")) as temporary:
-                s3.filesystem().get_file(f"{self.url}/{name}", str(temporary))
+        """Brings what `send_folder` has sent into the same folder on this machine."""
+        if self.is_on_s3:
+            from bert_core.storage.copier import download_files  # OLD
+
+            download_files(f"{self.url}/folder", folder)
 
     def _names(self, folder: str = "") -> list[str]:
-        if s3.is_url(self.url):
-            return [f"{folder}/{name}".lstrip("/") for name in s3.files_under(f"{self.url}/{folder}".rstrip("/"))]
-        files = files_under(Path(self.url, folder))
-        return [str(file.relative_to(self.url)) for file in files if file.suffix != ".tmp"]
+        with self._filesystem("list") as files:
+            paths, root = files.find(f"{self.url}/{folder}"), files._strip_protocol(self.url)
+        return [path.removeprefix(f"{root}/") for path in paths if not path.endswith(_UNFINISHED)]
 
-    def delete(self, name: str) -> None:
-        if s3.is_url(self.url):
-            with s3.explained(f"delete in {self.url}"):
-                s3.filesystem().rm_file(f"{self.url}/{name}")
+    @contextmanager
+    def _filesystem(self, verb: str) -> Iterator[Any]:
+        """Yields fsspec's file system for this mailbox. An error of S3 then reads "Cannot VERB URL"."""
+        if self.is_on_s3:
+            with s3.explained(f"{verb} {self.url}"):
+                yield s3.filesystem()
         else:
-            Path(self.url, name).unlink(missing_ok=True)
+            from fsspec.implementations.local import LocalFileSystem  # a cached run has no use for it
+
+            yield LocalFileSystem(auto_mkdir=True)

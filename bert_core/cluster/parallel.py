@@ -3,10 +3,14 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
+from bert_core import pause
+from bert_core.cluster.mailbox import PAUSABLE, STEPPING, Mailbox
 from bert_core.cluster.private_ray import return_to_user_home
 from bert_core.cluster.ray_handle import APART_VARIABLE
+from bert_core.errors import Paused
 from bert_core.events import Event, Notice, Progress, emit, listening
 
 Part = TypeVar("Part")
@@ -33,16 +37,22 @@ def map_parts(
     gpu: bool = False,
     beside_driver: bool = False,
     shares_cores: bool = False,
+    pause_through: str | None = None,
 ) -> list[Result]:
     """The results in the order of `parts`. With `gpu`, each task takes one if the cluster has any.
 
     Parts that write into one folder run `beside_driver`: on its machine, unless all machines share a disk.
     A task has one core, unless it `shares_cores`: then a few parts divide all among them.
+    Parts that can pause get the job's mailbox as `pause_through`. Each then sees the run's request to pause, and
+    `Paused` is raised only when all have stopped.
     """
     on_ray = "ray" in sys.modules and sys.modules["ray"].is_initialized()
     options = _task_options(gpu, beside_driver) if on_ray else None
     if options and shares_cores:
         options["num_cpus"] = _cores_each(len(parts))
+    if pause_through:
+        Mailbox(pause_through).put(STEPPING, PAUSABLE)
+        function = partial(_run_pausable, Mailbox(pause_through), function)
     finished = _as_ray_tasks(function, parts, options) if options else enumerate(map(function, parts))
     results: dict[int, Result] = {}
     emit(Progress(label=label, done=0, total=len(parts), unit=unit))
@@ -80,12 +90,26 @@ def _as_ray_tasks(
     task = ray.remote(**options)(_run_part)
     shared = ray.put(function)
     pending = {task.remote(shared, part): index for index, part in enumerate(parts)}
+    paused = []
     while pending:
         (ready,), _ = ray.wait(list(pending), num_returns=1)
         result, notices = ray.get(ready)
         for notice in notices:
             emit(notice)
-        yield pending.pop(ready), result
+        index = pending.pop(ready)
+        if isinstance(result, Paused):
+            paused.append(result)
+        else:
+            yield index, result
+    if paused:
+        raise paused[0]
+
+
+def _run_pausable(mailbox: Mailbox, function: Callable[[Part], Result], part: Part) -> Result:
+    with mailbox.connected(sends_events=False):
+        if pause.is_requested():
+            raise Paused("Paused. The same command continues from there.")
+        return function(part)
 
 
 def _run_part(function: Callable[[Any], Any], part: Any) -> tuple[Any, list[Event]]:
@@ -95,4 +119,8 @@ def _run_part(function: Callable[[Any], Any], part: Any) -> tuple[Any, list[Even
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     events: list[Event] = []
     with listening(events.append):
-        return function(part), [event for event in events if isinstance(event, Notice)]
+        try:
+            result = function(part)
+        except Paused as paused:  # as a failure, it would end the job before the other parts have saved their state
+            result = paused
+    return result, [event for event in events if isinstance(event, Notice)]

@@ -9,7 +9,6 @@ import shutil
 import signal
 import socket
 import sys
-import threading
 import time
 import traceback
 from contextlib import suppress
@@ -23,6 +22,7 @@ from bert_core.cluster.jobs import carry_out, read_request
 from bert_core.cluster.mailbox import HEARTBEAT, HEARTBEAT_SECONDS, REQUEST, RESULT, Mailbox
 from bert_core.cluster.private_ray import OBJECT_STORE_BYTES, ray_folder_in, return_to_user_home
 from bert_core.errors import PipelineError, TransientError, UserError, explained
+from bert_core.processes.threads import start_thread
 from bert_core.storage import s3
 from bert_core.workspace import Workspace
 
@@ -52,13 +52,17 @@ def connect(address: str, temporary_folder: str) -> None:
         raise UserError(f"Cannot join the Ray cluster at {address}: {error}. Check --ray-address.") from None
 
 
+def ensure_connected(address: str, temporary_folder: str) -> None:
+    if not ray.is_initialized():
+        connect(address, temporary_folder)
+        return_to_user_home()
+        # Ray's own handler would print a stack dump at every ordinary stop.
+        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit())
+
+
 def answer(mailbox: Mailbox, address: str, temporary_folder: str = "", cache: Path | None = None) -> None:
     try:
-        if not ray.is_initialized():
-            connect(address, temporary_folder)
-            return_to_user_home()
-            # Ray's own handler would print a stack dump at every ordinary stop.
-            signal.signal(signal.SIGTERM, lambda number, frame: sys.exit())
+        ensure_connected(address, temporary_folder)
         value = _work(mailbox, cache)
     except Exception as error:
         traceback.print_exc()
@@ -69,6 +73,8 @@ def answer(mailbox: Mailbox, address: str, temporary_folder: str = "", cache: Pa
 
 def serve(address: str, temporary_folder: str) -> None:
     try:
+        if address == "local":
+            ensure_connected(address, temporary_folder)
         for line in sys.stdin.buffer:
             answer(Mailbox(os.fsdecode(line.removesuffix(b"\n"))), address, temporary_folder)
     finally:
@@ -88,7 +94,7 @@ def job(url: str) -> None:
     except PipelineError as error:  # with no mailbox, only the job's log can tell
         print(error, flush=True)
         sys.exit(error.exit_status)
-    threading.Thread(target=end_when_orphaned, args=[mailbox], daemon=True).start()
+    start_thread(end_when_orphaned, mailbox)
     answer(mailbox, "auto", cache=cache)
 
 
@@ -106,7 +112,7 @@ def end_when_orphaned(mailbox: Mailbox) -> None:
 
 def _work(mailbox: Mailbox, cache: Path | None) -> Any:
     try:
-        with mailbox.attended():
+        with mailbox.connected():
             return carry_out(*read_request(mailbox.get(REQUEST) or b"", cache))
     except RayTaskError as error:
         raise (explained(error.cause) or error) from None

@@ -2,16 +2,17 @@
 
 import os
 import tempfile
+import threading
 from contextlib import suppress
 from typing import Any
 
 from bert_core.cluster.follower import Follower
-from bert_core.cluster.jobs import Build, Job, write_request
+from bert_core.cluster.jobs import Build, Job, old_form, write_request
 from bert_core.cluster.mailbox import REQUEST, RESULT, Mailbox
 from bert_core.cluster.private_ray import private_environment
 from bert_core.errors import TransientError
 from bert_core.events import say
-from bert_core.hardware.devices import ONE_MACHINE
+from bert_core.hardware.devices import ONE_MACHINE, device_names
 from bert_core.hardware.gpu_locks import GpuLocks
 from bert_core.processes.child import Child, python_module
 from bert_core.processes.temporary_folders import TemporaryFolder
@@ -30,7 +31,7 @@ APART_VARIABLE = "BERT_PIPELINE_APART"
 
 
 class RayHandle:
-    """Starts Ray at the first call, and anew only after a fault, or to hide the GPUs that this run does not hold."""
+    """Starts Ray when it is first needed, and again only after a fault or when the run's set of GPUs has changed."""
 
     shares_no_disk = False
 
@@ -41,35 +42,46 @@ class RayHandle:
         self._temporary_folder: TemporaryFolder | None = None
         self._gpus = GpuLocks()
         self._drivers_gpus: dict[str, str] = {}
+        self._turn = threading.Lock()
 
     @property
     def is_running(self) -> bool:
         return bool(self._driver and self._driver.running)
 
-    def call(self, function: str, job: Job, build: Build | None = None) -> Any:
-        """Runs `module:name` on `job` in the driver, relays its events, and returns its result."""
-        if not self.address:  # a cluster deals out its GPUs itself
-            least, most = job.gpus
-            if 0 < len(self._gpus.descriptors) < least:
-                self.close()  # the driver holds their locks too, and we would wait for it
-            self._gpus.acquire(least, most)
-        driver = self._running_driver()
-        with tempfile.TemporaryDirectory(prefix="job-", dir=self.workspace.ray) as name:
-            mailbox = Mailbox(name)
-            job = job.model_copy(update={"mailbox": name, "store": job.store or self.workspace.store})
-            mailbox.put(REQUEST, write_request(function, job, build))
-            try:
-                with suppress(BrokenPipeError):  # a driver that died is reported below
-                    driver.send(name)
-                Follower(mailbox, lambda: driver.running, job.stall_seconds, driver.spare).follow()
-                if not (outcome := mailbox.outcome(RESULT)):
-                    raise TransientError(f"Ray stopped unexpectedly. Its output is in {self.workspace.log_file}")
-                return outcome["value"]
-            except BaseException:
-                self._stop_driver()
-                raise
+    def start(self) -> None:
+        """Lets Ray come up in the background, unless it must first learn which of this machine's GPUs the run gets."""
+        if self.address or not device_names():
+            with self._turn:
+                self._running_driver()
+
+    def call(self, job: Job, build: Build | None = None, old: Any = None) -> Any:
+        """Carries the job out in Ray's driver, relays its events, and returns its result. Callers take turns."""
+        least, most = (build if isinstance(job, str) else job).gpus  # OLD
+        stall = (build if isinstance(job, str) else job).stall_seconds  # OLD
+        job, build = old_form(job, build, old)
+        with self._turn:
+            if not self.address:  # a cluster deals out its GPUs itself
+                if 0 < len(self._gpus.descriptors) < least:
+                    self.close()  # the driver holds their locks too, and we would wait for it
+                self._gpus.acquire(least, most)
+            driver = self._running_driver()
+            with tempfile.TemporaryDirectory(prefix="job-", dir=self.workspace.ray) as name:
+                mailbox = Mailbox(name)
+                job = job.model_copy(update={"mailbox": name, "store": job.store or self.workspace.store})
+                mailbox.put(REQUEST, write_request(job, build))
+                try:
+                    with suppress(BrokenPipeError):  # a driver that died is reported below
+                        driver.send(name)
+                    Follower(mailbox, lambda: driver.running, stall, driver.spare).follow()
+                    if mailbox.get(RESULT) is None:
+                        raise TransientError(f"Ray stopped unexpectedly. Its output is in {self.workspace.log_file}")
+                    return mailbox.outcome(RESULT)
+                except BaseException:
+                    self._stop_driver()
+                    raise
 
     def close(self) -> None:
+        """Stops Ray and frees the GPUs. A later call starts it again."""
         self._stop_driver()
         self._gpus.release()
 

@@ -5,6 +5,7 @@ import io
 import itertools
 import os
 import shlex
+import threading
 import time
 import uuid
 import zipfile
@@ -15,7 +16,7 @@ from typing import Any
 import httpx
 
 from bert_core.cluster.follower import Follower
-from bert_core.cluster.jobs import Build, Job, write_request
+from bert_core.cluster.jobs import Build, Job, old_form, write_request
 from bert_core.cluster.mailbox import REQUEST, RESULT, Mailbox
 from bert_core.cluster.ray_handle import APART_VARIABLE, RAY_SETTINGS
 from bert_core.errors import PipelineError, Stalled, TransientError, UserError
@@ -45,10 +46,19 @@ class RayJobs:
             raise UserError(f"{address} is no URL. Give --ray-address as http://HOST:8265.") from None
         self._unfinished: set[str] = set()
         self._polled_at = float("-inf")
+        self._turn = threading.Lock()
 
-    def call(self, function: str, job: Job, build: Build | None = None) -> Any:
-        """As `RayHandle.call`. After a passing fault the job goes on, and the next call finds it."""
-        name = self._submitted(function, job.model_copy(update={"store": job.store or self.workspace.store}), build)
+    def start(self) -> None:
+        """Does nothing, since the cluster is running already."""
+
+    def call(self, job: Job, build: Build | None = None, old: Any = None) -> Any:
+        """Works as `RayHandle.call` does. After a transient fault the job goes on, and the next call attaches to it."""
+        job, build = old_form(job, build, old)
+        with self._turn:
+            return self._call(job.model_copy(update={"store": job.store or self.workspace.store}), build)
+
+    def _call(self, job: Job, build: Build | None) -> Any:
+        name = self._submitted(job, build)
         mailbox = self._mailbox(name)
         try:
             self._follow(name, job)
@@ -63,7 +73,7 @@ class RayJobs:
             raise failure
         self._unfinished.discard(name)
         try:
-            return (mailbox.outcome(RESULT) or {}).get("value")
+            return mailbox.outcome(RESULT)
         finally:
             mailbox.remove()
 
@@ -90,9 +100,9 @@ class RayJobs:
         folder = store.folder("jobs", name)
         return Mailbox(store.url_of(folder) if store.url else str(folder))
 
-    def _submitted(self, function: str, job: Job, build: Build | None) -> str:
+    def _submitted(self, job: Job, build: Build | None) -> str:
         """The name of the job that does this work, which is new unless one is at it already."""
-        what = f"{build.spec.kind}-{build.spec.key}" if build else function.rpartition(":")[2].replace("_", "-")
+        what = f"{build.spec.kind}-{build.spec.key}" if build else type(job).__name__.removesuffix("Job").lower()
         where = json_digest([self._mailbox("").url, None if build else job.model_dump(mode="json")])[:8]
         # Ray keeps the names of ended jobs, and their logs are worth keeping.
         for name in (f"bert-pipeline-{what}-{where}-{attempt}" for attempt in itertools.count(1)):
@@ -104,7 +114,7 @@ class RayJobs:
                 self._unfinished.add(name)
                 return name
         mailbox.remove()
-        mailbox.put(REQUEST, write_request(function, job.model_copy(update={"mailbox": mailbox.url}), build))
+        mailbox.put(REQUEST, write_request(job.model_copy(update={"mailbox": mailbox.url}), build))
         self._unfinished.add(name)
         self._submit(name, "bert_core.cluster.ray_entry", "job", mailbox.url)
         say(f"Submitted the Ray job {name}")

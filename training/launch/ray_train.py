@@ -107,14 +107,14 @@ def _work(config: dict[str, Any]) -> None:
     if not job.shares_no_disk:
         _join_group(job, Path(job.mailbox))
     torch.set_num_threads(min(config["threads"], os.cpu_count() or 1))  # Ray would allow one
-    with mailbox.attended() if is_first else nullcontext():
+    with mailbox.connected() if is_first else nullcontext():
         if is_first and mailbox.get(_STARTED) is not None:
             mailbox.delete(STEPPING)
             warn(f"A worker failed or the cluster changed. Ray has restarted the workers, {size} of them.")
         elif is_first:
             mailbox.put(_STARTED)
         try:
-            job.fetch(*job.inputs)
+            job.read_inputs()
             if is_first:
                 mailbox.put(STEPPING, PAUSABLE)
             pkgutil.resolve_name(job.ENTRY)(job, _own_device(job.workers.device))

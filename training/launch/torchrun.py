@@ -46,6 +46,7 @@ class Group:
 
     def _train(self, job: TrainJob | FinetuneJob) -> None:
         try:
+            job.read_inputs()
             pkgutil.resolve_name(job.ENTRY)(job, self.device)
         except Exception as error:
             raise (explained_failure(error) or error) from None
