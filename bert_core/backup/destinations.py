@@ -1,18 +1,12 @@
-"""The places that a backup can go to."""
+"""The interface of a place that a backup can go to, and its implementation for a folder."""
 
-import hashlib
 import os
 import shutil
 import tempfile
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
-
-from boto3.exceptions import S3UploadFailedError
-from boto3.s3.transfer import TransferConfig
-from botocore.exceptions import ClientError
 
 from bert_core.errors import UserError
 from bert_core.files import flush_to_disk, replacing
@@ -21,7 +15,7 @@ from bert_core.storage.manifest import FileEntry
 
 
 class Destination(Protocol):
-    """Names are relative to `url`."""
+    """A folder or an S3 prefix that holds backups. The names of files are relative to `url`."""
 
     url: str
 
@@ -32,16 +26,18 @@ class Destination(Protocol):
     def upload(
         self, file: Path, name: str, entry: FileEntry, *, may_replace: bool = False, is_private: bool = False
     ) -> bool:
-        """Returns False, and changes nothing, if the name is taken. Of several writers at once, only one gets it."""
+        """Returns False, and changes nothing, if the name is taken. When several write at once, only one gets it."""
 
-    def download(self, name: str, file: Path) -> None: ...
+    def download(self, name: str, file: Path) -> None:
+        """Copies the file if it is there, and does nothing if it is not."""
+
     def read(self, name: str) -> bytes | None: ...
     def delete(self, name: str) -> None: ...
     def folders(self) -> list[str]: ...
 
 
 def write(destination: Destination, name: str, text: str, *, may_replace: bool = True) -> bool:
-    """Readers see all of the old text, or all of the new. Returns whether it was written."""
+    """Writes a text file atomically, and returns whether it was written."""
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, "text")
         file.write_text(text, encoding="utf-8")
@@ -50,6 +46,8 @@ def write(destination: Destination, name: str, text: str, *, may_replace: bool =
 
 def open_destination(url: str) -> Destination:
     if s3.is_url(url):
+        from bert_core.backup.bucket import Bucket  # boto3 is slow to import.
+
         return Bucket(url)
     if "://" in url and not url.startswith("file://"):
         raise UserError(f"Cannot keep backups at {url}. Give s3://BUCKET/PREFIX or a folder.")
@@ -82,7 +80,7 @@ class Folder:
                 shutil.copyfile(file, temporary)
                 entry.stamp(temporary)
                 flush_to_disk(temporary)
-                if not may_replace:  # an empty file holds the name for the moment until the rename
+                if not may_replace:  # An empty file reserves the name until the rename.
                     target.touch(exist_ok=False)
                 return True
         return False
@@ -105,7 +103,7 @@ class Folder:
     def delete(self, name: str) -> None:
         with self._writing():
             (self.root / name).unlink(missing_ok=True)
-        with suppress(OSError):  # up to the first folder that holds more
+        with suppress(OSError):  # This removes the parent folders that are now empty.
             for folder in Path(name).parents[:-1]:
                 (self.root / folder).rmdir()
 
@@ -118,97 +116,3 @@ class Folder:
             yield
         except OSError as error:
             raise UserError(f"Cannot write to {self.url}: {error.strerror}. Name another with --backup.") from None
-
-
-class Bucket:
-    TRANSFER = TransferConfig(multipart_threshold=16 << 20, multipart_chunksize=16 << 20, max_concurrency=8)
-
-    def __init__(self, url: str) -> None:
-        self.bucket, _, prefix = url[len("s3://") :].partition("/")
-        self.prefix = f"{prefix.strip('/')}/".lstrip("/")
-        self.url = f"s3://{self.bucket}/{self.prefix}".rstrip("/")
-        with s3.explained(f"reach {self.url}"):
-            s3.client()
-
-    def check_writable(self, *, needs_delete: bool = False) -> None:
-        key = f"{self.prefix}.write-check-{uuid.uuid4().hex}"
-        with s3.explained(f"write to {self.url}"):
-            s3.client().put_object(Bucket=self.bucket, Key=key, Body=b"")
-        try:
-            self.delete(key.removeprefix(self.prefix))
-        except UserError:
-            if needs_delete:
-                raise UserError(
-                    f"Cannot delete in {self.url}, as a store must. Allow s3:DeleteObject there in the policy."
-                ) from None
-        with s3.explained(f"read {self.url}"), _absent_is_fine():  # without the right to list, S3 answers 403
-            s3.client().head_object(Bucket=self.bucket, Key=f"{key}-absent")
-
-    def holds(self, name: str, entry: FileEntry, *, read: bool = False) -> bool:
-        with s3.explained(f"read {self.url}"), _absent_is_fine():
-            if read:
-                body = s3.client().get_object(Bucket=self.bucket, Key=self.prefix + name)["Body"]
-                digest = hashlib.sha256()
-                for chunk in body.iter_chunks(1 << 20):
-                    digest.update(chunk)
-                return digest.hexdigest() == entry.sha256
-            head = s3.client().head_object(Bucket=self.bucket, Key=self.prefix + name)
-            metadata = {key.lower(): value for key, value in head["Metadata"].items()}
-            return (head["ContentLength"], metadata.get("sha256")) == (entry.size, entry.sha256)
-        return False
-
-    def upload(
-        self, file: Path, name: str, entry: FileEntry, *, may_replace: bool = False, is_private: bool = False
-    ) -> bool:
-        """The bucket's policy decides who reads a file, so `is_private` changes nothing."""
-        arguments = (str(file), self.bucket, self.prefix + name, {"Metadata": {"sha256": entry.sha256}})
-        with s3.explained(f"write to {self.url}"):
-            if not may_replace:
-                with _absent_is_fine():  # this saves a transfer, and protects on stores that ignore the condition
-                    s3.client().head_object(Bucket=self.bucket, Key=self.prefix + name)
-                    return False
-            try:
-                s3.client(only_creates=not may_replace).upload_file(*arguments, Config=self.TRANSFER)
-            except S3UploadFailedError as error:
-                if _code_of(error.__context__) == "PreconditionFailed":
-                    return False
-                if _code_of(error.__context__) != "NotImplemented":
-                    raise
-                s3.client().upload_file(*arguments, Config=self.TRANSFER)  # this store has no conditional writes
-        return True
-
-    def download(self, name: str, file: Path) -> None:
-        with s3.explained(f"read {self.url}"), _absent_is_fine():
-            s3.client().download_file(self.bucket, self.prefix + name, str(file), Config=self.TRANSFER)
-
-    def read(self, name: str) -> bytes | None:
-        with s3.explained(f"read {self.url}"), _absent_is_fine():
-            return bytes(s3.client().get_object(Bucket=self.bucket, Key=self.prefix + name)["Body"].read())
-        return None
-
-    def delete(self, name: str) -> None:
-        with s3.explained(f"delete in {self.url}"):
-            s3.client().delete_object(Bucket=self.bucket, Key=self.prefix + name)
-
-    def folders(self) -> list[str]:
-        with s3.explained(f"list {self.url}"):
-            pages = (
-                s3.client()
-                .get_paginator("list_objects_v2")
-                .paginate(Bucket=self.bucket, Prefix=self.prefix, Delimiter="/")
-            )
-            prefixes = [found["Prefix"] for page in pages for found in page.get("CommonPrefixes", [])]
-        return [prefix.removeprefix(self.prefix).rstrip("/") for prefix in prefixes]
-
-
-def _code_of(error: BaseException | None) -> str | None:
-    return error.response["Error"]["Code"] if isinstance(error, ClientError) else None
-
-
-@contextmanager
-def _absent_is_fine() -> Iterator[None]:
-    try:
-        yield
-    except ClientError as error:
-        if _code_of(error) not in ("404", "NoSuchKey"):
-            raise

@@ -1,30 +1,30 @@
-"""Finds the backup that a URL means."""
+"""Finds the backup that the URL given to `restore` refers to."""
 
-import hashlib
 from contextlib import suppress
 
 from bert_core.backup.destinations import Destination, open_destination
-from bert_core.backup.items import CHECKPOINTS
-from bert_core.backup.places import FINISHED_KIND, UNFINISHED_KIND, UNFINISHED_MANIFEST, manifest_at
+from bert_core.backup.items import CHECKPOINTS, entries_from_manifest, entry_as_stored
+from bert_core.backup.places import CLAIM, FINISHED_KIND, UNFINISHED_KIND, UNFINISHED_MANIFEST
 from bert_core.errors import UserError
 from bert_core.events import say, warn
-from bert_core.storage.manifest import MANIFEST, FileEntry, Manifest
+from bert_core.storage.kinds import BACKED_UP
+from bert_core.storage.manifest import MANIFEST, Manifest
 from bert_core.storage.record import RECORD
-from bert_core.storage.store import IRREPLACEABLE
 
 
 class UnusableBackup(UserError):
-    """It is there, and holds neither a model nor a checkpoint that can be used."""
+    """A backup exists, but holds neither a model nor a checkpoint that can be used."""
 
 
 def find_backup(place: Destination) -> tuple[Destination, Manifest]:
-    """`place` is one run's backup, or holds several, of which the newest is taken."""
+    """Returns the folder and the manifest of the backup at `place`, or else of the newest one in its subfolders."""
     refusals: list[UserError] = []
     manifest = _manifest_in(place, "", refusals)
     if not manifest and refusals and (manifest := _pieced_together(place)):
         warn(f"{refusals.pop(0)} So the outputs' own manifests are used, and the checkpoints and reports are left out.")
-    found = {"": manifest} if manifest else {}
-    if not manifest:
+    if manifest:
+        found = {"": manifest}
+    else:
         found = {name: each for name in place.folders() if (each := _manifest_in(place, f"{name}/", refusals))}
     if not found:
         none = f"There is no finished backup at {place.url}, and no checkpoint. Give the URL that the run printed."
@@ -39,20 +39,15 @@ def find_backup(place: Destination) -> tuple[Destination, Manifest]:
 
 def _pieced_together(place: Destination) -> Manifest | None:
     """Returns a stand-in for a backup's damaged manifest, made from the manifests of the outputs in it."""
-
-    def entry_of(name: str) -> FileEntry:
-        data = place.read(name) or b""
-        return FileEntry(path=name, size=len(data), sha256=hashlib.sha256(data).hexdigest(), modified_ns=0)
-
-    parts = {part: found for part in IRREPLACEABLE if (found := manifest_at(place, f"{part}/{MANIFEST}"))}
-    files = [entry_of(RECORD), *(entry_of(f"{part}/{MANIFEST}") for part in parts)]
-    files += [each.model_copy(update={"path": f"{part}/{each.path}"}) for part in parts for each in parts[part].files]
+    files = [entry for kind in BACKED_UP for entry in entries_from_manifest(place, kind)]
+    if not any(entry.path == CLAIM for entry in files):
+        return None
     key = place.url.rpartition("/")[2]
-    return Manifest(kind=FINISHED_KIND, version=1, key=key, files=files) if "train" in parts else None
+    return Manifest(kind=FINISHED_KIND, version=1, key=key, files=[entry_as_stored(place, RECORD), *files])
 
 
 def read_unfinished(place: Destination, folder: str) -> Manifest | None:
-    """None if there is none, or if it lists no checkpoint yet."""
+    """Returns the index of a backup that was made during training, if there is one and it lists a checkpoint."""
     manifest = _read(place, folder + UNFINISHED_MANIFEST, UNFINISHED_KIND)
     return manifest if manifest and any(entry.path.startswith(f"{CHECKPOINTS}/") for entry in manifest.files) else None
 

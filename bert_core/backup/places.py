@@ -1,7 +1,8 @@
-"""The folders that one run's backups take: `<run>`, `<run>-2` and so on.
+"""Names the folders, or places, that one run's backups take: `<run>`, `<run>-2` and so on.
 
 A folder belongs to the model whose `train/manifest.json` got there first. From then on, a run that is still training
-neither writes nor deletes there.
+neither writes nor deletes there. A run that is training names in its index what it will delete, and then looks for a
+claim. A run that has finished claims the folder, and then reads that index. So at least one of them notices the other.
 """
 
 from collections.abc import Iterator
@@ -32,7 +33,7 @@ def is_claimed(destination: Destination, place: str) -> bool:
 
 
 def manifest_at(destination: Destination, name: str) -> Manifest | None:
-    """None if it is absent or damaged."""
+    """Returns None if the manifest is absent or damaged."""
     with suppress(ValueError):
         return Manifest.parse(destination.read(name) or b"", f"{destination.url}/{name}")
     return None

@@ -1,10 +1,9 @@
-"""Brings a backed-up run into the workspace: each part that is whole, once its every byte is verified."""
+"""Brings a backed-up run into the workspace. Each output and checkpoint is verified before it is moved in."""
 
 import shutil
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -13,16 +12,19 @@ from pydantic import TypeAdapter
 
 from bert_core.backup.destinations import Destination, open_destination
 from bert_core.backup.finding import UnusableBackup, find_backup, read_unfinished
-from bert_core.backup.items import CHECKPOINTS, PARALLEL_FILES
+from bert_core.backup.items import CHECKPOINTS, download_verified
 from bert_core.backup.places import UNFINISHED_KIND, used_places
 from bert_core.errors import DamagedOutput, TransientError, UserError
 from bert_core.events import Progress, emit, say, warn
 from bert_core.files import file_digest, files_under, locked, replacing, write_text
 from bert_core.settings.value_types import Name
+from bert_core.storage.copier import in_parallel
+from bert_core.storage.kinds import BACKED_UP
 from bert_core.storage.manifest import MANIFEST, FileEntry, Manifest
-from bert_core.storage.record import RESTORED, UNFINISHED, RunRecord, checkpoints_in
+from bert_core.storage.record import RECORD, RunRecord, checkpoints_in
+from bert_core.storage.recorder import RunRecorder
 from bert_core.storage.set_aside import contents_of, set_aside
-from bert_core.storage.store import IRREPLACEABLE, Output, discard
+from bert_core.storage.store import Output, discard
 from bert_core.workspace import Workspace
 
 RETRY_DELAYS = [1, 5, 25, 60]
@@ -33,15 +35,15 @@ _NAME = TypeAdapter[str](Name)
 class Restored(NamedTuple):
     run: str
     model: Path | None
-    """None if the run was still training."""
+    """The model's folder, or None if the run was still training."""
     step: int | None
-    """This is the step of the newest whole checkpoint."""
+    """The step of the newest whole checkpoint."""
     damaged: dict[str, str]
     """What is wrong with each file that was left out, by its path in the backup."""
 
 
 def restore(workspace: Workspace, url: str) -> Restored:
-    """`url` is one run's backup, or the place that holds several, of which the newest is taken.
+    """Restores the backup at `url`, or the newest one if `url` holds several.
 
     If the model of a finished backup is damaged, the rest is restored, and then UserError is raised.
     """
@@ -49,7 +51,7 @@ def restore(workspace: Workspace, url: str) -> Restored:
 
 
 def restore_if_unfinished(workspace: Workspace, destination: Destination, run: str) -> None:
-    """Takes over from a machine that got further in training. Else our own checkpoints would replace its later ones."""
+    """Restores the checkpoints of a machine that trained this run further, before our own replace them."""
     for place in used_places(destination, run):
         if destination.read(f"{place}/{MANIFEST}") is not None:
             continue
@@ -57,7 +59,7 @@ def restore_if_unfinished(workspace: Workspace, destination: Destination, run: s
         try:
             manifest = read_unfinished(source, "")
             if manifest and _is_ahead(manifest, workspace, source):
-                step = _restore(workspace, source, manifest, keeps_remains=False).step
+                step = _restore(workspace, source, manifest, keep_remains=False).step
                 say(f"Restored this run's checkpoint of step {step:,} from {source.url}")
         except UnusableBackup as damage:
             warn(f"{damage} The run goes on without that backup.")
@@ -69,40 +71,40 @@ def _is_ahead(unfinished: Manifest, workspace: Workspace, source: Destination) -
     return all(ours.name < theirs for ours in checkpoints_in(workspace.store.checkpoints(key)))
 
 
-def _restore(workspace: Workspace, source: Destination, manifest: Manifest, *, keeps_remains: bool = True) -> Restored:
-    """If it `keeps_remains`, the sound files of a damaged part are set aside for the user."""
+def _restore(workspace: Workspace, source: Destination, manifest: Manifest, *, keep_remains: bool = True) -> Restored:
+    """With `keep_remains`, the sound files of a damaged output or checkpoint are set aside for the user."""
     is_finished = manifest.kind != UNFINISHED_KIND
     record = None if is_finished else _unfinished_record(manifest, source)
     with tempfile.TemporaryDirectory(prefix=".restoring-", dir=workspace.home) as name:
-        scratch = Path(name, "from", "backup")  # what is set aside is named after these two folders
+        scratch = Path(name, "from", "backup")  # What is set aside is named after these two folders.
         damaged = _download(source, manifest.files, scratch)
         told = f"The backup at {source.url} is damaged: {'; '.join(damaged.values())}."
         record = record or RunRecord.find(scratch)
         run = record.name if record else _checked_name(manifest.key, source)
         _forget_what_the_model_can_lack(scratch / "train", damaged)
-        outputs = {kind: output for kind in IRREPLACEABLE if (output := Output.find(scratch / kind))}
+        outputs = {kind: output for kind in BACKED_UP if (output := Output.find(scratch / kind))}
         checkpoints = list(filter(None, map(Output.find, checkpoints_in(scratch / CHECKPOINTS))))
         keys = {kind: _checked_name(output.manifest.key, source) for kind, output in outputs.items()}
 
         for kind, output in outputs.items():
-            _place(workspace, output, workspace.store.folder(kind, keys[kind]))
+            _move_into_store(workspace, output, workspace.store.folder(kind, keys[kind]))
         for checkpoint in checkpoints:
             key = record and (record.training or record.outputs.get("train"))
             key = key or _checked_name(checkpoint.manifest.inputs.get("train") or keys.get("train"), source)
-            _place(workspace, checkpoint, workspace.store.checkpoints(key) / checkpoint.folder.name)
-        remains = [file for part in (*IRREPLACEABLE, CHECKPOINTS) for file in files_under(scratch / part)]
-        if keeps_remains:
+            _move_into_store(workspace, checkpoint, workspace.store.checkpoints(key) / checkpoint.folder.name)
+        remains = [file for part in (*BACKED_UP, CHECKPOINTS) for file in files_under(scratch / part)]
+        if keep_remains:
             set_aside(workspace.home, scratch, remains, "Some sound files belong to a damaged part of the backup.")
         if "train" not in outputs and not checkpoints:
             raise UnusableBackup(
                 f"{told if damaged else f'{source.url} is incomplete.'} No model or checkpoint is whole."
             )
-        _place_run_folder(workspace, scratch, run, but=remains)
+        earlier = RunRecord.find(workspace.runs / run)
+        _copy_run_folder(workspace, scratch, run, but=remains)
 
-    folder = workspace.runs / run
-    if record and not RunRecord.find(folder):
-        record.write(folder)
-    write_text(folder / UNFINISHED, RESTORED if "train" in outputs else "")
+    if record := RunRecord.find(workspace.runs / run) or record:
+        record.alias = (earlier and earlier.alias) or record.alias
+        RunRecorder(workspace.runs, record).note_restored(has_model="train" in outputs)
     step = checkpoints[0].counters.get("step") if checkpoints else None
     if is_finished and "train" not in outputs:
         raise UserError(
@@ -142,28 +144,21 @@ def _download(source: Destination, entries: list[FileEntry], scratch: Path) -> d
     """Leaves only sound files in `scratch`, and returns what is wrong with the others."""
 
     def fetch(entry: FileEntry) -> str | None:
-        file = scratch / entry.path
-        file.parent.mkdir(parents=True, exist_ok=True)
         try:
-            _patiently(lambda: source.download(entry.location, file))
+            return _patiently(lambda: download_verified(source, scratch, entry))
         except UserError as refusal:
             return f"{entry.path} cannot be read ({str(refusal).rstrip('.')})"
-        if damage := entry.damage(file, read=True):
-            file.unlink(missing_ok=True)
-            return damage
-        entry.stamp(file)
-        return None
 
     damaged: dict[str, str] = {}
     done, total = 0, sum(entry.size for entry in entries)
-    with ThreadPoolExecutor(PARALLEL_FILES) as pool:
-        for entry, damage in zip(entries, pool.map(fetch, entries), strict=True):
-            damaged |= {entry.path: damage} if damage else {}
-            done += entry.size
-            emit(Progress(label="Restoring", done=done, total=total, unit="bytes"))
+    for entry, damage in zip(entries, in_parallel(fetch, entries), strict=True):
+        if damage:
+            damaged[entry.path] = damage
+        done += entry.size
+        emit(Progress(label="Restoring", done=done, total=total, unit="bytes"))
 
     sound = {entry.sha256: entry.path for entry in entries if entry.path not in damaged}
-    for entry in entries:  # every checkpoint has a copy of the tokenizer, for example
+    for entry in entries:  # Some files have twins: every checkpoint has a copy of the tokenizer, for example.
         if entry.path in damaged and entry.sha256 in sound:
             shutil.copyfile(scratch / sound[entry.sha256], scratch / entry.path)
             entry.stamp(scratch / entry.path)
@@ -182,8 +177,8 @@ def _forget_what_the_model_can_lack(trained: Path, damaged: dict[str, str]) -> N
             write_text(trained / MANIFEST, manifest.model_copy(update={"files": files}).to_json())
 
 
-def _place(workspace: Workspace, restored: Output, target: Path) -> None:
-    """An equal output stays, with whatever the user has put into it. Any other is set aside."""
+def _move_into_store(workspace: Workspace, restored: Output, target: Path) -> None:
+    """If `target` holds an equal output, that stays, with the user's files in it. Any other is set aside."""
     with locked(target):
         if _has_all_of(target, restored):
             for file in files_under(restored.folder):
@@ -206,13 +201,20 @@ def _has_all_of(folder: Path, restored: Output) -> bool:
     return False
 
 
-def _place_run_folder(workspace: Workspace, scratch: Path, run: str, but: list[Path]) -> None:
+def _copy_run_folder(workspace: Workspace, scratch: Path, run: str, but: list[Path]) -> None:
     folder = workspace.runs / run
     files = {file: folder / file.relative_to(scratch) for file in files_under(scratch) if file not in but}
-    differing = [there for file, there in files.items() if there.is_file() and file_digest(there) != file_digest(file)]
+    differing = [there for file, there in files.items() if there.is_file() and _content(there) != _content(file)]
     set_aside(workspace.home, folder, differing, f"{folder} differs from the backup.")
     for file, there in files.items():
         _copy(file, there)
+
+
+def _content(file: Path) -> object:
+    """Returns what two copies of a file are compared by. A record's status and alias change after its backup."""
+    if file.name == RECORD and (record := RunRecord.find(file.parent)):
+        return record.model_dump(exclude={"status", "alias"})
+    return file_digest(file)
 
 
 def _copy(file: Path, target: Path) -> None:

@@ -1,20 +1,24 @@
 """Copies a run to `<destination>/<run>/`: what is missing first, and the manifest last."""
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+from pydantic import BaseModel
+
+from bert_core.backup.checkpoint_index import CheckpointIndex
 from bert_core.backup.destinations import Destination, write
-from bert_core.backup.items import CHECKPOINTS, PARALLEL_FILES, Item, by_part, items_of
+from bert_core.backup.items import CHECKPOINTS, Item, by_part, items_of
+from bert_core.backup.mirror import Mirror
 from bert_core.backup.places import CLAIM, FINISHED_KIND, is_claimed, manifest_at, places_of, used_places
-from bert_core.backup.unfinished import UnfinishedBackup
 from bert_core.errors import TransientError
 from bert_core.events import Progress, emit
 from bert_core.files import files_under
 from bert_core.hub import MODEL_CARD
-from bert_core.storage.manifest import MANIFEST, Counters, FileEntry, Manifest
-from bert_core.storage.mirror import Mirror
-from bert_core.storage.record import UNFINISHED, RunRecord, checkpoints_in
-from bert_core.storage.store import IRREPLACEABLE, Output
+from bert_core.storage.copier import in_parallel
+from bert_core.storage.kinds import BACKED_UP
+from bert_core.storage.manifest import MANIFEST, FileEntry, Manifest
+from bert_core.storage.record import RECORD, STATUS_MARKER, RunRecord, checkpoints_in
+from bert_core.storage.store import Output
 from bert_core.workspace import Workspace
 
 CARD = f"train/model/{MODEL_CARD}"
@@ -22,21 +26,35 @@ TRIES = 3
 """Each try after the first follows another writer's change to the same folder."""
 
 
-def back_up(workspace: Workspace, run: str, destination: Destination) -> Counters:
+class SavedBackup(BaseModel, frozen=True):
+    url: str
+    """The folder that holds this run's backup."""
+    changed: bool
+    files: dict[str, int]
+    """The size of each file in the backup, by its path."""
+    uploaded: list[str]
+
+    def __getitem__(self, name: str):  # type: ignore[no-untyped-def]  # TEMPORARY
+        return getattr(self, name)
+
+
+def back_up(workspace: Workspace, run: str, destination: Destination) -> SavedBackup:
     """Returns only once the backup's manifest, and every file that it lists, are there."""
     record = RunRecord.read(workspace.runs / run)
     items = _items(workspace, record)
     for _ in range(TRIES):
-        if counters := _try_backing_up(destination, record, items):
-            return counters
+        if saved := _try_backing_up(destination, record, items):
+            return saved
     raise TransientError(f"Another writer keeps changing the backup of {run} in {destination.url}.")
 
 
-def _try_backing_up(destination: Destination, record: RunRecord, items: list[Item]) -> Counters | None:
+def _try_backing_up(destination: Destination, record: RunRecord, items: list[Item]) -> SavedBackup | None:
+    """Returns None if another writer got in the way."""
     place, stored, is_new = _claim_place(destination, record.name, items)
     had_manifest = stored is not None or destination.read(f"{place}/{MANIFEST}") is not None
     listed = stored.files if stored else []
-    sent = _send(destination, place, items, listed)
+    reusable = [entry for entry in listed if entry.path != RECORD or _has_alias(destination, place, entry, record)]
+    sent = _send(destination, place, items, reusable)
     files = [entry for entry, _ in sent]
     files += _still_whole(destination, place, listed, but=files)
     uploaded = [entry.path for entry, was_sent in sent if was_sent or (is_new and entry.path == CLAIM)]
@@ -49,17 +67,13 @@ def _try_backing_up(destination: Destination, record: RunRecord, items: list[Ite
     _clear_unfinished(destination, record, place, files)
     if changed and not all(destination.holds(f"{place}/{entry.location}", entry) for entry in files):
         return None
-    return {
-        "url": f"{destination.url}/{place}",
-        "changed": changed,
-        "files": {entry.path: entry.size for entry in files},
-        "uploaded": uploaded,
-    }
+    sizes = {entry.path: entry.size for entry in files}
+    return SavedBackup(url=f"{destination.url}/{place}", changed=changed, files=sizes, uploaded=uploaded)
 
 
 def _items(workspace: Workspace, record: RunRecord) -> list[Item]:
     run_folder, keys = workspace.runs / record.name, record.outputs
-    outputs = {kind: workspace.store.get(kind, keys[kind]) for kind in IRREPLACEABLE if kind in keys}
+    outputs = {kind: workspace.store.get(kind, keys[kind]) for kind in BACKED_UP if kind in keys}
     checkpoints = workspace.store.checkpoints(record.training or keys["train"])
     if mirror := Mirror.of(checkpoints, workspace.store):
         mirror.pull("step-")
@@ -70,7 +84,7 @@ def _items(workspace: Workspace, record: RunRecord) -> list[Item]:
     items = [
         Item(file, FileEntry.of(file, file.relative_to(run_folder).as_posix()))
         for file in files_under(run_folder)
-        if file.name != UNFINISHED and not file.name.startswith(".")
+        if file.name != STATUS_MARKER and not file.name.startswith(".")
     ]
     if (card := outputs["train"].folder / "model" / MODEL_CARD).is_file():
         items.append(Item(card, FileEntry.of(card, CARD)))
@@ -78,7 +92,7 @@ def _items(workspace: Workspace, record: RunRecord) -> list[Item]:
 
 
 def _claim_place(destination: Destination, run: str, items: list[Item]) -> tuple[str, Manifest | None, bool]:
-    """The first folder that is free or has these very outputs, its manifest, and whether it was claimed just now."""
+    """Returns the first folder that is free or has these outputs, its manifest, and whether it was claimed now."""
     ours = _contents(item.entry for item in items if item.output)
     claim = next(item for item in items if item.entry.path == CLAIM)
     assert claim.output
@@ -96,37 +110,46 @@ def _claim_place(destination: Destination, run: str, items: list[Item]) -> tuple
     raise AssertionError("the folders' names have no end")
 
 
+def _has_alias(destination: Destination, place: str, stored: FileEntry, record: RunRecord) -> bool:
+    """Tells whether the backed-up record has the name that the user gave. Only a new name makes it worth sending."""
+    if not record.alias:
+        return True
+    with suppress(ValueError):
+        return RunRecord.model_validate_json(destination.read(f"{place}/{stored.location}") or "").alias == record.alias
+    return False
+
+
 def _send(
     destination: Destination, place: str, items: list[Item], listed: list[FileEntry]
 ) -> list[tuple[FileEntry, bool]]:
+    """Returns each item's entry for the manifest, and whether the item had to be uploaded."""
     stored = {entry.path: entry for entry in listed}
-    going = UnfinishedBackup(destination, place).going
+    going = CheckpointIndex(destination, place).going
 
     def send(item: Item) -> tuple[FileEntry, bool]:
         path, owned = item.entry.path, None
-        # A record or report that differs in paths or worker counts stays as it was first backed up.
+        # A record or report that differs in its status, paths or worker counts stays as it was first backed up.
         earlier = stored.get(path)
         if earlier and destination.holds(f"{place}/{earlier.location}", earlier):
             return earlier, False
         if earlier and earlier.sha256 == item.entry.sha256:
             owned = earlier.location
-        elif path.startswith("train/") and path not in (CLAIM, CARD):  # the claim lists these bytes
+        elif path.startswith("train/") and path not in (CLAIM, CARD):  # The claim lists these bytes.
             owned = path
         return item.send(destination, place, owned=owned, avoided=going)
 
     sent, done, total = [], 0, sum(item.entry.size for item in items)
-    with ThreadPoolExecutor(PARALLEL_FILES) as pool:
-        for item, outcome in zip(items, pool.map(send, items), strict=True):
-            sent.append(outcome)
-            done += item.entry.size
-            emit(Progress(label="Backing up", done=done, total=total, unit="bytes"))
+    for item, outcome in zip(items, in_parallel(send, items), strict=True):
+        sent.append(outcome)
+        done += item.entry.size
+        emit(Progress(label="Backing up", done=done, total=total, unit="bytes"))
     return sent
 
 
 def _still_whole(
     destination: Destination, place: str, listed: list[FileEntry], but: list[FileEntry]
 ) -> list[FileEntry]:
-    """What the backup has and this workspace lacks, such as another machine's logs, stays in the backup."""
+    """Returns what the backup has whole and this workspace lacks, such as another machine's logs."""
     ours = by_part(but)
     return [
         entry
@@ -137,19 +160,19 @@ def _still_whole(
 
 
 def _clear_unfinished(destination: Destination, record: RunRecord, place: str, files: list[FileEntry]) -> None:
-    """Deletes the live backup in the finished folder, and any other whose newest checkpoint is one of ours."""
-    finished = manifest_at(destination, f"{place}/{MANIFEST}")  # another writer may have added to it
-    UnfinishedBackup(destination, place).clear(but=[*files, *(finished.files if finished else [])])
+    """Deletes what was backed up during training: in `place`, and wherever the newest checkpoint is one of ours."""
+    finished = manifest_at(destination, f"{place}/{MANIFEST}")  # Another writer may have added to it.
+    CheckpointIndex(destination, place).clear(but=[*files, *(finished.files if finished else [])])
     ours = _contents(files)
     for other in reversed(used_places(destination, record.name)):
         if other == place or is_claimed(destination, other):
             continue
-        theirs = _contents((unfinished := UnfinishedBackup(destination, other)).files)
+        theirs = _contents((index := CheckpointIndex(destination, other, record)).files)
         newest = max((part for part in theirs if part.startswith(CHECKPOINTS)), default=None)
         if newest and theirs[newest] == ours.get(newest):
-            unfinished.commit(record, [])
+            index.commit([])
             if not is_claimed(destination, other):
-                unfinished.clear()
+                index.clear()
 
 
 def _listing(entries: Iterable[FileEntry]) -> dict[str, str]:
@@ -157,7 +180,7 @@ def _listing(entries: Iterable[FileEntry]) -> dict[str, str]:
 
 
 def _contents(entries: Iterable[FileEntry]) -> dict[str, dict[str, str]]:
-    """Each part's digests, without its manifest and the card, which differ between equal outputs."""
+    """Returns each part's digests, without its manifest and the card, which differ between equal outputs."""
     return {
         part: {entry.path: entry.sha256 for entry in files if entry.path not in (f"{part}/{MANIFEST}", CARD)}
         for part, files in by_part(entries).items()

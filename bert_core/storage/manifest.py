@@ -1,4 +1,4 @@
-"""`manifest.json`: written last into a folder, it says that the folder is whole and what it holds."""
+"""`manifest.json` lists a folder's files. It is written last, so a folder that has one is whole."""
 
 import json
 import os
@@ -14,14 +14,15 @@ from bert_core.files import file_digest
 
 MANIFEST = "manifest.json"
 DAMAGED_MANIFEST = ".manifest.damaged"
-"""What a manifest is renamed to when a file fails its check. It still tells our files from the user's."""
+"""A manifest gets this name when a file fails its check. It then still tells our files from the user's."""
 FORMAT_VERSION = 1
 
 Counters = dict[str, Any]
+"""The figures that a stage stores in its output's manifest."""
 
 
 def require_known_version(found: object, known: int, where: object) -> None:
-    """Something written by a later release is not damaged, and must be neither misread nor rebuilt."""
+    """Refuses what a later release wrote. That is not damaged, and must be neither misread nor rebuilt."""
     if isinstance(found, int) and found > known:
         raise UserError(f"{where} has format version {found}, and this release reads up to {known}. Upgrade it.")
 
@@ -37,10 +38,10 @@ class FileEntry(BaseModel):
     size: int
     sha256: str
     modified_ns: int
-    etag: str | None = Field(None, description="In a store on S3.")
-    stored_as: Annotated[str, AfterValidator(stays_inside)] | None = Field(
-        None, description="In a backup, where the file lies if other bytes had taken its path."
-    )
+    etag: str | None = None
+    """Only the files of a store on S3 have one."""
+    stored_as: Annotated[str, AfterValidator(stays_inside)] | None = None
+    """Where a backup has the file, if other bytes had taken its path."""
 
     @classmethod
     def of(cls, file: Path, path: str) -> "FileEntry":
@@ -51,12 +52,15 @@ class FileEntry(BaseModel):
     def location(self) -> str:
         return self.stored_as or self.path
 
+    def within(self, folder: str) -> "FileEntry":
+        return self.model_copy(update={"path": f"{folder}/{self.path}"})
+
     def stamp(self, copy: Path) -> None:
         """Gives a copy the time that the manifest expects."""
         os.utime(copy, ns=(self.modified_ns, self.modified_ns))
 
     def damage(self, file: Path, *, read: bool = False) -> str | None:
-        """What is wrong with `file`. Its bytes are read only if asked for, or if its time has changed."""
+        """Says what is wrong with `file`, if anything. It is hashed only with `read`, or if its time has changed."""
         if not file.is_file():
             return f"{self.path} is missing"
         stat = file.stat()
@@ -70,7 +74,8 @@ class FileEntry(BaseModel):
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     kind: str
-    version: int = Field(description="Of the code that made the folder.")
+    version: int
+    """The version of the stage that made the folder."""
     key: str
     created: datetime = Field(default_factory=lambda: datetime.now(UTC))
     settings: dict[str, Any] = {}

@@ -1,53 +1,188 @@
-"""A run's record: its settings, what it pinned, and the keys of its outputs."""
+"""`run.json`, a run's record: its settings, its status, what it pinned, and the keys of its outputs."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import suppress
+from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
-from bert_core.files import json_digest, write_text
+from bert_core.errors import UserError
+from bert_core.files import json_digest, replacing
 from bert_core.settings import STAGES, Settings
 from bert_core.settings.value_types import Name
 from bert_core.storage.manifest import require_known_version
 
 RECORD, REPORT, HTML_REPORT, RESULTS = "run.json", "report.md", "report.html", "results.json"
 STATE = "state.json"
-"""In a checkpoint."""
-UNFINISHED, RESTORED = "unfinished", "restored"
-"""A marker beside the record, while its pins hold. It has nothing, RESTORED, or the stage that `until` ended at."""
-FORMAT_VERSION = 1
+"""The file in a checkpoint that says how far training had got."""
+STATUS_MARKER = "unfinished"
+"""The file that holds the status of a record of format version 1."""
+RUN_FILES = (RECORD, REPORT, HTML_REPORT, RESULTS, "seen.npy", STATUS_MARKER)
+"""The files in a run's folder that `gc` deletes with it. It sets any other aside, since that may be the user's."""
+UNFINISHED = STATUS_MARKER  # TEMPORARY
+FORMAT_VERSION = 2
+
+
+class RunStatus(StrEnum):
+    UNFINISHED = "unfinished"
+    """The run is going, is paused, or broke off."""
+    STOPPED = "stopped"
+    """The run ended at the stage that its `until` setting names."""
+    RESTORED = "restored"
+    """The run's model came from a backup, and the run has not been repeated here since."""
+    FINISHED = "finished"
+    ABANDONED = "abandoned"
+    """The run has no model, and has given up its pins because a later run of the same request ended."""
 
 
 class RunRecord(BaseModel):
     format_version: int = FORMAT_VERSION
     name: Name
-    request: str = Field(description="A digest of the settings as given, before anything was pinned.")
+    alias: str | None = None
+    """The name that the user gave with `--name`."""
+    status: RunStatus = RunStatus.UNFINISHED
+    """Only `bert_core.storage.recorder` changes it."""
+    request: str
+    """A digest of the settings as they were given, before anything was pinned."""
     settings: dict[str, Any]
     pins: dict[str, Any]
-    outputs: dict[Name, Name] = Field({}, description="Keys in the store, by kind.")
-    training: Name | None = Field(None, description="The key of the checkpoints, from when training begins.")
+    """What the inputs that can move, such as "the latest dump", resolved to."""
+    outputs: dict[Name, Name] = {}
+    """The outputs' keys in the store. Each name starts with the output's kind."""
+    training: Name | None = None
+    """The key of the checkpoints, once training has begun."""
+    extends: Name | None = None
+    """The run whose training this one continues."""
 
     @classmethod
     def read(cls, folder: Path) -> "RunRecord":
-        return cls.parse(json.loads((folder / RECORD).read_bytes()), folder / RECORD)
+        return cls.parse(json.loads((folder / RECORD).read_bytes()), folder / RECORD, folder / STATUS_MARKER)
 
     @classmethod
-    def parse(cls, fields: object, where: object) -> "RunRecord":
+    def parse(cls, fields: object, where: object, marker: Path | None = None) -> "RunRecord":
+        """Validates a record of any known format version. Raises ValueError if `fields` is no record."""
         if isinstance(fields, dict):
             require_known_version(fields.get("format_version"), FORMAT_VERSION, where)
-        return cls.model_validate(fields)
+        record = cls.model_validate(fields)
+        if record.format_version == 1:
+            record.format_version, record.status = FORMAT_VERSION, _status_in_version_1(record, marker)
+        return record
 
     @classmethod
     def find(cls, folder: Path) -> "RunRecord | None":
-        with suppress(FileNotFoundError, ValueError):
+        with suppress(FileNotFoundError, NotADirectoryError, ValueError):
             return cls.read(folder)
         return None
 
-    def write(self, folder: Path) -> None:
-        write_text(folder / RECORD, self.model_dump_json(indent=2) + "\n")
+    def write(self, folder: Path, *, keep_time: bool = False) -> None:
+        """Runs are ordered by this file's time. With `keep_time`, the run keeps its place in that order."""
+        with replacing(file := folder / RECORD) as temporary:
+            temporary.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
+            if keep_time and file.exists():
+                os.utime(temporary, ns=(file.stat().st_atime_ns, file.stat().st_mtime_ns))
+        (folder / STATUS_MARKER).unlink(missing_ok=True)
+
+    @property
+    def holds_pins(self) -> bool:
+        """Whether the same command, given again, uses this run's pins instead of resolving its inputs anew."""
+        return self.status in (RunStatus.UNFINISHED, RunStatus.STOPPED, RunStatus.RESTORED)
+
+    @property
+    def has_model(self) -> bool:
+        return "train" in self.outputs
+
+
+def _status_in_version_1(record: RunRecord, marker: Path | None) -> RunStatus:
+    """The marker was there while the run held its pins, and had nothing, "restored" or a stage's name in it."""
+    if not (marker and marker.exists()):
+        return RunStatus.FINISHED if record.has_model else RunStatus.ABANDONED
+    if (text := marker.read_text()) in STAGES:
+        return RunStatus.STOPPED
+    return RunStatus.RESTORED if text == "restored" else RunStatus.UNFINISHED
+
+
+def newest_first(runs: Path) -> Iterator[tuple[Path, RunRecord]]:
+    """Yields the folder and the record of each run in `runs`, starting with the one that was last worked on."""
+    for file in sorted(runs.glob(f"*/{RECORD}"), key=lambda path: path.stat().st_mtime_ns, reverse=True):
+        with suppress(OSError, ValueError):
+            yield file.parent, RunRecord.read(file.parent)
+
+
+def find_run(runs: Path, name: str) -> RunRecord | None:
+    """Returns the run that has `name` as its own name, or as the one that the user gave it."""
+    if "/" in name:
+        return None
+    if record := RunRecord.find(runs / name):
+        return record
+    found = {record.name: record for _, record in newest_first(runs) if record.alias == name}
+    if len(found) > 1:  # The user has copied runs in from another workspace.
+        raise UserError(f"Several runs are named {name}. Give one of their own names: {', '.join(found)}.")
+    return next(iter(found.values()), None)
+
+
+def require_run(runs: Path, name: str) -> RunRecord:
+    if not (record := find_run(runs, name)):
+        raise UserError(f"There is no run {name} in {runs.parent}. `bert-pipeline runs` lists them.")
+    return record
+
+
+def latest_run(runs: Path, settings: Settings) -> RunRecord | None:
+    """Returns the newest run that was started with these settings."""
+    request = request_of(settings)
+    return next((record for _, record in newest_first(runs) if record.request == request), None)
+
+
+def unfinished_pins(runs: Path, request: str, settings: Settings) -> dict[str, Any]:
+    """Returns the pins of a run that broke off, was restored, or stopped before the stage that is now asked for.
+
+    A run of the same request comes first. Otherwise the latest run on the same sources lends its pins, so that trying
+    another learning rate does not fetch another dump. A nightly run borrows none, and keeps its own only once it
+    trains, because nobody is there to free it from a dump that is withdrawn or cannot be read.
+    """
+    inputs = _named_inputs(settings.model_dump(mode="json"))
+    related = [record for _, record in newest_first(runs) if _named_inputs(record.settings) == inputs]
+    own = [record for record in related if record.request == request]
+    for record in [each for each in own if each.training] if settings.nightly else own + related[:1]:
+        is_done = record.status is RunStatus.STOPPED and stops_no_later(settings.until, record.settings["until"])
+        if record.holds_pins and not is_done:
+            return record.pins
+    return {}
+
+
+def stops_no_later(until: str, other: str) -> bool:
+    stages: list[str] = list(STAGES)
+    return stages.index(until) <= stages.index(other)
+
+
+def release_pins(runs: Path, request: str) -> None:  # TEMPORARY
+    for folder, record in newest_first(runs):
+        if record.request == request:
+            record.status = RunStatus.FINISHED
+            record.write(folder, keep_time=True)
+
+
+def request_of(settings: Settings) -> str:
+    nightly = [settings.nightly] if settings.nightly else []
+    return json_digest([settings.keyed(), _named_inputs(settings.model_dump(mode="json")), *nightly])
+
+
+def _named_inputs(settings: dict[str, Any]) -> list[Any]:
+    return [settings["corpus"]["sources"], settings["tokenizer"]["source"], settings["model"]["init_from"]]
+
+
+def slug_of(recipe: str) -> str:
+    """Returns a recipe's name, or its file's, in the form that a run's name starts with."""
+    letters = "".join(letter if letter.isascii() and letter.isalnum() else " " for letter in Path(recipe).stem.lower())
+    return "-".join(letters.split())[:40] or "run"
+
+
+def in_phase(stage: str, phase: int) -> str:
+    """Names a stage's task, output and artifact in a phase. Phases count from 0 here, and from 1 for users."""
+    return f"{stage}-phase{phase + 1}" if phase else stage
 
 
 def checkpoint_name(step: int) -> str:
@@ -55,60 +190,5 @@ def checkpoint_name(step: int) -> str:
 
 
 def checkpoints_in(folder: Path) -> list[Path]:
-    """The newest first, and none that is still being written."""
+    """Lists the checkpoints' folders, the newest first, without any that is still being written."""
     return sorted(folder.glob("step-*[0-9]"), reverse=True)
-
-
-def in_phase(stage: str, phase: int) -> str:
-    """The name of a stage's task, output and artifact in a phase. Phases count from 0 here, and from 1 for users."""
-    return f"{stage}-phase{phase + 1}" if phase else stage
-
-
-def request_of(settings: Settings) -> str:
-    nightly = [settings.nightly] if settings.nightly else []
-    return json_digest([settings.keyed(), named_inputs(settings.model_dump(mode="json")), *nightly])
-
-
-def slug_of(recipe: str) -> str:
-    letters = "".join(letter if letter.isascii() and letter.isalnum() else " " for letter in Path(recipe).stem.lower())
-    return "-".join(letters.split())[:40] or "run"
-
-
-def latest_run(runs: Path, settings: Settings) -> RunRecord | None:
-    request = request_of(settings)
-    return next((record for _, record in newest_first(runs) if record.request == request), None)
-
-
-def named_inputs(settings: dict[str, Any]) -> list[Any]:
-    return [settings["corpus"]["sources"], settings["tokenizer"]["source"], settings["model"]["init_from"]]
-
-
-def unfinished_pins(runs: Path, request: str, settings: Settings) -> dict[str, Any]:
-    """The pins of a run that was broken off, restored, or stopped by `until` before the stage now asked for.
-
-    A run of the same request comes first. Else the latest run on the same sources lends its pins if it is
-    unfinished, so that trying another learning rate does not fetch another dump. A nightly run borrows none, and
-    keeps its own only once it trains: nobody would free it from a dump that is withdrawn or cannot be read.
-    """
-    sources = named_inputs(settings.model_dump(mode="json"))
-    related = [(folder, record) for folder, record in newest_first(runs) if named_inputs(record.settings) == sources]
-    lenders = [] if settings.nightly else related[:1]
-    for folder, record in [*(run for run in related if run[1].request == request), *lenders]:
-        if (folder / UNFINISHED).exists() and (record.training or not settings.nightly):
-            reached = (folder / UNFINISHED).read_text()
-            if reached not in STAGES or STAGES.index(settings.until) > STAGES.index(reached):
-                return record.pins
-    return {}
-
-
-def release_pins(runs: Path, request: str) -> None:
-    """Of every run of this request: one whose files changed after it broke off goes by another name."""
-    for folder, record in newest_first(runs):
-        if record.request == request:
-            (folder / UNFINISHED).unlink(missing_ok=True)
-
-
-def newest_first(runs: Path) -> Iterator[tuple[Path, RunRecord]]:
-    for file in sorted(runs.glob(f"*/{RECORD}"), key=lambda path: path.stat().st_mtime_ns, reverse=True):
-        with suppress(OSError, ValueError):
-            yield file.parent, RunRecord.read(file.parent)

@@ -1,4 +1,4 @@
-"""An output's folder on S3. With a store there, the workspace only caches what this machine has read or made."""
+"""Reads and writes an output in a store on S3. The workspace then only caches what this machine reads or makes."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from bert_core.errors import DamagedOutput
 from bert_core.files import replacing
 from bert_core.storage import s3
+from bert_core.storage.copier import upload_files
 from bert_core.storage.manifest import MANIFEST, FileEntry, Manifest
 
 
@@ -24,7 +25,7 @@ class RemoteFolder:
         return {path: details.get("ETag", "") for path, details in s3.files_under(self.url).items()}
 
     def fetch(self, entry: FileEntry, target: Path) -> None:
-        """Leaves `target` alone unless the object is sound. If it is not, the folder is marked for rebuilding."""
+        """Downloads and verifies a file. A damaged one leaves `target` alone, and marks the folder for rebuilding."""
         with s3.explained(f"read {self.url}"), replacing(target) as temporary:
             filesystem = s3.filesystem()
             if filesystem.exists(f"{self.url}/{entry.path}"):
@@ -35,13 +36,10 @@ class RemoteFolder:
             entry.stamp(temporary)
 
     def put(self, folder: Path, manifest: Manifest) -> None:
-        """The files, and then the manifest with their ETags."""
+        """Uploads the files, and then the manifest with their ETags."""
+        upload_files(folder, self.url, [entry.path for entry in manifest.files])
+        etags = self.etags()
+        files = [entry.model_copy(update={"etag": etags[entry.path]}) for entry in manifest.files]
+        text = manifest.model_copy(update={"files": files}).to_json()
         with s3.explained(f"write to {self.url}"):
-            filesystem = s3.filesystem()
-            for entry in manifest.files:
-                filesystem.put_file(str(folder / entry.path), f"{self.url}/{entry.path}")
-            etags = self.etags()
-            files = [entry.model_copy(update={"etag": etags[entry.path]}) for entry in manifest.files]
-            filesystem.pipe_file(
-                f"{self.url}/{MANIFEST}", manifest.model_copy(update={"files": files}).to_json().encode()
-            )
+            s3.filesystem().pipe_file(f"{self.url}/{MANIFEST}", text.encode())

@@ -5,7 +5,6 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +13,8 @@ from typing import Any
 from bert_core.errors import DamagedOutput
 from bert_core.events import warn
 from bert_core.files import file_digest, files_under, flush_to_disk, json_digest, locked, write_json, write_text
+from bert_core.storage.copier import in_parallel
+from bert_core.storage.kinds import IRREPLACEABLE
 from bert_core.storage.manifest import DAMAGED_MANIFEST, MANIFEST, Counters, FileEntry, Manifest
 from bert_core.storage.remote import RemoteFolder
 from bert_core.storage.set_aside import contents_of, set_aside, users_files
@@ -23,8 +24,6 @@ Builder = Callable[[Path], Counters]
 PARALLEL_FETCHES = 8
 SETTLING_SECONDS = 2
 """Some file systems' clocks are this coarse, so a younger file can change again and keep its times."""
-IRREPLACEABLE = ("tokenizer", "train", "evaluate")
-"""The kinds of outputs that cannot be rebuilt from the corpus, or only dearly. They are backed up."""
 USES = "uses"
 """A counter with the digests, by `kind/key`, of other outputs without which this one is not whole."""
 
@@ -119,6 +118,11 @@ class Output:
         return self.folder / name
 
 
+def outputs_in(folder: Path) -> list[Output]:
+    """Lists the outputs of one kind without checking their files. With a store on S3, only manifests may be here."""
+    return [Output(each, manifest) for each in folder.glob("*") if (manifest := Manifest.last_written(each))]
+
+
 def discard(folder: Path) -> None:
     """The manifest goes first, so that what an interruption leaves does not claim to be whole."""
     with suppress(FileNotFoundError):
@@ -184,8 +188,7 @@ def _fetch_files(output: Output, files: dict[Path, FileEntry], *, read: bool) ->
         if output.remote and files[file].damage(file, read=read):
             _fetch(output.remote, files[file], output.folder)
 
-    with ThreadPoolExecutor(PARALLEL_FETCHES) as pool:
-        list(pool.map(fetch, files))
+    list(in_parallel(fetch, files, PARALLEL_FETCHES))
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from bert_core.files import locked, write_text
 from bert_core.settings import Settings
 from bert_core.settings.value_types import Name
 from bert_core.storage.manifest import MANIFEST, require_known_version
-from bert_core.storage.record import UNFINISHED, RunRecord, slug_of
+from bert_core.storage.record import RunRecord, find_run, slug_of
+from bert_core.storage.recorder import release_pins_of
 from bert_core.storage.store import Output
 from bert_core.workspace import Workspace
 
@@ -176,7 +177,7 @@ class ModelLine:
             return self.open(attempt)
         except (DamagedOutput, FileNotFoundError, ValueError):
             restore(self.workspace, f"{self.backup_url}/{attempt.place}")
-            (self.workspace.runs / attempt.run / UNFINISHED).unlink()  # its dump is not to stay pinned
+            release_pins_of(self.workspace.runs / attempt.run)  # Tonight must not be tied to that night's dump.
             return self.open(attempt)
 
     def link_latest(self) -> None:
@@ -197,6 +198,8 @@ class ModelLine:
 
     def roll_back(self, run: str | None) -> Attempt:
         self.sync()
+        if run and (record := find_run(self.workspace.runs, run)):
+            run = record.name
         named = (each for each in reversed(self.history.attempts) if each.run == run and each.train)
         if not (target := next(named, None) if run else self.history.previous):
             lacks = f"no model of the run {run}" if run else "no earlier promoted model"
@@ -222,5 +225,5 @@ class ModelLine:
         except UserError as refusal:
             warn(f"The model of {attempt.run} is neither here nor in {destination.url}. {refusal}")
             return False
-        attempt.place = back_up(self.workspace, attempt.run, destination)["url"].rpartition("/")[2]
+        attempt.place = back_up(self.workspace, attempt.run, destination).url.rpartition("/")[2]
         return True

@@ -1,100 +1,88 @@
-"""Finds what no kept run needs, and the user can get back. It leaves alone any folder that it does not know."""
+"""Decides what `gc` frees: whatever no kept run needs and the user can get back. Unknown folders are left alone."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from bert_core.backup.lookup import backed_up_digests
 from bert_core.errors import UserError
 from bert_core.files import bytes_in, file_digest, files_under
+from bert_core.storage.kinds import COLLECTED, IRREPLACEABLE, PARTS, RESULT_KINDS
 from bert_core.storage.manifest import Manifest
-from bert_core.storage.record import (
-    HTML_REPORT,
-    RECORD,
-    REPORT,
-    RESTORED,
-    RESULTS,
-    UNFINISHED,
-    RunRecord,
-    checkpoints_in,
-    newest_first,
-)
+from bert_core.storage.record import RUN_FILES, RunRecord, RunStatus, checkpoints_in, find_run, newest_first
 from bert_core.storage.set_aside import set_aside, users_files
-from bert_core.storage.store import IRREPLACEABLE, Output, discard
+from bert_core.storage.store import Store, discard, outputs_in
 from bert_core.workspace import Workspace
 from bert_pipeline.nightly.model_line import ModelLine
 
-_PARTS = ("file", "pieces", "text", "tokens", "overlap")
-_STAGES = ("download", "preprocess", "balance", "emit", "train", "evaluate", "rescore", "model")
-"""Tokenizers and tasks are small, and cannot always be made again, so they are never freed."""
-_OURS = re.compile(r"[0-9a-f]{20}(\.partial|\.checkpoints)?")
-_OURS_IN_A_RUN = (RECORD, REPORT, HTML_REPORT, RESULTS, "seen.npy", UNFINISHED)
-UNFINISHED_RUN, IN_NO_BACKUP, KEPT_MODEL = "unfinished", "in no backup", "a kept model"
+_OUTPUT_NAME = re.compile(r"[0-9a-f]{20}(\.partial|\.checkpoints)?")
+UNFINISHED_RUN, BEING_EXTENDED = "unfinished", "being extended"
+IN_NO_BACKUP, KEPT_MODEL = "in no backup", "a kept model"
 
 
 @dataclass
 class Garbage:
     home: Path
     folders: dict[Path, list[Path]] = field(default_factory=dict)
-    """What can be freed, each with the user's own files in it. Those are set aside."""
+    """The folders that can be freed, each with the user's own files in it. Those files are set aside."""
     spared: dict[Path, str] = field(default_factory=dict)
-    """What no kept run needs but is freed only if the user names it, each with the reason."""
+    """The folders that are freed only if the user names them, each with the reason."""
 
     def size_of(self, folder: Path) -> int:
         return bytes_in(folder) - sum(file.stat().st_size for file in self.folders[folder])
 
     def free(self) -> None:
-        """Folders with nothing to set aside go first, since moving files needs a little room on the disk."""
+        """Frees the folders. Those with nothing to set aside go first, since moving files needs a little room."""
         for folder in sorted(self.folders, key=lambda folder: bool(self.folders[folder])):
             set_aside(self.home, folder, self.folders[folder], f"{folder} holds files that may be yours.")
             discard(folder)
 
 
 def find_garbage(workspace: Workspace, keep: int, names: Collection[str] = ()) -> Garbage:
-    """Kept are the `keep` newest runs, and those that a line of models needs. `names` are of runs or store folders."""
+    """Keeps the `keep` newest runs and those that a nightly line needs. `names` are runs or outputs to free anyway."""
     store, garbage, runs = workspace.store, Garbage(workspace.home), dict(newest_first(workspace.runs))
-    lines = [line.history for line in ModelLine.all_in(workspace)]
-    pinned = {attempt.run for history in lines for attempt in history.needed}
-    outputs = [
-        folder
-        for kind in (*_PARTS, *_STAGES)
-        for folder in sorted((store.root / kind).glob("*"))
-        if _OURS.fullmatch(folder.name)
-    ]
+    nights = [attempt for line in ModelLine.all_in(workspace) for attempt in line.history.needed]
+    outputs = [folder for kind in COLLECTED for folder in sorted((store.root / kind).glob("*"))]
+    outputs = [folder for folder in outputs if _OUTPUT_NAME.fullmatch(folder.name)]
     named = {_folder_named(name, [*runs, *outputs], workspace) for name in names}
 
-    kept, needed, in_backups = {}, set[Path](), set[str]()
-    for number, (folder, record) in enumerate(runs.items()):
-        if record.name in pinned or (number < keep and folder not in named):
-            kept[folder] = record
-        elif folder not in named and _is_unfinished(folder, record, workspace):
+    # A kept run keeps all of its outputs.
+    kept = {folder: runs[folder] for folder in list(runs)[:keep] if folder not in named}
+    kept |= {folder: record for folder, record in runs.items() if any(record.name == each.run for each in nights)}
+    for folder, record in runs.items():
+        if folder not in {*kept, *named} and _is_unfinished(record, store):
             kept[folder], garbage.spared[folder] = record, UNFINISHED_RUN
+    for folder in {workspace.runs / each.extends for each in kept.values() if each.extends and not each.has_model}:
+        if folder in runs and folder not in kept:
+            kept[folder], garbage.spared[folder] = runs[folder], BEING_EXTENDED
+    needed = _outputs_of(kept.values(), store) | _parts_of(kept.values(), store)
+    needed |= {store.folder("train", each.train) for each in nights if each.train}
+
+    # Any other run is freed if a backup has its results. If none has, it loses only what can be made again.
+    freed, in_backups = {}, set[str]()
+    for folder, record in ((folder, record) for folder, record in runs.items() if folder not in kept):
+        in_backups |= (digests := backed_up_digests(workspace, record))
+        if folder in named or _result_digests(record, store) <= digests:
+            freed[folder] = record
+            garbage.folders[folder] = _users_files_in_run(folder)
         else:
-            in_backups |= (digests := backed_up_digests(workspace, record))
-            if folder not in named and not _results_of(record, workspace) <= digests:
-                garbage.spared[folder] = IN_NO_BACKUP  # its shards can be made again, and so are freed
-                needed |= {path for path in _outputs_of(record, workspace) if path.parent.name in IRREPLACEABLE}
-    needed |= {path for record in kept.values() for path in _outputs_of(record, workspace)}
-    needed |= {store.folder("train", each.train) for history in lines for each in history.needed if each.train}
-    needed |= _parts_of(list(kept.values()), workspace)
+            garbage.spared[folder] = IN_NO_BACKUP
+            needed |= {path for path in _outputs_of([record], store) if path.parent.name in IRREPLACEABLE}
     if in_use := sorted(named & {*needed, *kept}):
         raise UserError(
             f"{in_use[0]} is needed by a line of nightly models or by a run that stays. Name that run, or leave it out."
         )
 
-    freed = {folder: record for folder, record in runs.items() if folder not in {*kept, *garbage.spared}}
-    of_freed = {path for record in freed.values() for path in _outputs_of(record, workspace)}
-    named |= {path for folder in named & runs.keys() for path in _outputs_of(runs[folder], workspace)}
-    half_built = _half_built_in_use(kept)
-    for folder in (each for each in outputs if each not in needed):
-        if folder not in named and folder.suffix in half_built:
+    named |= _outputs_of([runs[folder] for folder in named & runs.keys()], store)
+    of_freed_runs, suffixes_in_use = _outputs_of(freed.values(), store), _suffixes_in_use(kept.values())
+    for folder in outputs:
+        if folder in needed or (folder not in named and folder.suffix in suffixes_in_use):
             continue
-        if folder not in named and (reason := _why_spared(folder, is_of_freed_run=folder in of_freed)):
+        if folder not in named and (reason := _why_spared(folder, is_of_freed_run=folder in of_freed_runs)):
             garbage.spared[folder] = reason
         else:
             garbage.folders[folder] = _users_files_in_output(folder)
-    garbage.folders = {folder: _users_files_in_run(folder) for folder in freed} | garbage.folders
     for files in garbage.folders.values():
         files[:] = [file for file in files if file_digest(file) not in in_backups]
     leftovers = [*workspace.home.glob(".restoring-*"), *workspace.home.glob(".backing-up-*")]
@@ -103,7 +91,8 @@ def find_garbage(workspace: Workspace, keep: int, names: Collection[str] = ()) -
 
 
 def _folder_named(name: str, folders: list[Path], workspace: Workspace) -> Path:
-    meant = {workspace.runs / name, workspace.home / name, Path(name).expanduser().resolve()}
+    run = find_run(workspace.runs, name)
+    meant = {workspace.runs / (run.name if run else name), workspace.home / name, Path(name).expanduser().resolve()}
     if not (folder := next((each for each in folders if each in meant or each.resolve() in meant), None)):
         raise UserError(
             f"{name} is neither a run nor an output in {workspace.home}. `bert-pipeline gc` lists the names."
@@ -111,27 +100,24 @@ def _folder_named(name: str, folders: list[Path], workspace: Workspace) -> Path:
     return folder
 
 
-def _is_unfinished(folder: Path, record: RunRecord, workspace: Workspace) -> bool:
-    """A later run of the same request takes the marker away, so checkpoints with no model count too."""
-    if (folder / UNFINISHED).exists() and (folder / UNFINISHED).read_text() != RESTORED:
+def _is_unfinished(record: RunRecord, store: Store) -> bool:
+    """A run whose pins were released counts too, if it has checkpoints and no model."""
+    if record.status in (RunStatus.UNFINISHED, RunStatus.STOPPED):
         return True
-    checkpoints = checkpoints_in(workspace.store.checkpoints(record.training)) if record.training else []
-    return bool(checkpoints) and "train" not in record.outputs
+    return bool(record.training and not record.has_model and checkpoints_in(store.checkpoints(record.training)))
 
 
-def _results_of(record: RunRecord, workspace: Workspace) -> set[str]:
-    """The digests of the files of its model and its scores."""
-    folders = [
-        workspace.store.folder(kind, key) for kind, key in record.outputs.items() if kind in ("train", "evaluate")
-    ]
-    return {entry.sha256 for folder in folders if (output := _unverified(folder)) for entry in output.manifest.files}
+def _result_digests(record: RunRecord, store: Store) -> set[str]:
+    """Returns the digests of the files of a run's model and scores."""
+    folders = [store.folder(kind, key) for kind, key in record.outputs.items() if kind in RESULT_KINDS]
+    return {entry.sha256 for manifest in filter(None, map(Manifest.last_written, folders)) for entry in manifest.files}
 
 
-def _half_built_in_use(kept: dict[Path, RunRecord]) -> set[str]:
-    """Half-built outputs say nowhere whose they are, and nor do the checkpoints of a record with no `training`."""
-    broken_off = [record for folder, record in kept.items() if _is_broken_off(folder)]
+def _suffixes_in_use(kept: Iterable[RunRecord]) -> set[str]:
+    """Returns the suffixes of the folders that may belong to a run that broke off, although no record names them."""
+    broken_off = [record for record in kept if record.status is RunStatus.UNFINISHED]
     suffixes = {".partial"} if broken_off else set()
-    if any("balance" in record.outputs and not (record.training or "train" in record.outputs) for record in broken_off):
+    if any("balance" in record.outputs and not (record.training or record.has_model) for record in broken_off):
         suffixes.add(".checkpoints")
     return suffixes
 
@@ -146,58 +132,47 @@ def _why_spared(folder: Path, *, is_of_freed_run: bool) -> str | None:
 
 
 def _users_files_in_output(folder: Path) -> list[Path]:
-    if folder.parent.name == "train" and not folder.suffix and not _unverified(folder):
+    if folder.suffix == ".partial":
+        return []
+    if folder.suffix == ".checkpoints":
+        checkpoints = checkpoints_in(folder)
+        others = [path for path in folder.glob("[!.]*") if path not in checkpoints and path.suffix != ".partial"]
+        files = [file for path in others for file in (files_under(path) if path.is_dir() else [path])]
+        return files + [file for checkpoint in checkpoints for file in users_files(checkpoint)]
+    if folder.parent.name == "train" and not Manifest.last_written(folder):
         return files_under(folder)  # With no manifest, only what a backup holds is known to be ours.
-    if folder.suffix != ".checkpoints":
-        return users_files(folder) if folder.suffix != ".partial" else []
-    ours = checkpoints_in(folder)
-    beside = [
-        file
-        for each in folder.glob("[!.]*")
-        if each not in ours and each.suffix != ".partial"
-        for file in (files_under(each) if each.is_dir() else [each])
-    ]
-    return [*beside, *(file for checkpoint in ours for file in users_files(checkpoint))]
+    return users_files(folder)
 
 
 def _users_files_in_run(folder: Path) -> list[Path]:
-    ours = {*(folder / name for name in _OURS_IN_A_RUN), *folder.glob("logs/*.log")}
+    ours = {*(folder / name for name in RUN_FILES), *folder.glob("logs/*.log")}
     return [file for file in files_under(folder) if file not in ours]
 
 
-def _is_broken_off(run: Path) -> bool:
-    return (run / UNFINISHED).exists() and not (run / UNFINISHED).read_text()
+def _outputs_of(records: Iterable[RunRecord], store: Store) -> set[Path]:
+    """Returns the folders of the runs' outputs and checkpoints, and of the models that they started from."""
+    folders = set()
+    for record in records:
+        folders |= {store.folder(name.partition("-")[0], key) for name, key in record.outputs.items()}
+        folders |= {store.checkpoints(key) for key in (record.training, record.outputs.get("train")) if key}
+        if start := record.pins.get("start_from"):
+            folders.update(Path(start).parents)
+    return folders
 
 
-def _outputs_of(record: RunRecord, workspace: Workspace) -> Iterator[Path]:
-    store = workspace.store
-    yield from (store.folder(name.partition("-")[0], key) for name, key in record.outputs.items())
-    yield from map(store.checkpoints, filter(None, [record.training, record.outputs.get("train")]))
-    if start := record.pins.get("start_from"):
-        yield from Path(start).parents
-
-
-def _parts_of(records: list[RunRecord], workspace: Workspace) -> set[Path]:
-    """Parts are named by content, so they are traced from the sources: to files, to text, to token ids."""
-    outputs = {kind: list(outputs_in(workspace.store.root / kind)) for kind in (*_PARTS, "tokenizer")}
+def _parts_of(records: Collection[RunRecord], store: Store) -> set[Path]:
+    """Returns the parts of the runs' corpora. Their inputs' digests lead from sources to text, and on to token ids."""
     keys = [record.outputs.get("tokenizer") for record in records if record.pins.get("files")]
-    tokenizers = {each.digest() for each in outputs["tokenizer"] if each.manifest.key in keys or None in keys}
+    may_be_any = None in keys  # One of the runs has not got as far as its tokenizer.
+    tokenizers = {
+        each.digest() for each in outputs_in(store.root / "tokenizer") if may_be_any or each.manifest.key in keys
+    }
     digests = {identity for record in records for identity in record.pins.get("files", {}).values()}
     needed = set()
-    for kind in _PARTS:
-        for output in outputs[kind]:
+    for kind in PARTS:
+        for output in outputs_in(store.root / kind):
             inputs = output.manifest.inputs
             if digests.intersection(inputs.values()) and (kind != "tokens" or inputs["tokenizer"] in tokenizers):
                 needed.add(output.folder)
                 digests.update(entry.sha256 for entry in output.manifest.files)
     return needed
-
-
-def outputs_in(folder: Path) -> Iterator[Output]:
-    return filter(None, map(_unverified, folder.glob("*")))
-
-
-def _unverified(folder: Path) -> Output | None:
-    """Opens an output without checking its files, since with a store on S3 only the manifest may be here."""
-    manifest = Manifest.last_written(folder)
-    return Output(folder, manifest) if manifest else None

@@ -8,7 +8,7 @@ from bert_core.backup.destinations import open_destination
 from bert_core.backup.save import back_up
 from bert_core.errors import UserError
 from bert_core.files import bytes_in, files_under
-from bert_core.storage.record import UNFINISHED, RunRecord, checkpoints_in
+from bert_core.storage.record import RunRecord, RunStatus, checkpoints_in
 from bert_core.storage.store import Output, Spec
 from bert_core.workspace import HOME_VARIABLE
 from tests.support.runs import holding, make_run
@@ -59,15 +59,14 @@ def test_a_backup_that_cannot_be_reached_counts_as_none(home, gc, s3):
     assert gc()["spared"] == {"run1": "in no backup"}
 
 
-@pytest.mark.parametrize("has_marker", [True, False])
-def test_a_paused_run_outlasts_any_number_of_newer_ones(home, gc, has_marker):
+@pytest.mark.parametrize("status", [RunStatus.UNFINISHED, RunStatus.ABANDONED])
+def test_a_paused_run_outlasts_any_number_of_newer_ones(home, gc, status):
     workspace, trained = make_run(home, "paused")
     shutil.rmtree(trained.folder)
     record = RunRecord.read(folder := workspace.runs / "paused")
     del record.outputs["train"]
+    record.status = status
     record.write(folder)
-    if has_marker:
-        (folder / UNFINISHED).touch()
     assert gc() | {"bytes": 0} == {
         "freed": True,
         "bytes": 0,

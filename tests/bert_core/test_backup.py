@@ -61,17 +61,17 @@ def test_only_what_differs_is_sent_and_the_manifest_goes_last(tmp_path, url, req
     assert (len(sent), sent[-1]) == (10, "run1/manifest.json")
 
     sent.clear()
-    assert not back_up(workspace, "run1", destination)["changed"]
+    assert not back_up(workspace, "run1", destination).changed
     assert sent == []
 
     overwrite(url, "run1/train/model/model.safetensors", b"WEIGHTS", request)
-    assert back_up(workspace, "run1", destination)["uploaded"] == ["train/model/model.safetensors"]
+    assert back_up(workspace, "run1", destination).uploaded == ["train/model/model.safetensors"]
 
 
 def test_a_finished_backup_is_never_overwritten_by_another_model_of_the_same_run(tmp_path, url, elsewhere):
     for name in ("first", "second", "second"):
         saved = back_up(make_run(tmp_path / name, weights=name.encode())[0], "run1", open_destination(url))
-    assert saved["url"] == f"{url}/run1-2"
+    assert saved.url == f"{url}/run1-2"
     for place, weights in [("run1", b"first"), ("run1-2", b"second")]:
         assert (restore(elsewhere, f"{url}/{place}").model / "model.safetensors").read_bytes() == weights
 
@@ -112,7 +112,7 @@ def test_two_workspaces_that_back_up_one_run_at_once_can_both_restore(tmp_path, 
     def save(workspace):
         (workspace.runs / "run1/report.md").write_text(str(workspace.home))
         try:
-            return back_up(workspace, "run1", in_step(open_destination(url), barrier))["url"]
+            return back_up(workspace, "run1", in_step(open_destination(url), barrier)).url
         finally:
             barrier.abort()
 
@@ -130,7 +130,7 @@ def test_a_path_that_holds_other_bytes_is_left_alone(tmp_path, url, elsewhere):
     workspace, _ = make_run(tmp_path / "home")
     write(destination := open_destination(url), "run1/report.md", "theirs")
     back_up(workspace, "run1", destination)
-    assert not back_up(workspace, "run1", destination)["changed"]
+    assert not back_up(workspace, "run1", destination).changed
     restore(elsewhere, url)
     assert (destination.read("run1/report.md"), (elsewhere.runs / "run1/report.md").read_text()) == (
         b"theirs",
@@ -161,10 +161,10 @@ def test_a_backup_of_the_release_is_added_to_and_keeps_its_files(tmp_path, elsew
     backups = shutil.copytree(Path(__file__).parents[1] / "fixtures/version-1/backup", tmp_path / "backups")
     before = {file: file.read_bytes() for file in files_under(backups) if file.parent.parent != backups}
     run = restore(elsewhere, str(backups)).run
-    assert not back_up(elsewhere, run, open_destination(str(backups)))["changed"]
+    assert not back_up(elsewhere, run, open_destination(str(backups))).changed
     shutil.rmtree(next(elsewhere.home.glob("store/train/*.checkpoints")))
     (elsewhere.runs / run / "notes.txt").write_text("new")
-    assert back_up(elsewhere, run, open_destination(str(backups)))["uploaded"] == ["notes.txt"]
+    assert back_up(elsewhere, run, open_destination(str(backups))).uploaded == ["notes.txt"]
     assert all(file.read_bytes() == content for file, content in before.items())
     assert restore(elsewhere, str(backups)).step == 2
 

@@ -79,7 +79,7 @@ def test_the_last_two_and_the_best_are_kept_and_no_other_key_is_touched(tmp_path
     training.save(7, best=7)
     for step in range(1, 6):
         shutil.rmtree(training.live.checkpoints / checkpoint_name(step))
-    listed = training.finish()["files"]
+    listed = training.finish().files
     assert keys(s3, bucket) == {*foreign, "run1/manifest.json", *(f"run1/{path}" for path in listed)}
 
 
@@ -189,7 +189,7 @@ def test_a_machine_that_still_trains_does_no_harm_to_a_backup_that_finishes_mean
 
     def overtaken(destination, *given, **how):
         if "step-" in str(given) and once.acquire(blocking=False):
-            urls.append(fast.finish()["url"])
+            urls.append(fast.finish().url)
         return act(destination, *given, **how)
 
     monkeypatch.setattr(kind, moment, overtaken)
@@ -197,4 +197,4 @@ def test_a_machine_that_still_trains_does_no_harm_to_a_backup_that_finishes_mean
         slow.save(step), slow.live.catch_up()
     (fast.url,) = urls
     assert fast.restored(tmp_path / "finished") == {1: weights, 3: weights}
-    assert slow.finish("another model")["url"] == f"{fast.url}-2"
+    assert slow.finish("another model").url == f"{fast.url}-2"

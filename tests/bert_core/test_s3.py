@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from bert_core.backup.destinations import open_destination, write
+from bert_core.backup.mirror import Mirror
 from bert_core.backup.restore import restore
 from bert_core.backup.save import back_up
 from bert_core.cluster import follower as following
@@ -18,7 +19,6 @@ from bert_core.cluster import ray_jobs
 from bert_core.cluster.jobs import Job
 from bert_core.cluster.mailbox import HEARTBEAT, RESULT, Mailbox
 from bert_core.errors import TransientError, UserError
-from bert_core.storage.mirror import Mirror
 from bert_core.storage.store import Spec, Store, discard, publish
 from bert_core.workspace import Workspace
 from corpus.sources.s3 import list_files
@@ -66,7 +66,7 @@ def test_without_the_right_to_delete_a_store_is_refused_and_a_backup_is_not(docu
     for name, value in documented_user.variables(without="s3:DeleteObject").items():
         monkeypatch.setenv(name, value)
     (destination := open_destination(documented_user.url)).check_writable()
-    assert back_up(make_run(tmp_path)[0], "run1", destination)["changed"]
+    assert back_up(make_run(tmp_path)[0], "run1", destination).changed
     with pytest.raises(UserError, match="s3:DeleteObject"):
         destination.check_writable(needs_delete=True)
 

@@ -1,6 +1,6 @@
 """A finished run in a workspace, with a few bytes in place of each file."""
 
-from bert_core.storage.record import RunRecord, checkpoint_name
+from bert_core.storage.record import RunRecord, RunStatus, checkpoint_name
 from bert_core.storage.store import Spec, publish
 from bert_core.workspace import Workspace
 
@@ -24,8 +24,9 @@ def make_run(home, name="run1", weights=b"weights", backup=None):
     for step in (4, 5):
         build = holding({"model.safetensors": f"step {step}".encode()}, step=step)
         publish(workspace.store.checkpoints(spec.key) / checkpoint_name(step), Spec("checkpoint", 1), build)
-    outputs, settings = {"balance": shards.manifest.key, "train": spec.key}, {"backup": {"url": backup}}
+    outputs, settings = {"balance": shards.manifest.key, "train": spec.key}, {"backup": {"url": backup}, "until": "backup"}
     record = RunRecord(name=name, request="", settings=settings, pins={}, outputs=outputs, training=spec.key)
+    record.status = RunStatus.FINISHED
     record.write(workspace.runs / name)
     (workspace.runs / name / "report.md").write_text("report")
     return workspace, trained

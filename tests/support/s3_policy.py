@@ -6,7 +6,7 @@ from pathlib import Path
 
 import boto3
 
-MANUAL = Path(__file__).parents[2] / "docs/backup.md"
+MANUAL = Path(__file__).parents[2] / "docs/storage.md"
 
 
 class DocumentedUser:

@@ -5,7 +5,7 @@ from pydantic import TypeAdapter, ValidationError
 from bert_cli.display import summary
 from bert_cli.display.terminal import showing_progress
 from bert_core.errors import UserError
-from bert_core.scores.wording import METRIC_NAMES
+from bert_core.results.scores import METRIC_NAMES
 from bert_core.settings.options import resolve_settings
 from bert_core.settings.value_types import Name
 from bert_core.workspace import Workspace

@@ -1,0 +1,128 @@
+"""Keeps a training's checkpoints and logs in a store on S3, so that it can resume on any machine."""
+
+import shutil
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from bert_core.backup.checkpoint_index import CheckpointIndex
+from bert_core.backup.destinations import open_destination
+from bert_core.backup.items import download_verified, entries_from_manifest
+from bert_core.events import warn
+from bert_core.files import files_under, locked
+from bert_core.storage import s3
+from bert_core.storage.copier import download_files, in_parallel, upload_files
+from bert_core.storage.manifest import MANIFEST, FileEntry
+from bert_core.storage.store import Output, Store, discard
+
+_LOG_FOLDERS = ("tensorboard/", "logs/")
+"""Their files grow while training goes on, so they are copied by size and are not in the index."""
+
+Listing = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """Copies the checkpoints in `folder`, and any other subfolder that has a manifest, to `url` and back."""
+
+    folder: Path
+    url: str
+
+    @classmethod
+    def of(cls, folder: Path, store: Store | None) -> "Mirror | None":
+        """Returns None unless the store is on S3."""
+        return cls(folder, store.url_of(folder)) if store and store.url else None
+
+    def push(self) -> None:
+        """Sends what S3 lacks, and only then deletes the checkpoints that this machine no longer keeps."""
+        listing = s3.files_under(self.url)
+        index = self._index(listing)
+        folders = [folder for folder in sorted(self.folder.glob("[!.]*")) if folder.suffix != ".partial"]
+        ours = {folder.name: output for folder in folders if (output := Output.find(folder))}
+        already_there = {
+            name
+            for name, entries in _by_folder(index.files).items()
+            if self._has(name, entries) and all(_is_listed(entry, listing) for entry in entries)
+        }
+        missing = {name: output for name, output in ours.items() if name not in already_there}
+        if missing or already_there != _by_folder(index.files).keys():
+            entries = index.upload(missing, earlier=index.files)
+            index.commit(entry for entry in entries if entry.path.partition("/")[0] in ours)
+        index.delete_loose()
+
+        logs = [file for name in _LOG_FOLDERS for file in files_under(self.folder / name) if file.name[0] != "."]
+        sizes = {file.relative_to(self.folder).as_posix(): file.stat().st_size for file in logs}
+        upload_files(
+            self.folder, self.url, [name for name in sizes if listing.get(name, {}).get("size") != sizes[name]]
+        )
+
+    def pull(self, prefix: str = "") -> None:
+        """Fetches the checkpoints and logs whose names start with `prefix`, and changes nothing on S3.
+
+        Where this machine has another checkpoint of the same step, S3's replaces it, so that all load the same one.
+        """
+        listing = s3.files_under(self.url)
+        with locked(self.folder):
+            for name, entries in _by_folder(self._index(listing).files).items():
+                if name.startswith(prefix) and not self._has(name, entries):
+                    self._fetch(name, entries)
+            logs = [name for name in listing if name.startswith(_LOG_FOLDERS) and name.startswith(prefix)]
+            longer = [name for name in logs if listing[name]["size"] > _size_of(self.folder / name)]
+            download_files(self.url, self.folder, longer)
+
+    def steps(self) -> list[int]:
+        """Lists the steps of the whole checkpoints on S3, in rising order."""
+        names = _by_folder(self._index(s3.files_under(self.url)).files)
+        return sorted(int(name.removeprefix("step-")) for name in names if name.startswith("step-"))
+
+    def remove(self) -> None:
+        """Deletes everything under `url`, starting with the indexes and the manifests."""
+        destination = open_destination(self.url)
+        for name in sorted(s3.files_under(self.url), key=lambda name: not name.endswith(".json")):
+            destination.delete(name)
+
+    def _index(self, listing: Listing) -> CheckpointIndex:
+        """Reads the index. Without one, as in a store of the first release, the checkpoints' manifests serve."""
+        parent, _, place = self.url.rpartition("/")
+        index = CheckpointIndex(open_destination(parent), place)
+        if index.is_in_doubt:
+            source = open_destination(self.url)
+            folders = sorted({name.partition("/")[0] for name in listing if name.partition("/")[2] == MANIFEST})
+            index.files = [entry for folder in folders for entry in entries_from_manifest(source, folder)]
+            index.loose = {name for name in listing if name.startswith("step-")} - {each.path for each in index.files}
+        index.loose &= listing.keys()
+        return index
+
+    def _has(self, name: str, entries: list[FileEntry]) -> bool:
+        """Tells whether this machine has the very checkpoint that `entries` describe."""
+        manifests = [entry for entry in entries if entry.path == f"{name}/{MANIFEST}"]
+        is_same = any(not entry.damage(self.folder / entry.path, read=True) for entry in manifests)
+        return is_same and Output.find(self.folder / name) is not None
+
+    def _fetch(self, name: str, entries: list[FileEntry]) -> None:
+        discard(self.folder / name)
+        scratch = self.folder / ".fetching"
+        try:
+            fetch = partial(download_verified, open_destination(self.url), scratch)
+            if damage := list(filter(None, in_parallel(fetch, entries))):
+                warn(f"{self.url} is damaged: {'; '.join(damage)}. That checkpoint is passed over.")
+            else:
+                (scratch / name).rename(self.folder / name)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _by_folder(entries: list[FileEntry]) -> dict[str, list[FileEntry]]:
+    folders: dict[str, list[FileEntry]] = {}
+    for entry in entries:
+        folders.setdefault(entry.path.partition("/")[0], []).append(entry)
+    return folders
+
+
+def _size_of(file: Path) -> int:
+    return file.stat().st_size if file.exists() else -1
+
+
+def _is_listed(entry: FileEntry, listing: Listing) -> bool:
+    return bool(listing.get(entry.location, {}).get("size") == entry.size)
