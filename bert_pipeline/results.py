@@ -40,6 +40,10 @@ class NightSummary(FlowResult):
     latest: Path | None
     """The link to the line's latest model."""
 
+    def __str__(self) -> str:
+        details = "; ".join(self.reasons or self.notes)
+        return f"{self.outcome}: {details}" if details else self.outcome
+
 
 class EvaluationResult(FlowResult):
     tasks: ScoresByTask

@@ -1,109 +1,147 @@
-"""The few lines that a command ends on."""
+"""Prints what a command ends on: a result's summary, a table, or a JSON document."""
 
 import json
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any
 
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
-from bert_core.scores.wording import caveats, in_a_line, main_metric_name, metrics_of, standing
-from bert_pipeline.reports.training_notes import export_note, training_path
+from bert_core.results.training import FilledIn, PretrainMetrics
+from bert_pipeline.reports.ranking import ranking_sentence, ranking_table
+from bert_pipeline.results import EvaluationResult, NightSummary, RunResult, StageSummary, SweepResult
+
+UNLIMITED_WIDTH = 1_000_000
+Rows = list[tuple[str, object]]
 
 
-def print_json(result: dict[str, Any]) -> None:
-    print(json.dumps(result, indent=2))
+def print_json(document: Mapping[str, object]) -> None:
+    print(json.dumps(document, indent=2))
 
 
-def print_run(result: dict[str, Any]) -> None:
-    stages, metrics, night = result["stages"], result["metrics"], result.get("nightly")
-    if night and not result["model"]:
-        print_rows([*_night_rows(night), ("Log", result["log"])])
-        return
-    rows = [("Stages", ", ".join(f"{name} {_outcome(stage)}" for name, stage in stages.items()))]
-    if loader := metrics.get("loader"):
-        speed = f"{loader['samples_per_second']:,.0f} samples/s in one process, over {loader['batches']:,} batches"
-        rows += [("Loader", speed), ("Padding", f"{loader['padding_share']:.1%} of the batches' places")]
-    if "heldout_loss" in metrics:
-        loss = f"{metrics['heldout_loss']:.2f} after {metrics.get('exported_step', metrics['steps']):,} steps"
-        loss += f", from {metrics.get('start_heldout_loss') or metrics['curve'][0]['heldout_loss']:.2f}"
-        rows.append(("Held-out loss", f"{loss} (guessing by word frequency: {metrics['unigram_loss']:.2f})"))
-        if note := export_note(metrics):
-            rows.append(("  note", note))
-    if "precision" in metrics:
-        rows.append(("Trained on", training_path(metrics)))
-    rows += score_rows(metrics)
-    if not stages["backup"]["skipped"]:
-        rows.append(("Backup", stages["backup"]["path"]))
-    if result["emitted"]:
-        rows.append(("Emitted shards", result["emitted"]))
-    rows += [("Report", result["report_html"] or result["report"]), ("Log", result["log"])]
-    if result.get("card"):
-        rows.append(("Card", result["card"]))
-    last_path = [stage["path"] for stage in stages.values() if stage["path"]][-1]
-    rows.append(("Model", result["model"]) if result["model"] else ("Output", last_path))
-    rows += _night_rows(night) if night else []
-
-    console = _console()
-    if metrics.get("filled_in"):
-        console.print("\nMasked words in held-out text, and the model's guesses:", style="bold")
-        for example in metrics["filled_in"]:
-            before, after = (" ".join(example[side].split()) for side in ("before", "after"))
-            guesses = (", ".join(example["guesses"]), "green")
-            console.print(
-                Text.assemble(f"  {before} ", (f"[{example['word']}]", "bold"), f" {after}\n    -> ", guesses)
-            )
-    console.print(Text(f"\nRun {result['run']} completed", "bold"))
-    if result["verdict"]:
-        console.print(Text(result["verdict"]))
-    print_rows(rows)
+def print_result(result: RunResult | EvaluationResult | SweepResult, as_json: bool) -> None:
+    if as_json:
+        print_json(result.as_json())
+    elif isinstance(result, RunResult):
+        _print_run(result)
+    elif isinstance(result, EvaluationResult):
+        print_rows(_score_rows(result))
+    else:
+        _console().print(Text(f"\n{ranking_sentence(result)}", "bold"))
+        print_table(*ranking_table(result), when_empty="")
+        if result.best:
+            print()
+            print_rows([("Best run's report", result.best.report_html), ("Best run's model", result.best.model)])
 
 
-def score_rows(result: dict[str, Any]) -> list[tuple[str, str]]:
-    rows = []
-    for task, scores in result["tasks"].items():
-        floor = " / ".join(f"{scores['floor'][metric]:.3f}" for metric in metrics_of(scores))
-        rows.append((task, f"{in_a_line(scores)} (always the majority answer: {floor})"))
-        metric = main_metric_name(scores)
-        if gain := scores.get("gain_over_floor"):
-            rows.append(("", f"This model's {metric} is {standing(gain, 'that floor')}."))
-        for name, theirs in result.get("baselines", {}).items():
-            rows.append(("  baseline", f"{in_a_line(theirs[task])} for {name}"))
-            if gain := theirs[task].get("gain"):
-                rows.append(("", f"This model's {metric} is {standing(gain, 'that baseline')}."))
-        rows += [("  note", sentence) for sentence in caveats(task, scores)]
-        rows += [("  fine-tuned", folder) for name, folder in result.get("fine_tuned", {}).items() if name == task]
-    return rows
-
-
-def print_rows(rows: list[tuple[str, str]]) -> None:
-    width = max(len(label) for label, _ in rows)
+def print_rows(rows: Iterable[tuple[str, object]]) -> None:
+    """Prints each value beside its label, and leaves out those that are None."""
+    table = Table.grid(padding=(0, 2))
     for label, value in rows:
-        _console().print(Text.assemble((f"  {label:{width}}  ", "dim"), value))
+        if value is not None:
+            table.add_row(Text(f"  {label}", "dim"), Text(str(value)))
+    _print_unwrapped(table)
 
 
-def print_table(header: list[str], rows: list[list[str]], when_empty: str) -> None:
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    for row in [header, *rows] if rows else [[when_empty]]:
-        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=False)).rstrip()
-        _console().print(Text(line, "dim" if row is header else ""))
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], when_empty: str) -> None:
+    if not rows:
+        print(when_empty)
+        return
+    table = Table.grid(padding=(0, 2))
+    table.add_row(*map(Text, header), style="dim")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    _print_unwrapped(table)
 
 
 def local_time(moment: str) -> str:
     return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M}"
 
 
-def _night_rows(night: dict[str, Any]) -> list[tuple[str, str]]:
-    outcome = ": ".join(filter(None, [night["outcome"], "; ".join(night["reasons"] or night["notes"])]))
-    return [
-        ("Nightly", outcome),
-        ("Latest", f"{night['latest_run']}, at {night['latest']}" if night["latest"] else "none"),
-    ]
+def _print_run(result: RunResult) -> None:
+    night_rows = _night_rows(result.nightly) if result.nightly else []
+    if result.nightly and not result.model:
+        print_rows([*night_rows, ("Log", result.log)])
+        return
+    console, training = _console(), result.training
+    rows: Rows = [("Stages", ", ".join(f"{name} {_outcome(stage)}" for name, stage in result.stages.items()))]
+    if loader := result.loader:
+        speed = f"{loader.samples_per_second:,.0f} samples/s in one process, over {loader.batches:,} batches"
+        rows += [("Loader", speed), ("Padding", f"{loader.padding_share:.1%} of the batches' places")]
+    if isinstance(training, PretrainMetrics):
+        _print_guesses(training.filled_in)
+        start = training.start_heldout_loss or training.curve[0].heldout_loss
+        loss = f"{training.heldout_loss:.2f} after {training.step_of_model:,} steps, from {start:.2f}"
+        rows.append(("Held-out loss", f"{loss} (guessing by word frequency: {training.unigram_loss:.2f})"))
+        rows.append(("  note", training.export_note))
+    if training:
+        rows.append(("Trained on", training.trained_on))
+    rows += _score_rows(result.evaluation or EvaluationResult(tasks=result.tasks))
+    rows += [("Backup", result.backup), ("Emitted shards", result.emitted)]
+    rows += [("Report", result.report_html or result.report), ("Log", result.log), ("Card", result.card)]
+    last_output = [stage.path for stage in result.stages.values() if stage.path][-1]
+    rows.append(("Model", result.model) if result.model else ("Output", last_output))
+
+    title = f"{result.name} ({result.run})" if result.name else result.run
+    console.print(Text(f"\nRun {title} completed", "bold"))
+    if result.verdict:
+        console.print(Text(result.verdict))
+    print_rows(rows + night_rows)
+
+
+def _print_guesses(examples: list[FilledIn]) -> None:
+    console = _console()
+    if examples:
+        console.print("\nMasked words in held-out text, and the model's guesses:", style="bold")
+    for example in examples:
+        before, after = (" ".join(text.split()) for text in (example.before, example.after))
+        word, guesses = (f"[{example.word}]", "bold"), (", ".join(example.guesses), "green")
+        console.print(Text.assemble(f"  {before} ", word, f" {after}\n    -> ", guesses))
+
+
+def _score_rows(result: EvaluationResult) -> Rows:
+    rows: Rows = []
+    for task, scores in result.tasks.items():
+        floor = " / ".join(f"{value:.3f}" for value in scores.floor.values())
+        rows.append((task, f"{scores} (always the majority answer: {floor})"))
+        if gain := scores.gain_over_floor:
+            rows.append(("", f"This model's {scores.main_metric_name} is {gain.relative_to('that floor')}."))
+        for name, theirs in result.baselines.items():
+            rows.append(("  baseline", f"{theirs[task]} for {name}"))
+            if gain := theirs[task].gain:
+                rows.append(("", f"This model's {scores.main_metric_name} is {gain.relative_to('that baseline')}."))
+        rows += [("  note", sentence) for sentence in scores.caveats(task)]
+        rows.append(("  fine-tuned", result.fine_tuned.get(task)))
+    return rows
+
+
+def _night_rows(night: NightSummary) -> Rows:
+    return [("Nightly", night), ("Latest", f"{night.latest_run}, at {night.latest}" if night.latest else "none")]
+
+
+def _outcome(stage: StageSummary) -> str:
+    return "skipped" if stage.skipped else "cached" if stage.cached else f"{stage.seconds:.0f} s"
+
+
+def _print_unwrapped(table: Table) -> None:
+    """Prints each row as one line with no padding at its end, so that a long path can be copied whole."""
+    console = _console()
+    for segments in console.render_lines(table, console.options.update_width(UNLIMITED_WIDTH), pad=False):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()
+        console.print(line)
 
 
 def _console() -> Console:
     return Console(highlight=False, soft_wrap=True)
 
 
-def _outcome(stage: dict[str, Any]) -> str:
-    return "skipped" if stage["skipped"] else "cached" if stage["cached"] else f"{stage['seconds']:.0f} s"
+def print_run(fields: dict) -> None:  # Goes once the flow returns a RunResult.
+    metrics = fields["metrics"]
+    training, evaluation = metrics if "steps" in metrics else None, metrics if "baselines" in metrics else None
+    _print_run(RunResult(**fields, training=training, evaluation=evaluation, loader=metrics.get("loader")))
+
+
+def score_rows(fields: dict) -> Rows:  # Goes once the evaluation returns an EvaluationResult.
+    return _score_rows(EvaluationResult(**fields))

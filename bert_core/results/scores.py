@@ -18,13 +18,15 @@ METRIC_NAMES = {
 }
 """Each metric's name for readers, by its stored name."""
 
+Verdict = Literal["better", "worse", "unclear"]
+
 
 class Gain(Result):
     """One model's score less another's. The verdict is `unclear` if the 95% interval includes 0."""
 
     difference: float
     interval: list[float]
-    verdict: Literal["better", "worse", "unclear"]
+    verdict: Verdict
 
     @property
     def figures(self) -> str:

@@ -1,4 +1,4 @@
-"""Each seed's answers for each dev row, as an output stores them, so that any two models can be compared later."""
+"""Stores each seed's answer for each dev row in an output, so that any two models can be compared later."""
 
 from pathlib import Path
 from typing import Self
@@ -7,23 +7,23 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from bert_core.files import write_text
+from bert_core.results.scores import Gain, ScoresByTask, parse_scores
 from bert_core.scores.bootstrap import Side, compare
 from bert_core.scores.metrics import METRICS
-from bert_core.scores.wording import Gain
-from bert_core.storage.manifest import Counters, require_known_version
+from bert_core.storage.manifest import require_known_version
 from bert_core.storage.store import Output
 
 FORMAT_VERSION = 1
 
 
 class Answers(BaseModel):
-    """It holds numbers only, and none of the task's text. For entities, `metrics.entity_f1` says what they count."""
+    """The answers are numbers, with none of the task's text. For entities, `metrics.entity_f1` says what they count."""
 
     format_version: int = FORMAT_VERSION
     dev: str = Field(description="The digest of the dev rows. Answers can be paired only if it is the same.")
     metric: str = Field(description="The task's main metric.")
     labels: list[int | float]
-    seeds: list[list[int | float] | list[list[int]]]
+    seeds: list[list[int | float] | list[list[int]]] = Field(description="Each seed's answers, row by row.")
 
     @classmethod
     def find(cls, output: Output, task: str) -> Self | None:
@@ -51,10 +51,11 @@ def compare_outputs(ours: Output, theirs: Output, task: str) -> Gain | None:
     return compare(METRICS[first.metric], our_side, their_side, np.array(first.labels))
 
 
-def baseline_scores(ours: Output, baseline: Output) -> Counters:
+def baseline_scores(ours: Output, baseline: Output) -> ScoresByTask:
     """Returns the baseline's scores by task, each with our `gain` over it."""
     return {
-        task: scores | {"gain": compare_outputs(ours, baseline, task)} for task, scores in baseline.counters.items()
+        task: scores.model_copy(update={"gain": compare_outputs(ours, baseline, task)})
+        for task, scores in parse_scores(baseline.counters).items()
     }
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bert_core.results.scores import Gain, Verdict
 from bert_core.scores.metrics import Metric, measure, ratio
-from bert_core.scores.wording import Gain
 
 RESAMPLES = 2000
 CELLS_AT_ONCE = 2_000_000
@@ -30,7 +30,7 @@ class Side(NamedTuple):
     answers: np.ndarray
     """The first axis is the seeds, and the second is the rows."""
     is_fixed: bool = False
-    """Whether no seed has a part in the answers, as for the floor."""
+    """True if the answers depend on no seed, as the floor's do not."""
 
 
 def compare(metric: Metric, ours: Side, theirs: Side, labels: np.ndarray, *, lower_is_better: bool = False) -> Gain:
@@ -52,10 +52,10 @@ def compare(metric: Metric, ours: Side, theirs: Side, labels: np.ndarray, *, low
     if _differing_rows(ours.answers, theirs.answers) < FEWEST_DIFFERING_ROWS:
         low, high = min(low, 0.0), max(high, 0.0)
 
-    gain = Gain(difference=difference, interval=[low, high], verdict="unclear")
+    verdict: Verdict = "unclear"
     if low > 0 or high < 0:
-        gain["verdict"] = "better" if (high < 0) == lower_is_better else "worse"
-    return gain
+        verdict = "better" if (high < 0) == lower_is_better else "worse"
+    return Gain(difference=difference, interval=[low, high], verdict=verdict)
 
 
 def compare_ratios(ours: np.ndarray, theirs: np.ndarray, counts: np.ndarray, *, lower_is_better: bool = False) -> Gain:
@@ -72,18 +72,20 @@ def _resample_rows(
 ) -> np.ndarray:
     """Returns the difference of the seeds' means on each resample.
 
-    Rows that have the same label and the same answers are drawn as one kind, so that a large dev set costs little.
+    Rows with the same label and the same answers are drawn as one weighted row, so that a large dev set costs little.
     """
-    kinds, counts = _kinds_of_rows(np.column_stack([labels, *ours, *theirs]))
-    chunk, differences = max(CELLS_AT_ONCE // len(kinds), 1), []
+    distinct, counts = _distinct_rows(np.column_stack([labels, *ours, *theirs]))
+    chunk, differences = max(CELLS_AT_ONCE // len(distinct), 1), []
     for done in range(0, RESAMPLES, chunk):
         weights = random.multinomial(len(labels), counts / len(labels), min(chunk, RESAMPLES - done)).astype(float)
-        means = [np.mean([metric(seed[kinds], labels[kinds], weights) for seed in side], 0) for side in (ours, theirs)]
-        differences.append(means[0] - means[1])
+        our_mean, their_mean = (
+            np.mean([metric(seed[distinct], labels[distinct], weights) for seed in side], 0) for side in (ours, theirs)
+        )
+        differences.append(our_mean - their_mean)
     return np.concatenate(differences)
 
 
-def _kinds_of_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the index of one of each set of equal rows, and the sets' sizes. It is much faster than `np.unique`."""
     order = np.lexsort(rows.T)
     starts = np.flatnonzero(np.append(True, np.diff(rows[order], axis=0).any(1)))

@@ -18,13 +18,13 @@ def accuracy(answers: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np
 
 
 def f1(answers: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The positive class is 1."""
+    """Returns the F1 score of class 1."""
     found, wanted = answers == 1, labels == 1
     return _divide(2 * weights @ (found & wanted), weights @ found + weights @ wanted)
 
 
 def macro_f1(answers: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The mean is over the classes that occur among the answers or the labels."""
+    """Returns the mean F1 score of the classes that occur among the answers or the labels."""
     classes = int(max(answers.max(), labels.max())) + 1
     right = _sums_by(labels, weights * (answers == labels), classes)
     occurrences = _sums_by(answers, weights, classes) + _sums_by(labels, weights, classes)
@@ -43,12 +43,12 @@ def spearman(answers: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np
 
 
 def entity_f1(answers: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """A row is a sentence. Its answer is two counts, of right and of found entities, and its label counts its own."""
+    """Each row is a sentence. Its answer counts the right and the found entities, and its label the true ones."""
     return _divide(2 * weights @ answers[:, 0], weights @ (answers[:, 1] + labels))
 
 
 def ratio(sums: np.ndarray, counts: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """One total is divided by another, such as the summed loss by the number of masked words."""
+    """Divides one total by another, such as the summed loss by the number of masked words."""
     return _divide(weights @ sums, weights @ counts)
 
 
@@ -89,7 +89,7 @@ def _centred(values: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def _ranks(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Equal values share their mean rank."""
+    """Returns each value's rank in each weighting. Equal values share their mean rank."""
     distinct, places = np.unique(values, return_inverse=True)
     counts = _sums_by(places, weights, len(distinct))
     ranks: np.ndarray = (counts.cumsum(1) - (counts - 1) / 2)[:, places]

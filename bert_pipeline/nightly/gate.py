@@ -1,15 +1,19 @@
-"""Decides whether a candidate is promoted, from what was measured of it and of the line's models."""
+"""The nightly gate, which decides whether tonight's model, the candidate, becomes the latest model of its line.
+
+The candidate is compared on each measure, which is the held-out loss or a task's main metric. Its rivals are the line's
+latest model and the line's best model at that measure. It is also compared with guessing, which sets the floor.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from bert_core.results.scores import Gain, TaskScores, parse_scores
+from bert_core.results.training import BlockLosses, PretrainMetrics
 from bert_core.scores.answers import compare_outputs
 from bert_core.scores.bootstrap import compare_ratios
-from bert_core.scores.wording import Gain, gain_in_a_line, main_metric, main_metric_name, seeds_with_one_answer
 from bert_core.settings import PromotionSettings
-from bert_core.storage.manifest import Counters
 from bert_core.storage.store import Output
 from bert_pipeline.nightly.model_line import LOSS, Attempt, History
 
@@ -19,35 +23,37 @@ ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Measured:
-    """What tonight has measured of one model."""
+    """What was measured of one model tonight."""
 
-    losses: Counters | None = None
-    """The `sums` and `targets` of each block of the gate's samples, if the model can read those."""
+    losses: BlockLosses | None = None
+    """The losses on the gate's samples. There are none if the model cannot read those samples."""
     scores: Output | None = None
-    """Its evaluation on tonight's tasks."""
+    """The output of the model's evaluation on tonight's tasks."""
 
 
 class Comparison(NamedTuple):
+    """One row of the gate's report. `against` names the model or the floor whose figure is `reference`."""
+
     what: str
     candidate: float
     against: str
-    other: float
+    reference: float
     limit: float | None
     """The worst that the candidate may be. There is none for a comparison that cannot fail."""
     gain: Gain | None
     result: Literal["passes", "fails", "not learned"]
 
     def __str__(self) -> str:
-        gain = f" ({gain_in_a_line(self.gain)})" if self.gain else ""
-        limit = "" if self.limit in (None, self.other) else f", and the limit is {self.limit:.3f}"
-        return f"{self.what} is {self.candidate:.3f} against {self.other:.3f} for {self.against}{gain}{limit}"
+        gain = f" ({self.gain.figures})" if self.gain else ""
+        limit = "" if self.limit in (None, self.reference) else f", and the limit is {self.limit:.3f}"
+        return f"{self.what} is {self.candidate:.3f} against {self.reference:.3f} for {self.against}{gain}{limit}"
 
 
 @dataclass
 class Decision:
     comparisons: list[Comparison] = field(default_factory=list)
     reasons: list[str] = field(default_factory=list)
-    """The candidate is promoted if there are none."""
+    """The reasons to reject the candidate. It is promoted if there are none."""
     notes: list[str] = field(default_factory=list)
     best: dict[str, str] = field(default_factory=dict)
     """By measure, the key of the model that is the line's best if the candidate is promoted."""
@@ -58,7 +64,7 @@ class Decision:
             self.reasons.append(str(comparison))
 
 
-class _Match(NamedTuple):
+class _Duel(NamedTuple):
     """The candidate's figure at one measure, beside that of an earlier model."""
 
     rival: Attempt
@@ -71,33 +77,34 @@ class _Match(NamedTuple):
 def decide(
     history: History, trained: Output, candidate: Measured, rivals: dict[str, Measured], settings: PromotionSettings
 ) -> Decision:
-    """`rivals` has the line's models by their `train` keys. A best model that it lacks is passed over."""
-    decision, key = Decision(), trained.manifest.key
+    """Judges the `trained` candidate. `rivals` has the line's models by their keys, and may lack a lost best one."""
+    decision, key, metrics = Decision(), trained.manifest.key, PretrainMetrics.model_validate(trained.counters)
 
     def measured(measure: str) -> list[tuple[Attempt, Measured]]:
         return [(each, rivals[each.train]) for each in history.rivals(measure) if each.train in rivals]
 
     losses = [
-        _match_losses(rival, candidate.losses, theirs.losses, settings)
+        _duel_on_loss(rival, candidate.losses, theirs.losses, settings)
         for rival, theirs in measured(LOSS)
         if candidate.losses and theirs.losses
     ]
-    decision.best[LOSS] = _hold_against(losses, "the held-out loss", history, decision, sign=-1) or key
-    _hold_against_floor(trained.counters, decision)
-    if trained.counters.get("exported") == "start":
+    decision.best[LOSS] = _judge_duels(losses, "the held-out loss", history, decision, sign=-1) or key
+    loss, floor, guessing = metrics.heldout_loss, metrics.unigram_loss, "guessing by word frequency"
+    decision.add(Comparison("the held-out loss", loss, guessing, floor, floor, None, _result(loss < floor)))
+    if metrics.exported == "start":
         decision.reasons.append("training made the model no better than it was at its start")
     elif not losses:
-        _hold_against_start(trained.counters, settings, decision)
+        decision.add(_compare_with_start(metrics, settings))
 
     has_learned = []
     if ours := candidate.scores:
-        for task, scores in ours.counters.items():
+        for task, scores in parse_scores(ours.counters).items():
             others = [(rival, theirs.scores) for rival, theirs in measured(task) if theirs.scores]
-            matches = [_match_scores(rival, ours, theirs, task, settings) for rival, theirs in others]
-            what = f"the {task} {main_metric_name(scores)}"
-            decision.best[task] = _hold_against(matches, what, history, decision, sign=1) or key
-            earlier = [theirs.counters[task] for _, theirs in others]
-            has_learned.append(_hold_task_against_floor(task, what, scores, earlier, settings, decision))
+            duels = [_duel_on_task(rival, ours, theirs, task, settings) for rival, theirs in others]
+            what = f"the {task} {scores.main_metric_name}"
+            decision.best[task] = _judge_duels(duels, what, history, decision, sign=1) or key
+            earlier = [parse_scores(theirs.counters)[task] for _, theirs in others]
+            has_learned.append(_judge_against_floor(task, what, scores, earlier, settings, decision))
     if history.latest and not losses and not any(has_learned):
         decision.reasons.append(
             "the latest model cannot read tonight's samples, as with another tokenizer, "
@@ -106,72 +113,72 @@ def decide(
     return decision
 
 
-def _match_losses(rival: Attempt, ours: Counters, theirs: Counters, settings: PromotionSettings) -> _Match:
-    our_sums, their_sums, targets = map(np.array, (ours["sums"], theirs["sums"], ours["targets"]))
+def _duel_on_loss(rival: Attempt, ours: BlockLosses, theirs: BlockLosses, settings: PromotionSettings) -> _Duel:
+    our_sums, their_sums, targets = map(np.array, (ours.sums, theirs.sums, ours.targets))
     our_loss, their_loss = (float(sums.sum() / targets.sum()) for sums in (our_sums, their_sums))
     gain = compare_ratios(our_sums, their_sums, targets, lower_is_better=True)
-    return _Match(rival, our_loss, their_loss, gain, settings.loss_tolerance * their_loss)
+    return _Duel(rival, our_loss, their_loss, gain, settings.loss_tolerance * their_loss)
 
 
-def _match_scores(rival: Attempt, ours: Output, theirs: Output, task: str, settings: PromotionSettings) -> _Match:
-    gain, metric = compare_outputs(ours, theirs, task), main_metric(ours.counters[task])
+def _duel_on_task(rival: Attempt, ours: Output, theirs: Output, task: str, settings: PromotionSettings) -> _Duel:
+    gain = compare_outputs(ours, theirs, task)
     assert gain, "both models were evaluated under tonight's key"
-    return _Match(rival, ours.counters[task][metric], theirs.counters[task][metric], gain, settings.score_tolerance)
+    our_score, their_score = (parse_scores(each.counters)[task].main_score for each in (ours, theirs))
+    return _Duel(rival, our_score, their_score, gain, settings.score_tolerance)
 
 
-def _hold_against(matches: list[_Match], what: str, history: History, decision: Decision, *, sign: int) -> str | None:
-    """Returns the key of the best model, unless the candidate takes its place. `sign` is -1 if lower is better.
+def _judge_duels(duels: list[_Duel], what: str, history: History, decision: Decision, *, sign: int) -> str | None:
+    """Adds the duels to the decision, and returns the best model's key, or None if the candidate is the new best.
 
-    The last match is with the best model. Against that one a loss beyond the tolerance fails even if it is unclear,
-    since unclear losses add up. Against a latest model that is not the best, the loss must also be clear.
+    `sign` is -1 if lower is better. The last duel is with the best model. Falling behind that one by more than the
+    tolerance fails even if the gap is unclear, since unclear gaps add up over the nights. Falling behind a latest model
+    that is not the best fails only if the gap is also clear.
     """
-    if not matches:
+    if not duels:
         return None
-    best = matches[-1]
-    for match in matches:
-        is_within = sign * match.gain["difference"] >= -match.tolerance - ROUNDING
-        passes = is_within or (match is not best and match.gain["verdict"] != "worse")
-        roles = ["latest"] * (match.rival is history.latest) + ["best"] * (match is best)
-        against, limit = f"the {' and '.join(roles)} model, {match.rival.run}", match.theirs - sign * match.tolerance
-        decision.add(Comparison(what, match.ours, against, match.theirs, limit, match.gain, _result(passes)))
+    best = duels[-1]
+    for duel in duels:
+        is_within = sign * duel.gain.difference >= -duel.tolerance - ROUNDING
+        passes = is_within or (duel is not best and duel.gain.verdict != "worse")
+        role = "latest"
+        if duel is best:
+            role = "latest and best" if duel.rival is history.latest else "best"
+        against, limit = f"the {role} model, {duel.rival.run}", duel.theirs - sign * duel.tolerance
+        decision.add(Comparison(what, duel.ours, against, duel.theirs, limit, duel.gain, _result(passes)))
     # If any lead made a new best, the luckiest night on a small dev set would shut out all equal models after it.
-    # So a lead counts only if its interval rules out a loss beyond the tolerance.
-    at_worst = min(sign * end for end in best.gain["interval"])
-    return None if sign * best.gain["difference"] > 0 and at_worst > -best.tolerance else best.rival.train
+    # So a lead counts only if its interval rules out falling behind by more than the tolerance.
+    at_worst = min(sign * end for end in best.gain.interval)
+    return None if sign * best.gain.difference > 0 and at_worst > -best.tolerance else best.rival.train
 
 
-def _hold_against_floor(trained: Counters, decision: Decision) -> None:
-    loss, floor = trained["heldout_loss"], trained["unigram_loss"]
-    against = "guessing by word frequency"
-    decision.add(Comparison("the held-out loss", loss, against, floor, floor, None, _result(loss < floor)))
-
-
-def _hold_against_start(trained: Counters, settings: PromotionSettings, decision: Decision) -> None:
+def _compare_with_start(metrics: PretrainMetrics, settings: PromotionSettings) -> Comparison:
     """Each phase has held-out samples of its own, so the start is compared with the end of the first phase."""
-    what, loss, start = "the held-out loss", trained["heldout_loss"], trained["curve"][0]["heldout_loss"]
-    if len(trained["phases"]) > 1:
+    what, loss, start = "the held-out loss", metrics.heldout_loss, metrics.curve[0].heldout_loss
+    if len(metrics.phases) > 1:
         what = "the held-out loss after phase 1"
-        loss = next(row["heldout_loss"] for row in trained["curve"] if row["step"] == trained["phases"][0]["steps"])
+        loss = next(point.heldout_loss for point in metrics.curve if point.step == metrics.phases[0].steps)
     limit = start * (1 + settings.loss_tolerance)
-    decision.add(Comparison(what, loss, "the model at its start", start, limit, None, _result(loss <= limit)))
+    return Comparison(what, loss, "the model at its start", start, limit, None, _result(loss <= limit))
 
 
-def _hold_task_against_floor(
-    task: str, what: str, scores: Counters, earlier: list[Counters], settings: PromotionSettings, decision: Decision
+def _judge_against_floor(
+    task: str, what: str, scores: TaskScores, earlier: list[TaskScores], settings: PromotionSettings, decision: Decision
 ) -> bool:
     """Returns whether the candidate has learned the task. If not, the task gives no ground to promote it.
 
     Not having learned it is a ground to reject it only if an earlier model did better. Otherwise a line that starts
     small could never get its first model.
     """
-    metric, gain = main_metric(scores), scores["gain_over_floor"]
-    has_learned = _has_learned(scores)
-    has_one_answer = seeds_with_one_answer(scores) == len(scores["seeds"])
-    is_at_floor = has_one_answer or gain["difference"] <= 0
-    has_lost_it = (is_at_floor and any(map(_has_learned, earlier))) or (
-        has_one_answer and any(each["gain_over_floor"]["difference"] > settings.score_tolerance for each in earlier)
+    gain, *earlier_gains = map(_gain_over_floor, [scores, *earlier])
+    has_learned = gain.verdict == "better"
+    has_one_answer = scores.seeds_with_one_answer == len(scores.seeds)
+    is_at_floor = has_one_answer or gain.difference <= 0
+    has_lost_it = (is_at_floor and any(each.verdict == "better" for each in earlier_gains)) or (
+        has_one_answer and any(each.difference > settings.score_tolerance for each in earlier_gains)
     )
-    row = Comparison(what, scores[metric], "the commonest answer", scores["floor"][metric], None, gain, "passes")
+    row = Comparison(
+        what, scores.main_score, "the commonest answer", scores.floor[scores.main_metric], None, gain, "passes"
+    )
     if not has_learned:
         row = row._replace(result="fails" if has_lost_it else "not learned")
         finding = f"the classifier gives one answer to every row of {task}" if has_one_answer else str(row)
@@ -183,8 +190,9 @@ def _hold_task_against_floor(
     return has_learned
 
 
-def _has_learned(scores: Counters) -> bool:
-    return bool(scores["gain_over_floor"]["verdict"] == "better")
+def _gain_over_floor(scores: TaskScores) -> Gain:
+    assert scores.gain_over_floor, "every model was evaluated under tonight's key"
+    return scores.gain_over_floor
 
 
 def _result(passes: bool) -> Literal["passes", "fails"]:

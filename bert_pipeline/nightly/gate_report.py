@@ -1,13 +1,12 @@
-"""The gate's section of a night's report, which is also its artifact."""
+"""Describes the gate's decision in Markdown, for its Prefect artifact and for the run's `report.md`."""
 
-from bert_core.scores.wording import judged
-from bert_core.storage.manifest import Counters
+from bert_core.results.training import UnseenCounts
 from bert_pipeline.nightly.gate import Comparison
 from bert_pipeline.nightly.model_line import Attempt
-from bert_pipeline.reports.markdown import escape, table
+from bert_pipeline.reports.markdown_text import escape, table
 
 
-def gate_report(attempt: Attempt, comparisons: list[Comparison], samples: Counters | None) -> str:
+def gate_report(attempt: Attempt, comparisons: list[Comparison], samples: UnseenCounts | None) -> str:
     reasons = escape(f": {'; '.join(attempt.reasons)}") if attempt.reasons else ""
     parts = ["## Gate", f"**{attempt.outcome.capitalize()}**{reasons}."]
     parts += [f"Note that {escape(note)}." for note in attempt.notes]
@@ -16,8 +15,8 @@ def gate_report(attempt: Attempt, comparisons: list[Comparison], samples: Counte
             each.what,
             f"{each.candidate:.3f}",
             each.against,
-            f"{each.other:.3f}",
-            judged(each.gain) if each.gain else "",
+            f"{each.reference:.3f}",
+            each.gain or "",
             "" if each.limit is None else f"{each.limit:.3f}",
             each.result,
         )
@@ -25,7 +24,7 @@ def gate_report(attempt: Attempt, comparisons: list[Comparison], samples: Counte
     ]
     if rows:
         parts.append(table(["What", "This model", "Against", "That one", "Difference", "Limit", ""], rows))
-    if samples and samples["unseen"]:
-        counts = f"{samples['unseen']:,} of the {samples['samples']:,} held-out samples"
+    if samples and samples.unseen:
+        counts = f"{samples.unseen:,} of the {samples.samples:,} held-out samples"
         parts.append(f"The models' losses are compared on text that none of them was trained on: {counts}.")
     return "\n\n".join(parts)

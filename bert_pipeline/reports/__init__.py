@@ -1,1 +1,1 @@
-"""What a run came to, and how that is told: the HTML report, the model card, and the comparison of two runs."""
+"""Presents results to people: Markdown for artifacts, the HTML report, the model card and the verdict."""

@@ -1,4 +1,4 @@
-"""Training's curves: read from its TensorBoard files, and drawn."""
+"""Reads training's curves from its TensorBoard files, and draws them."""
 
 import base64
 import io
@@ -12,18 +12,20 @@ from corpus.formats.base import Refused
 from corpus.formats.tfrecord import records
 
 MOST_POINTS = 300
+"""A longer curve is averaged down to this many points."""
 COLOURS = ("#1f6feb", "#c2410c")
 
 Points = dict[int, float]
+"""A curve's values by step."""
 
 
 def read_scalars(files: list[Path]) -> dict[str, Points]:
-    """By tag and step. What a later attempt wrote replaces what a lost one did."""
+    """Returns the curves by their tags. If an interrupted attempt and a later one wrote a step, the later counts."""
     from tensorboard.compat.proto.event_pb2 import Event
 
     scalars: dict[str, Points] = defaultdict(dict)
     for file in sorted(files):
-        with file.open("rb") as stream, suppress(Refused):  # a killed attempt's file may end inside a record
+        with file.open("rb") as stream, suppress(Refused):  # A killed attempt's file may end inside a record.
             for event in map(Event.FromString, records(stream)):
                 for value in event.summary.value:
                     scalars[value.tag][event.step] = value.simple_value
@@ -31,30 +33,30 @@ def read_scalars(files: list[Path]) -> dict[str, Points]:
 
 
 def loss_picture(
-    rows: list[dict[str, int | float | None]], level: float | None = None, train: Points | None = None
+    rows: list[dict[str, int | float | None]], unigram_loss: float | None = None, train: Points | None = None
 ) -> str:
-    """Of the rows of a loss table. `train` has more points than they do."""
+    """Draws the losses in the rows of a loss table. `train` replaces their training loss with a finer curve."""
 
     def column(name: str) -> Points:
         return {int(row["step"] or 0): value for row in rows if (value := row.get(name)) is not None}
 
     lines = {"training": train or column("train_loss"), "held-out": column("heldout_loss")}
-    return picture("Loss", lines, ("word frequency", level) if level else None)
+    return picture("Loss", lines, ("word frequency", unigram_loss) if unigram_loss else None)
 
 
 def picture(title: str, lines: dict[str, Points], level: tuple[str, float] | None = None) -> str:
-    """A data URL, which a page and the Prefect UI show with no file to fetch."""
+    """Returns a chart as a data URL, which needs no file. `level` is the label and the height of a dashed line."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter, MaxNLocator
 
-    axes = (figure := Figure(figsize=(4.6, 3), layout="constrained")).subplots()
+    figure = Figure(figsize=(4.6, 3), layout="constrained")
+    axes = figure.subplots()
     for colour, (label, points) in zip(COLOURS, lines.items(), strict=False):
         if points:
             rows = np.array(sorted(points.items()))
             steps, values = np.array([part.mean(0) for part in np.array_split(rows, min(len(rows), MOST_POINTS))]).T
-            axes.plot(
-                steps, values, color=colour, label=label, linewidth=1.4, marker="o" * (len(rows) < 25), markersize=3
-            )
+            marker = "o" if len(rows) < 25 else ""
+            axes.plot(steps, values, color=colour, label=label, linewidth=1.4, marker=marker, markersize=3)
     if level:
         axes.axhline(level[1], color="#6b7280", linestyle="--", linewidth=1, label=level[0])
     if len(lines) > 1:

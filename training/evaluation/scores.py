@@ -42,7 +42,7 @@ def record_scores(task: Task, seeds: list[Counters], folder: Path) -> Counters:
         **{name: fmean(values) for name, values in scores.items()},
         "spread": {name: stdev(values) if len(seeds) > 1 else None for name, values in scores.items()},
         "floor": floor(task),
-        "gain_over_floor": compare(METRICS[metric], Side(answers), commonest, labels),
+        "gain_over_floor": compare(METRICS[metric], Side(answers), commonest, labels).model_dump(),
         "rows": task.row_counts(),
         "seeds": [{name: value for name, value in seed.items() if name != "answers"} for seed in seeds],
     }

@@ -1,0 +1,59 @@
+"""Says in one sentence whether a run's model is any good."""
+
+from bert_core.hub import is_path
+from bert_core.results.scores import ScoresByTask, TaskScores
+from bert_core.results.training import PretrainMetrics
+from bert_core.settings import name_of_model
+
+EQUAL_LOSSES = 0.02
+"""Two held-out losses that differ by less than this count as the same."""
+
+
+def verdict_on(pretraining: PretrainMetrics | None, tasks: ScoresByTask, baselines: dict[str, ScoresByTask]) -> str:
+    """Leads with the tasks' scores, since the tasks are what the model is for."""
+    clauses = [_task_clause(task, scores, baselines) for task, scores in tasks.items()]
+    if pretraining:
+        clauses.append(_loss_clause(pretraining, has_tasks=bool(tasks)))
+    sentence = "; ".join(clauses)
+    return f"{sentence[:1].upper()}{sentence[1:]}."
+
+
+def public_name(model: str) -> str:
+    """Returns a model's name without the user's folders, since a card is meant to be published."""
+    if model == "start":
+        return "the model it started from"
+    return name_of_model(model) if is_path(model) else model
+
+
+def _task_clause(task: str, scores: TaskScores, baselines: dict[str, ScoresByTask]) -> str:
+    clause = f"on the task {task}, {scores.main_metric_name} is {scores.main_score:.3f}"
+    if scores.seeds_with_one_answer == len(scores.seeds):
+        return f"{clause}: the model gives one answer to every row, so it has not learned the task"
+    if scores.seeds_with_one_answer:
+        clause += f", with one answer to every row from {scores.seeds_with_one_answer} of {len(scores.seeds)} seeds"
+    if not scores.gain_over_floor:
+        return f"{clause}, and the majority floor's is {scores.floor[scores.main_metric]:.3f}"
+    comparisons = [scores.gain_over_floor.relative_to("the majority floor")]
+    for name, theirs in baselines.items():
+        if gain := theirs[task].gain:
+            comparisons.append(gain.relative_to(public_name(name)))
+    return f"{clause}: {' and '.join(comparisons)}"
+
+
+def _loss_clause(metrics: PretrainMetrics, *, has_tasks: bool) -> str:
+    loss = metrics.heldout_loss
+    beside_floor = f"held-out loss is {loss:.2f}, and word frequency's {metrics.unigram_loss:.2f}"
+    # A falling loss says nothing about a task, so beside a task's score it is given without praise.
+    opening = "the" if has_tasks else "the model learned: its"
+    if metrics.exported == "start":
+        return f"training did not help, so the starting model was exported, with its held-out loss of {loss:.2f}"
+    if loss >= metrics.unigram_loss:
+        return f"{'the language model' if has_tasks else 'the model'} has not learned: its {beside_floor}"
+    if not metrics.at_start:
+        return f"{opening} {beside_floor}"
+    start = metrics.at_start.heldout_loss
+    if abs(loss - start) < EQUAL_LOSSES:
+        return f"training changed little: the held-out loss stayed near {start:.2f}"
+    if loss > start:
+        return f"training did not help: the held-out loss went from {start:.2f} to {loss:.2f}"
+    return f"{opening} held-out loss fell from {start:.2f} to {loss:.2f}"
