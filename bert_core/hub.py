@@ -24,11 +24,12 @@ _NOT_OFFERED = (401, 403, 404)
 
 
 def is_path(name: str) -> bool:
+    """Tells whether the user meant a local path, which may not exist, and not a name on the Hub."""
     return name.startswith((".", "/", "~")) or name.endswith((".txt", ".json")) or Path(name).exists()
 
 
 def locate(name: str, files: list[str], what: str) -> Path:
-    """Returns the local file or folder. From the Hub, it fetches those of `files` that the repository has."""
+    """Returns the local path `name`, or fetches those of `files` that the repository has. Errors call it a `what`."""
     path = Path(name).expanduser().absolute()
     if path.exists():
         return path
@@ -65,7 +66,7 @@ def locate_model(name: str, check_config: Callable[[Path], None] | None = None) 
 
 
 class _Repository:
-    """A repository on the Hub, held at one commit. While the Hub cannot be reached, the cache stands in for it."""
+    """Fetches files from one commit of a repository. While the Hub cannot be reached, they come from the cache."""
 
     def __init__(self, name: str, what: str) -> None:
         from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url

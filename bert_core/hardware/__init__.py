@@ -1,1 +1,1 @@
-"""The processors and accelerators that there are to train on. Nothing here imports torch."""
+"""Finds, rates and locks the CPUs and GPUs that training can use. Nothing here imports torch."""

@@ -1,4 +1,4 @@
-"""What there is to train on, found without importing torch or Ray."""
+"""Finds this machine's accelerators and chooses the training workers, without importing torch or Ray."""
 
 import functools
 import json
@@ -20,11 +20,11 @@ from bert_core.settings import Precision, TrainSettings
 class Accelerator(NamedTuple):
     ray_resource: str
     backend: str
-    """Of `torch.distributed`."""
+    """`torch.distributed` uses this backend for the device."""
     tool: str
-    """The vendor's program. A machine without it has no such device, and torch need not be asked."""
+    """A machine without this program of the vendor's has no such device, so torch need not be asked."""
     visibility_variable: str
-    """It lists the devices that a process may use."""
+    """This environment variable lists the devices that a process may use."""
 
 
 ACCELERATORS = {
@@ -32,15 +32,16 @@ ACCELERATORS = {
     "xpu": Accelerator("GPU", "xccl", "xpu-smi", "ZE_AFFINITY_MASK"),
     "hpu": Accelerator("HPU", "hccl", "hl-smi", "HABANA_VISIBLE_MODULES"),
 }
-"""By torch's name of the device."""
+"""The keys are torch's device types."""
 
 LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 ONE_MACHINE = {"GLOO_SOCKET_IFNAME": LOOPBACK, "NCCL_SOCKET_IFNAME": LOOPBACK}
 """These variables make the workers' collectives listen on loopback only."""
 
 MOST_WORKERS = 100_000
+"""A cluster that offers more GPUs than this has an autoscaler with no limit."""
 UNKNOWN_CAPABILITY = 1000
-"""Of a device that is not there yet. Its worker checks the precision again."""
+"""This stands for a GPU that an autoscaler has yet to start. It allows any precision, and the worker checks again."""
 
 _PROBE = """
 import json, torch
@@ -63,15 +64,17 @@ _CUDA_12_ADVICE = (
 
 
 class Devices(NamedTuple):
+    """The accelerators of a machine or a cluster. The default value means that there are none."""
+
     kind: str = "cpu"
     number: int = 0
     capability: int = 0
-    """NVIDIA's, without its point: 80 for an A100."""
+    """This is NVIDIA's compute capability without its point, such as 80 for an A100, and 0 for other vendors."""
     memory: int = 0
-    """Of one device, in bytes, if it is known."""
+    """One device has this many bytes. It is 0 if that is not known."""
 
     def require(self, precision: Precision | None) -> None:
-        """A CPU emulates most of what it lacks, which is slow but lets a recipe be tried."""
+        """Refuses a precision that the devices lack. A CPU emulates all but tf32, slowly, so recipes can be tried."""
         if self.kind == "cuda":
             is_offered = self.capability >= {"tf32": 80, "bf16": 80, "fp8": 89}.get(str(precision), 0)
         else:
@@ -90,7 +93,7 @@ class Workers(NamedTuple):
 
 
 def may_have_gpu() -> bool:
-    """A quick look. `usable_devices` has the last word."""
+    """Asks only the vendors' tools, which is quick. `usable_devices` tells whether torch can use the GPUs."""
     if any(shutil.which(each.tool) for kind, each in ACCELERATORS.items() if kind != "cuda"):
         return True
     if os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1"):
@@ -107,7 +110,7 @@ def usable_devices() -> Devices:
 
 
 def device_names() -> list[str]:
-    """A name for each usable device, in torch's order. It is the same in every process, whichever devices that sees."""
+    """Names each usable device, in torch's order. A device has the same name in every process."""
     devices, uuids = _probe_here()
     visible = os.environ.get(ACCELERATORS[devices.kind].visibility_variable, "") if uuids else ""
     numbers = visible.split(",") if visible else range(len(uuids))
@@ -124,9 +127,9 @@ def _probe_here() -> tuple[Devices, list[str]]:
 
 
 def _probe(environment: Mapping[str, str]) -> tuple[Devices, list[str]]:
-    """The devices, and their UUIDs where they have any.
+    """Returns the devices that torch can use, and their UUIDs where they have any.
 
-    It asks torch, in a process of its own: a CPU build or an old driver cannot use the GPUs that are there.
+    It asks torch in a child process, because a CPU build or an old driver cannot use the GPUs that are there.
     """
     command = [sys.executable, "-P", "-c", _PROBE]
     answer = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
@@ -138,7 +141,7 @@ def _probe(environment: Mapping[str, str]) -> tuple[Devices, list[str]]:
 
 
 def _why_unusable(traceback: str) -> str:
-    """CUDA's errors end in several lines of hints on debugging, so the cause is not the last line."""
+    """Words a warning from the probe's traceback, whose last lines are often only CUDA's hints on debugging."""
     causes = (
         re.findall(r"^[\w.]*Error: .*", traceback, re.MULTILINE) or traceback.strip().splitlines() or ["it crashed"]
     )
@@ -158,7 +161,7 @@ def require_gpu_if_needed(train: TrainSettings, has_gpu: bool, where: str) -> No
 
 
 def choose_workers(train: TrainSettings, devices: Devices, where: str) -> Workers:
-    """Refuses what Ray would wait for without end."""
+    """Refuses more workers than there are GPUs, for which Ray would wait for ever. `where` names the machine."""
     require_gpu_if_needed(train, devices.number > 0, where)
     if train.device == "cpu" or not devices.number:
         Devices().require(train.precision)

@@ -1,4 +1,4 @@
-"""A lock on each GPU of this machine, so that no two runs use the same one, whatever their workspace or user."""
+"""Locks this machine's GPUs, so that no two runs use the same one, whatever their workspace or user."""
 
 import errno
 import os
@@ -15,7 +15,7 @@ RETRY_SECONDS = 1
 
 
 class GpuLocks:
-    """The GPUs that one run holds. It keeps them between its stages, or its evaluation could wait for days."""
+    """Holds the GPUs of one run. The run keeps them between its stages, or its evaluation could wait for days."""
 
     def __init__(self) -> None:
         self._held: dict[int, socket.socket] = {}
@@ -23,7 +23,7 @@ class GpuLocks:
 
     @property
     def environment(self) -> dict[str, str]:
-        """The variable that hides all other GPUs from a new process."""
+        """Returns the variable that hides all other GPUs from a new process."""
         if not self._held:
             return {}
         devices = hardware.usable_devices()
@@ -33,7 +33,7 @@ class GpuLocks:
 
     @property
     def descriptors(self) -> list[int]:
-        """A process that is given these holds the locks too."""
+        """A child process that inherits these file descriptors holds the locks too."""
         return [lock.fileno() for lock in self._held.values()]
 
     def acquire(self, least: int, most: int) -> None:
@@ -48,8 +48,8 @@ class GpuLocks:
                     self._held[index] = lock
             if (free := len(self._held)) >= least:
                 return
-            self.release()  # two runs that each kept a part would wait for each other for ever
-            if pause.requested.is_set():
+            self.release()  # Two runs that each kept some GPUs would wait for each other for ever.
+            if pause.is_requested():
                 raise Paused("Paused while waiting for a GPU. The same command continues from there.")
             if not has_told:
                 say(f"Waiting for another run's GPUs: this one needs {least}, and {free} of {len(names)} are free")
@@ -62,9 +62,9 @@ class GpuLocks:
 
 
 def _try_lock(device: str) -> socket.socket | None:
-    """The lock is a name among Linux's abstract sockets, on which nothing listens.
+    """Locks a device by binding one of Linux's abstract sockets, or returns None if another process has done so.
 
-    All users see it, it needs no file that all can write, and it is freed when its holder dies. It survives `exec`.
+    All users see such a lock, it needs no shared file, it survives `exec`, and it is freed when its holder dies.
     """
     lock = socket.socket(socket.AF_UNIX)
     try:

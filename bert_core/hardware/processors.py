@@ -10,7 +10,10 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 ZEN_5 = 26
-"""AMD's first CPU family with full-width AVX-512 units. MKL leaves half of each idle, and oneDNN does not."""
+"""This is AMD's first CPU family with full-width AVX-512 units, of which MKL uses only half.
+
+On one such core, a large product ran at 72 GFLOP/s on MKL, 141 on oneDNN, and 320 to 360 in bf16.
+"""
 NARROWEST_FOR_ONEDNN = 128
 """In a narrower model, the cost of each call to oneDNN outweighs the product itself."""
 
@@ -19,7 +22,7 @@ class Cpu(NamedTuple):
     vendor: str = ""
     family: int = 0
     flags: frozenset[str] = frozenset()
-    """The instruction sets, under Linux's names."""
+    """These are the instruction sets, under Linux's names."""
 
     @classmethod
     def of(cls, cpuinfo: str) -> Self:
@@ -58,10 +61,10 @@ def this_cpu() -> Cpu:
 
 class Gpu(NamedTuple):
     name: str
-    """Whole words of the name that the driver gives."""
+    """The name that the driver gives contains this as whole words."""
     capability: int
     teraflops: int
-    """NVIDIA's figure for dense 16-bit products."""
+    """This is NVIDIA's figure for dense 16-bit products."""
 
 
 GPUS = [
@@ -84,6 +87,7 @@ GPUS = [
 """The first card of each capability stands for the others where only the capability is known."""
 USUAL_GPU = "A100"
 GPU_UTILISATION = 0.35
+"""Training is taken to reach this share of a card's peak."""
 
 
 def peak_flops_of(name: str) -> float | None:

@@ -1,4 +1,4 @@
-"""Estimates the disk, memory and time that a run will take, before it starts."""
+"""Estimates, before a run starts, the disk and memory that it will take, and the order of magnitude of its time."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -31,8 +31,10 @@ TASK_ROW_TOKENS = 53
 PAIR_GROWTH = 1.2
 """Sentence pairs hold more tokens than the corpus, because a random second half also appears in its own document."""
 SHARD_BYTES_PER_TOKEN, STORED_MASK_BYTES, DOCUMENT_OVERHEAD_BYTES = 1.6, 7, 72
-PROCESS_BYTES = 600 << 20
-TEXT_BYTES_PER_SECOND = 3e6
+WORKER_PROCESS_BYTES = 600 << 20
+SERVER_BYTES = 1700 << 20
+"""The flow, Prefect's server and Ray's processes take this much of the memory that local CPU workers share."""
+PREPROCESSED_BYTES_PER_SECOND = 3e6
 CORE_FLOPS, ONEDNN_CORE_FLOPS, BF16_CORE_FLOPS = 30e9, 40e9, 70e9
 """These are the rates of a whole step on one core: in fp32, in fp32 where oneDNN is faster, and on bf16 units."""
 
@@ -112,7 +114,7 @@ def _estimate(
     shape = planned_shape(settings, start, corpus.vocabulary)
     model_bytes = 4 * (shape.weights + shape.width * (shape.width + start.longest_sequence(settings)))
     disk_bytes = sum(_disk_bytes(stage, settings, sources, corpus, model_bytes) for stage in stages)
-    seconds = corpus.text.text_bytes / TEXT_BYTES_PER_SECOND if "preprocess" in stages else 0
+    seconds = corpus.text.text_bytes / PREPROCESSED_BYTES_PER_SECOND if "preprocess" in stages else 0
     memory = least_memory = None
     if "train" in stages and settings.trains:
         least_memory = int(state_bytes(shape, settings.train, workers.number))
@@ -184,14 +186,16 @@ def _disk_bytes(
 
 
 def _working_bytes(settings: Settings, shape: ModelShape, workers: Workers, devices: Devices) -> float:
-    """Estimates what a worker needs beside the weights and the optimiser: its libraries and one micro-batch."""
+    """Estimates what a worker needs beside the weights and the optimiser: processes and one micro-batch."""
     train, on_cpu = settings.train, workers.device == "cpu"
     is_16_bit = train.precision not in ("fp32", "tf32") and (not on_cpu or _runs_on_bf16_units(settings, shape.width))
     number_bytes = 2 if is_16_bit else 4
     fitting = fitting_tokens(shape, train, devices.memory, number_bytes, workers.number)
     micro_batch_tokens = train.micro_batch_tokens or (CPU_MICRO_BATCH_TOKENS if on_cpu else fitting)
     step_tokens = max(phase.train.batch_size * phase.samples.length for phase in settings.phases) / workers.number
-    return PROCESS_BYTES + min(micro_batch_tokens, step_tokens) * bytes_per_token(shape, train, number_bytes)
+    activations = min(micro_batch_tokens, step_tokens) * bytes_per_token(shape, train, number_bytes)
+    servers = SERVER_BYTES / workers.number if on_cpu and not settings.ray_address else 0
+    return WORKER_PROCESS_BYTES + servers + activations
 
 
 def _trainings(

@@ -97,17 +97,17 @@ def test_attention_dropout_acts_in_training_only(kind, tokenizer):
     assert torch.equal(pretrainer.eval()(batch), pretrainer(batch))
 
 
-@pytest.mark.parametrize("reach", [None, 20])
+@pytest.mark.parametrize("window", [None, 20])
 @pytest.mark.parametrize("is_bucketed", [False, True])
-def test_cpu_attention_that_drops_nothing_matches_the_reference(is_bucketed, reach, tokenizer, monkeypatch):
+def test_cpu_attention_that_drops_nothing_matches_the_reference(is_bucketed, window, tokenizer, monkeypatch):
     monkeypatch.setattr(CpuDropoutAttention, "tokens_per_call", 1000 * is_bucketed)
     batch = Batch.of(random_rows(load_vocabulary(tokenizer), pairs=False), "")
     torch.manual_seed(0)
     heads, ours = tuple(torch.randn(3, sum(LENGTHS), 2, 8)), CpuDropoutAttention(batch)
-    expected = Attention(batch)(*heads, 0, reach)
+    expected = Attention(batch)(*heads, 0, window)
     assert ours.is_bucketed is is_bucketed
-    torch.testing.assert_close(ours(*heads, 1e-9, reach), expected)
-    torch.testing.assert_close(ours.at(batch.first_positions, heads, 1e-9, reach), expected[batch.first_positions])
+    torch.testing.assert_close(ours(*heads, 1e-9, window), expected)
+    torch.testing.assert_close(ours.at(batch.first_positions, heads, 1e-9, window), expected[batch.first_positions])
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -1,4 +1,4 @@
-"""What a device can do."""
+"""Asks torch about the device that a worker runs on: its number formats, its memory and its peak rate."""
 
 import resource
 import sys
@@ -11,13 +11,13 @@ from bert_core.hardware.processors import Cpu, peak_flops_of, this_cpu
 
 
 def best_device() -> torch.device:
-    """Apple's GPU is left out: it has no collective backend, and no float64."""
+    """Returns the accelerator, or else the CPU. Apple's GPU is left out: it has no collectives and no float64."""
     device = torch.accelerator.current_accelerator(check_available=True)
     return device if device and device.type in ACCELERATORS else torch.device("cpu")
 
 
 def capability(device: torch.device) -> int:
-    """As in `Devices`, and 0 for what is not NVIDIA's."""
+    """Returns NVIDIA's compute capability without its point, such as 80 for an A100, and 0 for other devices."""
     major, minor = torch.cuda.get_device_capability(device) if device.type == "cuda" else (0, 0)
     return 10 * major + minor
 
@@ -50,7 +50,7 @@ def total_memory(device: torch.device) -> int:
 
 
 def peak_memory(device: torch.device) -> int:
-    """In bytes: of tensors on an accelerator, and of the whole process on a CPU."""
+    """Returns the most bytes in use so far: by tensors on an accelerator, and by the whole process on a CPU."""
     if device.type != "cpu":
         return int(torch.get_device_module(device).max_memory_allocated(device))
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
@@ -61,6 +61,7 @@ def peak_flops(device: torch.device) -> float | None:
 
 
 def explained_failure(error: BaseException) -> PipelineError | None:
+    """Turns a worker's failure into a message for the user, or returns None if its cause is not a known one."""
     if not isinstance(error, torch.OutOfMemoryError):
         return explained(error)
     return UserError(

@@ -1,4 +1,4 @@
-"""Chooses the fastest way to run a model on a device, and checks it there before it is trusted."""
+"""Chooses the fastest precision, attention and compiler for a model on a device, and checks the attention there."""
 
 import os
 from collections.abc import Callable
@@ -31,8 +31,8 @@ from training.objectives.heads import Pretrainer
 
 COMPILER = "inductor"
 CHECKED_LENGTHS = [300, 131, 128, 65, 64, 7, 1]
-TOLERANCE = 0.02
-"""Of the relative error in one sequence. bf16's rounding gives a fifth of that, a window off by one five times it."""
+ATTENTION_TOLERANCE = 0.02
+"""An attention may have this relative error. Rounding to bf16 gives 0.4%, and a window that is off by one 10%."""
 SHORTEST_COMPILED_SECONDS = 180
 """Compiling takes about a minute, and is expected to save a third of a run at best."""
 LAUNCH_SECONDS_PER_LAYER = 0.002
@@ -50,7 +50,7 @@ class FastPath:
     arithmetic: Arithmetic
     execution: Execution
     is_padded: bool
-    """A model that is none of our architectures runs in transformers' own code, on padded batches."""
+    """A model of an unknown family runs in transformers' own code, on padded batches."""
 
     @property
     def precision(self) -> Precision:
@@ -81,7 +81,7 @@ class FastPath:
         return built
 
     def counters(self) -> Counters:
-        """Says which path ran. These are recorded beside a result, and are never part of its key."""
+        """Describes the path for a result's counters, which are never part of its key."""
         return {
             "precision": self.precision,
             "matrix_library": self.arithmetic.library,
@@ -149,19 +149,20 @@ def choose_attention(shape: ModelShape, precision: Precision, device: torch.devi
 def first_sound(
     candidates: list[type[Attention]], shape: ModelShape, number_type: torch.dtype, device: torch.device
 ) -> type[Attention]:
+    """Returns the first attention that agrees with the reference on this device, or else the reference."""
     for candidate in candidates:
         try:
-            if (error := attention_error(candidate, shape, number_type, device)) <= TOLERANCE:
+            if (error := attention_error(candidate, shape, number_type, device)) <= ATTENTION_TOLERANCE:
                 return candidate
             fault = f"differs from the reference by {error:.1%}"
-        except Exception as failure:  # a missing kernel raises whatever its library likes
+        except Exception as failure:  # A missing kernel may raise any type of error.
             fault = f"failed ({type(failure).__name__}: {str(failure).strip().partition(os.linesep)[0]})"
         warn(f"{candidate.__name__} {fault} on this device. A slower attention takes its place, with the same result.")
     return Attention
 
 
 def attention_error(kind: type[Attention], shape: ModelShape, number_type: torch.dtype, device: torch.device) -> float:
-    """The worst relative error in a sequence's output or gradients, against the reference in fp32 on the CPU."""
+    """Returns the worst relative error in a sequence's output or gradients, against fp32 on the CPU."""
     shape = shape if isinstance(shape, ModelShape) else ModelShape.of(shape.to_dict())  # TEMPORARY
     batch = Batch.of(pa.table({INPUT_IDS: [[0] * length for length in CHECKED_LENGTHS]}), "")
     dimensions = (4, sum(CHECKED_LENGTHS), shape.heads, shape.width // shape.heads)

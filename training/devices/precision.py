@@ -1,4 +1,4 @@
-"""The number format of the matrix products. Weights, gradients and the optimiser's state are always fp32."""
+"""Chooses the number format of matrix products. Weights, gradients and the optimiser's state are always fp32."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from training.devices.capabilities import capability, has_bf16, onednn_has, usab
 from training.engine.ranks import Ranks
 
 SHORT_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp8": torch.bfloat16}
-"""What autocast computes in. With fp8 that is all but the encoder's linear layers."""
+"""Autocast computes in these 16-bit types. With fp8, only the encoder's linear layers take 8 bits."""
 ONEDNN = "oneDNN"
 ACCELERATOR_LIBRARIES = {"cuda": "cuBLAS", "xpu": ONEDNN, "hpu": "SynapseAI"}
 
@@ -21,7 +21,7 @@ ACCELERATOR_LIBRARIES = {"cuda": "cuBLAS", "xpu": ONEDNN, "hpu": "SynapseAI"}
 class Arithmetic(NamedTuple):
     precision: Precision
     library: str
-    """The library that multiplies the linear layers' matrices."""
+    """This library multiplies the linear layers' matrices."""
 
     @property
     def is_fp32_on_onednn(self) -> bool:
@@ -29,7 +29,7 @@ class Arithmetic(NamedTuple):
 
 
 def choose_arithmetic(asked: Precision | None, width: int, ranks: Ranks, *, compiles: bool = False) -> Arithmetic:
-    """Chooses the fastest that every rank has, for a model of this hidden size. Every rank must call this."""
+    """Chooses the fastest arithmetic that all ranks have, for a model of this width. Every rank must call this."""
     device, cpu = ranks.device, usable_cpu()
     on_cpu = device.type == "cpu"
     Devices(device.type, 1, capability(device)).require(asked)
@@ -48,6 +48,7 @@ def choose_arithmetic(asked: Precision | None, width: int, ranks: Ranks, *, comp
 
 
 def prepare_for(precision: Precision, layers: nn.Module, device: torch.device) -> None:
+    """Switches tf32 on or off for the process, and converts the linear layers in `layers` if fp8 is asked for."""
     torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
     if precision != "fp8":
         return

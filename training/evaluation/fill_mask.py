@@ -1,8 +1,8 @@
-"""A model's guesses for the hidden words of a text."""
+"""Asks a masked language model for the words that are masked in a text."""
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import torch
 import transformers
@@ -14,9 +14,14 @@ from training.model.build import load_model
 MASK = re.compile(r"\[mask\]|<mask>", re.IGNORECASE)
 
 
+class Guess(TypedDict):
+    word: str
+    probability: float
+
+
 @torch.no_grad()
-def guesses(folder: Path, text: str, top: int) -> list[list[dict[str, Any]]]:
-    """For each mask, the likeliest tokens."""
+def guesses(folder: Path, text: str, top: int) -> list[list[Guess]]:
+    """Returns the `top` likeliest tokens for each mask in the text."""
     model = load_model(transformers.AutoModelForMaskedLM, folder, needs_head=True).eval()
     tokenizer = load_tokenizer(folder, model.config, split_special_tokens=False)
     ids = tokenizer(MASK.sub(lambda mask: tokenizer.mask_token, text), return_tensors="pt", verbose=False)["input_ids"]

@@ -1,4 +1,4 @@
-"""Writes every model folder: a plain Hugging Face one, which transformers 4 and 5 load with no code of ours."""
+"""Writes a model as a plain Hugging Face folder, which transformers 4 and 5 load with no code of ours."""
 
 import json
 import shutil
@@ -22,14 +22,15 @@ from training.model.build import load_model, pretraining_class, pretraining_mode
 
 
 def export_checkpoint(checkpoint: Path, folder: Path, tokenizer: Path | None = None) -> Any:
-    """Returns the model, whole and on the CPU, however it was sharded in training."""
+    """Exports a checkpoint's model and returns it, whole and on the CPU, however it was sharded in training."""
     state = open_checkpoint(checkpoint)
-    places = [tokenizer, checkpoint, checkpoint.parent.with_suffix("") / EXPORTED]  # the last is its run's model
+    model_of_run = checkpoint.parent.with_suffix("") / EXPORTED  # Older checkpoints hold no tokenizer.
+    places = [tokenizer, checkpoint, model_of_run]
     if not (tokenizer := next((place for place in places if place and (place / TOKENIZER_FILE).is_file()), None)):
         raise UserError(f"{checkpoint} holds no tokenizer. Finish its run, and the run's own is used.")
     with safe_open(checkpoint / MODEL, "pt") as weights:
         names = weights.keys()
-    if "classifier.weight" in names:
+    if any(name.startswith("classifier.") for name in names):
         model = load_model(transformers.AutoModelForSequenceClassification, checkpoint)
     else:
         model = load_model(pretraining_class("cls.seq_relationship.weight" in names), checkpoint)
@@ -38,7 +39,7 @@ def export_checkpoint(checkpoint: Path, folder: Path, tokenizer: Path | None = N
 
 
 def export_untrained(job: UntrainedJob) -> Counters:
-    """With the very weights that training starts from."""
+    """Exports a model with the very weights that training starts from."""
     job.fetch(job.tokenizer, job.token_counts)
     model = pretraining_model(job.settings, job.tokenizer, job.start, job.token_counts)
     export(model, job.tokenizer, job.folder / EXPORTED)
@@ -46,16 +47,16 @@ def export_untrained(job: UntrainedJob) -> Counters:
 
 
 def export(model: Any, tokenizer: Path, folder: Path, length: int | None = None) -> None:
-    """`tokenizer` is a folder of tokenizer files. `length` is where fine-tuning cut its rows.
+    """Writes a model, and the tokenizer whose files are in the folder `tokenizer`, into `folder`.
 
-    An encoder has none, and offers all its positions, as published ones do that were trained on shorter samples.
+    `length` is where fine-tuning cut its rows. Without it, the tokenizer allows all of the model's positions.
     """
     model.save_pretrained(folder)
     config = json.loads((config_file := folder / "config.json").read_bytes())
     if missing := missing_for_transformers_4(config):
         write_json(config_file, config | missing)
     for weights in folder.glob("*.safetensors"):
-        shutil.copymode(config_file, weights)  # safetensors ignores the umask
+        shutil.copymode(config_file, weights)  # safetensors ignores the umask.
 
     if (tokenizer / TOKENIZER_FILE).is_file():
         shutil.copyfile(tokenizer / TOKENIZER_FILE, folder / TOKENIZER_FILE)
@@ -68,17 +69,17 @@ def export(model: Any, tokenizer: Path, folder: Path, length: int | None = None)
 
 
 def export_with_loaded_tokenizer(model: Any, tokenizer: Any, folder: Path, length: int) -> None:
-    """For a tokenizer of transformers, whose own way of saving names a class that only version 5 has."""
+    """Exports with a transformers tokenizer, whose own `save_pretrained` names a class that version 4 lacks."""
     with tempfile.TemporaryDirectory() as name:
         files = Path(name)
         if tokenizer.is_fast:
             backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
-            backend.no_truncation()  # it remembers the options of its last call
+            backend.no_truncation()  # A tokenizer remembers the options of its last call.
             backend.no_padding()
             backend.save(str(files / TOKENIZER_FILE))
             options = {"tokenizer_class": TOKENIZER_CLASS, "split_special_tokens": tokenizer.split_special_tokens}
             write_json(files / CONFIG_FILE, options | tokenizer.special_tokens_map)
-        else:  # one that is written in Python, as for Japanese, needs its own class and files
+        else:  # A tokenizer that is written in Python, as for Japanese, needs its own class and files.
             tokenizer.save_pretrained(folder)
             files = folder
         export(model, files, folder, length)

@@ -1,4 +1,4 @@
-"""Makes a new model, or loads one."""
+"""Builds a new transformers model from the settings, or loads one from a folder and checks its weights."""
 
 import logging
 import pickle
@@ -23,11 +23,12 @@ from training.jobs import Start
 from training.model.sizes import config_of
 
 transformers.logging.disable_progress_bar()
-# It lists every new or unused head as if that were a fault. `load_model` tells what matters.
+# transformers' load report lists every new or unused head as if that were a fault. `load_model` tells what matters.
 logging.getLogger("transformers.modeling_utils").addFilter(lambda record: "LOAD REPORT" not in str(record.msg))
 
 
 def pretraining_model(settings: Settings, tokenizer: Path, start: Start, token_counts: Path | None = None) -> Any:
+    """Returns the model that pre-training starts from. Its weights are the same at every call."""
     torch.manual_seed(settings.train.seed)
     model_class, vocabulary = pretraining_class(settings.samples.objective == "mlm-nsp"), load_vocabulary(tokenizer)
     if start.folder:
@@ -61,9 +62,12 @@ def pretraining_class(with_pairs: bool) -> Any:
 
 
 def load_model(model_class: Any, folder: Path, *, needs_head: bool = False, **options: Any) -> Any:
-    """Heads may be new. An encoder weight that the folder lacks would be silently random, so it is an error."""
+    """Loads a model in fp32, and refuses it if an encoder weight is missing, which would be silently random.
+
+    A missing head is made anew, unless it is the masked-LM head and `needs_head` is set.
+    """
     try:
-        if "model_type" not in read_json_object(folder / "config.json"):  # as in the first BERTs on the Hub
+        if "model_type" not in read_json_object(folder / "config.json"):  # The first BERTs on the Hub name none.
             options = {"config": transformers.BertConfig.from_pretrained(folder, **options)}
         model, report = model_class.from_pretrained(
             folder, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True, **options
@@ -88,19 +92,19 @@ def load_model(model_class: Any, folder: Path, *, needs_head: bool = False, **op
 
 
 def _is_of_word_head(missing_weight: str) -> bool:
-    """Each family names its masked-LM head differently, so this names the only other parts that may be missing."""
+    """Tells whether a weight outside the encoder is in the masked-LM head, whose name differs by family."""
     return ".pooler." not in missing_weight and not missing_weight.startswith("cls.seq_relationship.")
 
 
 @torch.no_grad()
 def _start_at_word_frequencies(model: Any, token_counts: np.ndarray, vocabulary: Vocabulary) -> None:
-    """Else the first steps are spent on learning them, by turning all embeddings one way."""
+    """Sets the output bias to the words' log frequencies, which the first steps would otherwise have to learn."""
     model.get_output_embeddings().bias.copy_(torch.from_numpy(log_frequencies(token_counts, vocabulary)))
 
 
 @torch.no_grad()
 def _add_words(model: Any, pieces_of_words: dict[int, list[int]], size: int) -> None:
-    """A new word starts as the mean of the pieces that it was split into, and as likely as the rarest of them."""
+    """Grows the vocabulary. A new word starts as the mean of its old pieces, and as likely as the rarest of them."""
     if size > model.config.vocab_size:
         model.resize_token_embeddings(size, mean_resizing=False)
     embeddings, decoder = model.get_input_embeddings(), model.get_output_embeddings()

@@ -1,10 +1,12 @@
-"""How a model is run. None of it changes the mathematics."""
+"""The options that decide how fast a model runs and how much memory it takes. None changes the mathematics."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import torch
+from torch._dynamo import config, exc
+from torch._functorch import config as autograd_config
 
 from bert_core.events import warn
 from training.data.batch import Batch
@@ -13,19 +15,20 @@ from training.model.kernels.attention import Attention
 Result = TypeVar("Result")
 
 MOST_VARIANTS = 32
-"""Of one compiled function: in each phase the first and the last layer differ from the others."""
+"""A function may be compiled this often, since in each phase the first and the last layer differ from the others."""
 
 
 @dataclass
 class Execution:
     attention: type[Attention] = Attention
     vocabulary_multiple: int = 1
+    """The logits are padded to a multiple of this, which a GPU multiplies faster."""
     recomputes: bool = False
-    """Keeps only each layer's input for the backward pass."""
+    """Activation checkpointing keeps only each layer's input, and recomputes the rest in the backward pass."""
     compiler: Any = None
-    """A backend of `torch.compile`."""
+    """This is the backend of `torch.compile`, or None to compile nothing."""
     rounds_shapes: bool = False
-    """oneDNN builds and keeps a kernel for each shape that it meets, so its batches are rounded up to few."""
+    """oneDNN builds and keeps a kernel for each shape that it meets, so its batches are filled up to round sizes."""
     _compiled: dict[Callable[..., Any], Callable[..., Any]] = field(default_factory=dict)
 
     @property
@@ -38,17 +41,14 @@ class Execution:
         return batch.rounded() if self.rounds_shapes else batch
 
     def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        """All layers share a function's compiled code. Only training has the fixed shapes that make compiling pay."""
+        """Calls `function`, compiled once for all layers. Only training has the fixed shapes that repay compiling."""
         if not self.compiler or not torch.is_grad_enabled():
             return function(*arguments)
-        from torch._dynamo import config, exc
-        from torch._functorch import config as autograd_config
-
         if function not in self._compiled:
             self._compiled[function] = torch.compile(function, backend=self.compiler, fullgraph=True, dynamic=False)
             config.recompile_limit = max(config.recompile_limit, MOST_VARIANTS)
-            config.optimize_ddp = False  # it would cut up graphs that are small already
-            autograd_config.force_non_lazy_backward_lowering = True  # so that it fails here, if it fails
+            config.optimize_ddp = False  # It would cut up graphs that are small already.
+            autograd_config.force_non_lazy_backward_lowering = True  # A failure then comes here, not in backward.
         try:
             result: Result = self._compiled[function](*arguments)
         except (exc.TorchDynamoException, exc.FailOnRecompileLimitHit) as error:

@@ -1,4 +1,4 @@
-"""LAMB, with the rules of NVIDIA's BERT recipes. The loop has clipped the gradients already."""
+"""The LAMB optimiser, with the rules of NVIDIA's BERT recipes. It expects gradients that are already clipped."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -11,7 +11,7 @@ from training.engine.tensors import is_sharded, local, norms
 
 
 class Lamb(torch.optim.Optimizer):
-    """Adam's update, scaled for each tensor by its norm over the update's. A tensor with no decay is not scaled."""
+    """Scales Adam's update of each tensor by the tensor's norm over the update's. One with no decay is not scaled."""
 
     def __init__(self, groups: Iterable[dict[str, Any]], lr: float, betas: tuple[float, float], eps: float) -> None:
         super().__init__(groups, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": 0.0})
@@ -28,7 +28,7 @@ class Lamb(torch.optim.Optimizer):
                 torch._foreach_add_(weights, updates, alpha=-group["lr"])
 
     def _adam_updates(self, weights: list[Tensor], group: dict[str, Any]) -> list[Tensor]:
-        """The state has AdamW's names, and stays on the device, so that a step never waits for it."""
+        """Returns Adam's updates. The state has AdamW's names, and stays on the device so that no step waits for it."""
         for weight in weights:
             if not self.state[weight]:
                 moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}

@@ -1,4 +1,4 @@
-"""The optimiser, and its rate at each step."""
+"""Builds the optimiser that the settings name, and gives the learning rate of each step."""
 
 import math
 import re
@@ -33,14 +33,14 @@ def make_optimizer(model: nn.Module, settings: OptimizerSettings) -> torch.optim
 
 
 def learning_rate_at(step: int, settings: OptimizerSettings) -> float:
-    """For the update that follows `step` finished ones. No update is wasted on a rate of zero."""
+    """Returns the rate of the update that follows `step` finished ones. It is never zero."""
     warmup_steps = round(settings.warmup * settings.steps)
     if step < warmup_steps:
         return settings.learning_rate * (step + 1) / warmup_steps
     decay_start = round((settings.warmup + settings.constant) * settings.steps)
     if step < decay_start:
         return settings.learning_rate
-    if settings.schedule == "polynomial":  # as in NVIDIA's recipes, it counts from the first step
+    if settings.schedule == "polynomial":  # As in NVIDIA's recipes, this decay counts from the first step.
         return settings.learning_rate * math.pow(1 - step / settings.steps, settings.power)
     left = (settings.steps - step) / (settings.steps - decay_start)
     return settings.learning_rate * (left if settings.schedule == "linear" else (1 - math.cos(math.pi * left)) / 2)

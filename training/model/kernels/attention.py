@@ -1,6 +1,7 @@
 """Attention within each sequence of a concatenated batch, in several ways that give the same result.
 
-Each takes (tokens, heads, head size) and returns the same. A token sees `reach` others to each side, or all.
+Each takes and returns tensors of the shape (tokens, heads, head size). A token attends to `window` tokens on each side,
+or to its whole sequence if `window` is None.
 """
 
 from contextlib import nullcontext
@@ -18,7 +19,7 @@ from training.model.kernels.dropout import dropped
 
 
 class Attention:
-    """The reference, and the fastest on a CPU without dropout: one SDPA call for each run of equally long sequences."""
+    """Makes one SDPA call for each run of equally long sequences. This is the reference, and the fastest on a CPU."""
 
     name = "per-length"
 
@@ -28,20 +29,22 @@ class Attention:
         self.runs = [(length, len(list(run))) for length, run in groupby(batch.lengths)]
         self._masks: dict[int | None, list[Tensor | None]] = {}
 
-    def __call__(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, reach: int | None) -> Tensor:
-        return self.attend(query, key, value, dropout, None if reach is None or reach >= self.longest - 1 else reach)
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, window: int | None) -> Tensor:
+        if window is not None and window >= self.longest - 1:
+            window = None
+        return self.attend(query, key, value, dropout, window)
 
-    def at(self, wanted: Tensor, heads: Heads, dropout: float, reach: int | None) -> Tensor:
-        """The result at some positions only."""
-        return self(*heads, dropout, reach).index_select(0, wanted)
+    def at(self, wanted: Tensor, heads: Heads, dropout: float, window: int | None) -> Tensor:
+        """Returns the result at the positions `wanted` only."""
+        return self(*heads, dropout, window).index_select(0, wanted)
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, reach: int | None) -> Tensor:
-        if reach not in self._masks:
-            self._masks[reach] = self.masks(reach)
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, window: int | None) -> Tensor:
+        if window not in self._masks:
+            self._masks[window] = self.masks(window)
         sizes = [length * count for length, count in self.runs]
         outputs = []
         for (length, count), mask, *inputs in zip(
-            self.runs, self._masks[reach], query.split(sizes), key.split(sizes), value.split(sizes), strict=True
+            self.runs, self._masks[window], query.split(sizes), key.split(sizes), value.split(sizes), strict=True
         ):
             queries, keys, values = (tensor.unflatten(0, (count, length)).transpose(1, 2) for tensor in inputs)
             output = self.call_kernel(queries, keys, values, mask, dropout)
@@ -58,17 +61,17 @@ class Attention:
     def kernel(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
         return scaled_dot_product_attention(queries, keys, values, attn_mask=mask, dropout_p=dropout)
 
-    def masks(self, reach: int | None) -> list[Tensor | None]:
-        """For each run, which keys a query sees."""
-        if reach is None:
+    def masks(self, window: int | None) -> list[Tensor | None]:
+        """Returns, for each run, the mask of the keys that each query attends to."""
+        if window is None:
             return [None] * len(self.runs)
         positions = torch.arange(self.longest, device=self.batch.boundaries.device)
-        in_reach = (positions[:, None] - positions).abs() <= reach
-        return [in_reach[:length, :length] for length, _ in self.runs]
+        in_window = (positions[:, None] - positions).abs() <= window
+        return [in_window[:length, :length] for length, _ in self.runs]
 
 
 class BucketedAttention(Attention):
-    """A GPU pays for each call more than for a little padding, so here lengths are rounded up to few."""
+    """Pads sequences to a few lengths, because a GPU pays more for each call than for a little padding."""
 
     name = "bucketed"
     bucket = 64
@@ -81,33 +84,33 @@ class BucketedAttention(Attention):
         padded = (lengths + self.bucket - 1) // self.bucket * self.bucket
         padded_starts = padded.cumsum(0) - padded
 
-        def counting(counts: Tensor, total: int) -> tuple[Tensor, Tensor]:
-            """Each slot's sequence, and its own number. Given the total, the device need not be asked for it."""
+        def numbered(counts: Tensor, total: int) -> tuple[Tensor, Tensor]:
+            """Returns each slot's sequence and its own index. Passing `total` avoids waiting for the device."""
             return torch.repeat_interleave(counts, output_size=total), torch.arange(total, device=counts.device)
 
-        rows, slots = counting(padded, sum(width * count for width, count in self.runs))
+        rows, slots = numbered(padded, sum(width * count for width, count in self.runs))
         self._tokens_of_slots = starts[rows] + torch.minimum(slots - padded_starts[rows], lengths[rows] - 1)
-        rows, tokens = counting(lengths, len(batch.input_ids))
+        rows, tokens = numbered(lengths, len(batch.input_ids))
         self._slots_of_tokens = padded_starts[rows] + tokens - starts[rows]
         self._lengths = lengths.split([count for _, count in self.runs])
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, reach: int | None) -> Tensor:
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, window: int | None) -> Tensor:
         query, key, value = (tensor.index_select(0, self._tokens_of_slots) for tensor in (query, key, value))
         # cuDNN would build a plan for each new shape, and nearly every batch has one.
         with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]) if query.is_cuda else nullcontext():
-            return super().attend(query, key, value, dropout, reach).index_select(0, self._slots_of_tokens)
+            return super().attend(query, key, value, dropout, window).index_select(0, self._slots_of_tokens)
 
-    def masks(self, reach: int | None) -> list[Tensor | None]:
+    def masks(self, window: int | None) -> list[Tensor | None]:
         masks: list[Tensor | None] = []
         for (width, _), lengths in zip(self.runs, self._lengths, strict=True):
             keys, last = torch.arange(width, device=lengths.device), lengths.view(-1, 1, 1, 1) - 1
-            queries = torch.minimum(keys[:, None], last)  # a padding query that saw no key would give NaN
-            masks.append(keys <= last if reach is None else (keys <= last) & ((queries - keys).abs() <= reach))
+            queries = torch.minimum(keys[:, None], last)  # A padding query that saw no key would give NaN.
+            masks.append(keys <= last if window is None else (keys <= last) & ((queries - keys).abs() <= window))
         return masks
 
 
 class CpuDropoutAttention(BucketedAttention):
-    """With dropout a CPU has no fused kernel, so each call is a score of small ones, and each weight costs a draw."""
+    """Spells attention out for a CPU, which has no fused kernel with dropout. It pads only where that saves time."""
 
     name = "unfused"
     bucket = 16
@@ -121,12 +124,12 @@ class CpuDropoutAttention(BucketedAttention):
         if not self.is_bucketed:
             self.runs = exact_runs
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, reach: int | None) -> Tensor:
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, window: int | None) -> Tensor:
         kind = BucketedAttention if self.is_bucketed else Attention
-        return kind.attend(self, query, key, value, dropout, reach)
+        return kind.attend(self, query, key, value, dropout, window)
 
-    def masks(self, reach: int | None) -> list[Tensor | None]:
-        return super().masks(reach) if self.is_bucketed else Attention.masks(self, reach)
+    def masks(self, window: int | None) -> list[Tensor | None]:
+        return super().masks(window) if self.is_bucketed else Attention.masks(self, window)
 
     def kernel(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
         if not dropout:
@@ -136,10 +139,10 @@ class CpuDropoutAttention(BucketedAttention):
             scores.add_(torch.where(mask, 0, -torch.inf))
         return dropped(scores.softmax(3), dropout) @ values
 
-    def at(self, wanted: Tensor, heads: Heads, dropout: float, reach: int | None) -> Tensor:
-        """A classifier's last layer needs one query of each sequence."""
-        if wanted is not self.batch.first_positions or len(wanted) != len(self.batch.lengths) or reach is not None:
-            return super().at(wanted, heads, dropout, reach)
+    def at(self, wanted: Tensor, heads: Heads, dropout: float, window: int | None) -> Tensor:
+        """Computes only each sequence's first query where that is all that is wanted, as in a classifier."""
+        if wanted is not self.batch.first_positions or len(wanted) != len(self.batch.lengths) or window is not None:
+            return super().at(wanted, heads, dropout, window)
         query, key, value = heads
         places = wanted[:, None] + torch.arange(self.longest)
         is_own = places < self.batch.boundaries[1:, None]
@@ -152,13 +155,13 @@ class CpuDropoutAttention(BucketedAttention):
 
 
 class VariableLengthAttention(Attention):
-    """One kernel for the whole batch, on an A100 or newer, in 16 bits and with no dropout."""
+    """Runs the whole batch in one kernel. It needs an A100 or newer, 16-bit numbers and no dropout."""
 
     name = "variable-length"
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, reach: int | None) -> Tensor:
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, window: int | None) -> Tensor:
         assert not dropout
-        starts, window = self.batch.boundaries, (-1, -1) if reach is None else (reach, reach)
+        starts, window = self.batch.boundaries, (-1, -1) if window is None else (window, window)
         output = varlen_attn(query, key, value, starts, starts, self.longest, self.longest, window_size=window)
         assert isinstance(output, Tensor)
         return output

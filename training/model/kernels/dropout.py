@@ -1,4 +1,4 @@
-"""Dropout for a CPU, which draws random numbers on one core, slowly. Here each 64 bits decide four values, not one."""
+"""A faster dropout for CPUs, where torch draws random numbers slowly. Each 64-bit draw here decides four values."""
 
 import torch
 from torch import Tensor, nn

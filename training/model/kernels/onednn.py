@@ -1,4 +1,4 @@
-"""Linear layers in fp32 on oneDNN. Left alone, torch sends every fp32 product on x86 to MKL."""
+"""Runs fp32 linear layers on oneDNN. By default, torch sends every fp32 product on x86 to MKL."""
 
 from typing import Any
 
@@ -12,12 +12,12 @@ def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) ->
     return outputs
 
 
-def onednn_weight_gradients(of_outputs: Tensor, inputs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Returns the gradients of a linear layer's weight and bias. `of_outputs` and `inputs` are matrices."""
-    of_weight, of_bias = torch.ops.aten.mkldnn_linear_backward_weights(
-        of_outputs.to_mkldnn(), inputs.to_mkldnn(), weight, True
+def onednn_weight_gradients(grad_outputs: Tensor, inputs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns the gradients of a linear layer's weight and bias. `grad_outputs` and `inputs` are matrices."""
+    grad_weight, grad_bias = torch.ops.aten.mkldnn_linear_backward_weights(
+        grad_outputs.to_mkldnn(), inputs.to_mkldnn(), weight, True
     )
-    return of_weight, of_bias
+    return grad_weight, grad_bias
 
 
 class _Product(torch.autograd.Function):
@@ -27,10 +27,10 @@ class _Product(torch.autograd.Function):
         return onednn_linear(inputs, weight, bias)
 
     @staticmethod
-    def backward(context: Any, of_outputs: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight = context.saved_tensors
-        of_weight, of_bias = onednn_weight_gradients(of_outputs, inputs, weight)
-        return onednn_linear(of_outputs, weight.T), of_weight, of_bias if context.needs_input_grad[2] else None
+        grad_weight, grad_bias = onednn_weight_gradients(grad_outputs, inputs, weight)
+        return onednn_linear(grad_outputs, weight.T), grad_weight, grad_bias if context.needs_input_grad[2] else None
 
 
 class OneDnnLinear(nn.Linear):
