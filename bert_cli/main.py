@@ -1,15 +1,16 @@
 """The entry point of `bert-pipeline`. It gathers the commands, and prints a failure as one message."""
 
+import gc
 import signal
 import sys
 from typing import Annotated
 
 import typer
 
-from bert_cli.commands.data.cli import convert, extract, inspect
-from bert_cli.commands.models.cli import evaluate, export, fill_mask
-from bert_cli.commands.pipeline.cli import check, env, recipes, run, train, up, worker
-from bert_cli.commands.runs.cli import compare, gc, history, restore, rollback, runs
+from bert_cli.commands.data import cli as data
+from bert_cli.commands.models import cli as models
+from bert_cli.commands.pipeline import cli as pipeline
+from bert_cli.commands.runs import cli as runs
 from bert_cli.flags import Home
 from bert_core.errors import Paused, explained
 
@@ -20,13 +21,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    *(run, check, recipes, train, up, worker, env),
-    *(runs, compare, history, rollback, restore, gc),
-    *(evaluate, fill_mask, export),
-    *(extract, inspect, convert),
-):
-    app.command()(command)
+for group in (pipeline, runs, models, data):
+    app.add_typer(group.commands)
 
 
 def _print_version(is_asked: bool) -> None:
@@ -56,3 +52,5 @@ def main() -> None:
             raise
         print(failure if isinstance(failure, Paused) else f"Error: {failure}", file=sys.stderr)
         sys.exit(failure.exit_status)
+    finally:
+        gc.freeze()  # otherwise Python spends seconds at exit searching torch's and Prefect's objects for garbage

@@ -28,6 +28,7 @@ as in `samples` and `train`: {phase}."""
 
 
 def docstrings(section: type[Section]) -> dict[str, str]:
+    """Returns the docstring under each setting of a section. Python keeps none, so they are read from the source."""
     found = {}
     for ancestor in (each for each in section.__mro__ if issubclass(each, Section)):
         for pair in pairwise(ast.walk(ast.parse(inspect.getsource(ancestor)))):
@@ -37,17 +38,25 @@ def docstrings(section: type[Section]) -> dict[str, str]:
     return found
 
 
+def is_marked(section: type[Section], prefix: str, name: str) -> bool:
+    """Tells whether a setting only says where or how fast. Two unkeyed ones do more: they stand for keyed ones."""
+    is_unkeyed = name in section.UNKEYED or prefix in ("", "backup.")
+    return is_unkeyed and prefix + name not in ("model.size", "deepspeed")
+
+
 def rows(section: type[Section], prefix: str = "") -> Iterator[str]:
+    """Yields the table's rows. What a docstring says after "Unset:" goes into the column of defaults."""
     meanings = docstrings(section)
     for name, field in section.model_fields.items():
         if isinstance(field.default, Section):
-            yield from [] if isinstance(field.default, PhaseSettings) else rows(type(field.default), f"{name}.")
+            if not isinstance(field.default, PhaseSettings):
+                yield from rows(type(field.default), f"{name}.")
         elif not field.is_required():
             meaning, _, if_unset = meanings[name].partition(". Unset: ")
             as_typed = json.dumps(field.default).replace('"', "")
             default = if_unset if field.default in (None, []) else f"`{as_typed}`"
-            is_unkeyed = name in section.UNKEYED or prefix in ("", "backup.")
-            yield f"| `{prefix}{name}`{' °' * is_unkeyed} | {default} | {meaning} |"
+            mark = " °" if is_marked(section, prefix, name) else ""
+            yield f"| `{prefix}{name}`{mark} | {default} | {meaning.removesuffix('.')}. |"
 
 
 if __name__ == "__main__":

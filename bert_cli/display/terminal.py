@@ -53,6 +53,8 @@ def _redirected(descriptor: int, target: int) -> Iterator[None]:
 
 
 class Display:
+    """Shows events: as bars on a terminal, and otherwise as a line every few seconds."""
+
     def __init__(self, console: Console) -> None:
         self.console = console
         self.bars = progress.Progress(
@@ -83,7 +85,7 @@ class Display:
 
 
 class _Figures(progress.ProgressColumn):
-    """How much is done, how fast, and how long the rest will take."""
+    """The column that shows how much is done, how fast, and how long the rest will take."""
 
     def render(self, task: progress.Task) -> Text:
         event: Progress = task.fields["event"]

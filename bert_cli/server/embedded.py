@@ -1,17 +1,22 @@
-"""The embedded Prefect server: on loopback, behind a login, with its state in the workspace, and gone when we are."""
+"""The embedded Prefect server. It listens on loopback behind a login, keeps its state in the workspace, and ends
+with the command that started it.
+"""
 
+import gc
+import importlib
 import os
 import socket
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import httpx
 
 from bert_cli.server.login import OWN_LOGIN_VARIABLE, choose_login, server_folder
 from bert_core.errors import PipelineError, UserError
 from bert_core.files import locked
-from bert_core.processes.child import Child, python_module
+from bert_core.processes.child import Child
 from bert_core.storage.disk import naming_a_full_disk
 from bert_core.workspace import Workspace
 
@@ -21,11 +26,13 @@ HEARTBEATS = {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": "30"}
 
 
 def prefect_command(*arguments: str) -> list[str]:
-    return python_module("prefect", "--no-prompt", *arguments)
+    """Returns a command line for `prefect`. Collecting garbage less often makes it start a tenth sooner."""
+    program = "import gc; gc.set_threshold(100_000); from prefect.cli import app; app()"
+    return [sys.executable, "-P", "-c", program, "--no-prompt", *arguments]
 
 
 class Server:
-    """Given a port, it has a UI and a scheduler."""
+    """A Prefect server in a child process. Given a port, it has a UI and a scheduler. Otherwise it serves one run."""
 
     _child: Child
 
@@ -35,7 +42,7 @@ class Server:
         self.folder.chmod(0o700)
         self.login = choose_login(self.folder)
         self._features = ["--ui", "--scheduler"] if port else ["--no-ui", "--no-scheduler", "--no-late-runs"]
-        self.port = _claim(port)
+        self.port = _free_port(port)
         self.ui = f"http://{HOST}:{self.port}"
         self.api_url = f"{self.ui}/api"
 
@@ -43,12 +50,14 @@ class Server:
     def running(self) -> bool:
         return self._child.running
 
-    def start(self) -> None:
-        _claim(self.port)  # before a restart, another program may have taken it, and must not be sent the login
+    def start(self, preload: str = "prefect") -> None:
+        """Returns once the server answers. That takes seconds, in which this process imports the module `preload`."""
+        _free_port(self.port)  # before a restart, another program may have taken it, and must not be sent the login
         command = prefect_command("server", "start", "--host", HOST, "--port", str(self.port), *self._features)
         with locked(self.folder / "start"):  # two servers must not migrate one database at once
             self._child = Child(command, os.environ | {OWN_LOGIN_VARIABLE: self.login}, self._log, cwd=self.folder)
             try:
+                _import_quickly(preload)
                 self._wait_until_healthy()
             except BaseException:
                 self.stop()
@@ -59,31 +68,30 @@ class Server:
 
     def _wait_until_healthy(self) -> None:
         deadline = time.monotonic() + START_SECONDS
-        with httpx.Client(trust_env=False) as client:  # Prefect's own client would take seconds to import
+        with httpx.Client(trust_env=False) as client:  # Prefect's own client would wait longer between its tries
             while self.running and time.monotonic() < deadline:
                 with suppress(httpx.TransportError):
                     if client.get(f"{self.api_url}/health").is_success:
                         return
-                time.sleep(0.2)
+                time.sleep(0.05)
         raise PipelineError(f"The embedded Prefect server did not start. Its output is in {self._log}")
 
 
 @contextmanager
-def embedded_server(workspace: Workspace, port: int | None = None) -> Iterator[Server]:
-    """Points this process, and all that it starts, at the server. Import Prefect only afterwards."""
+def embedded_server(workspace: Workspace, port: int | None = None, preload: str = "prefect") -> Iterator[Server]:
+    """Starts a server, and points this process and its children at it until the block ends."""
     server = Server(workspace, port)
-    _use_private_settings(server)
-    with naming_a_full_disk(server.folder):
-        server.start()
-    try:
-        with naming_a_full_disk(server.folder):  # before the server stops, which gives some room back
-            yield server
-    finally:
-        server.stop()
+    with ExitStack() as stack:
+        stack.enter_context(_environment(_private_environment(server)))
+        with naming_a_full_disk(server.folder):
+            server.start(preload)
+        stack.callback(server.stop)
+        stack.enter_context(naming_a_full_disk(server.folder))  # ends before the server, which gives some room back
+        yield server
 
 
 def require_server(way_out: str) -> None:
-    """Asks the server in PREFECT_API_URL with Prefect's own client, and so with the user's certificates and login."""
+    """Checks that the server in PREFECT_API_URL answers Prefect's client, with the user's certificates and login."""
     from prefect import get_client
 
     try:
@@ -105,7 +113,18 @@ def require_server(way_out: str) -> None:
         raise UserError(problem) from None
 
 
-def _claim(port: int | None) -> int:
+def _import_quickly(module: str) -> None:
+    """Imports a module with the garbage collector off. An import makes many objects, and nearly all of them stay."""
+    gc.disable()
+    try:
+        importlib.import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _free_port(port: int | None) -> int:
+    """Returns the given port if it is free, or any free port if none is given."""
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
@@ -115,24 +134,48 @@ def _claim(port: int | None) -> int:
         return int(probe.getsockname()[1])
 
 
-def _use_private_settings(server: Server) -> None:
-    for name in [name for name in os.environ if name.startswith("PREFECT_")]:
-        del os.environ[name]  # these belong to the user's own Prefect: its keys, its profile, its database
-    os.environ.update(
-        HEARTBEATS,
-        PREFECT_HOME=str(server.folder),
-        PREFECT_PROFILES_PATH=str(server.folder / "profiles.toml"),
-        PREFECT_API_URL=server.api_url,
-        PREFECT_API_AUTH_STRING=server.login,
-        PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS=f"{server.ui},http://localhost:{server.port}",
-        PREFECT_SERVER_UI_STATIC_DIRECTORY=str(server.folder / "ui"),
-        PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT="false",
-        PREFECT_SERVER_ANALYTICS_ENABLED="false",
-        DO_NOT_TRACK="1",
-        # In memory, a restart of the server would take the nightly run's lease away and end the run.
-        PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE="prefect.server.concurrency.lease_storage.filesystem",
-        PREFECT_SERVER_DATABASE_TIMEOUT="60",  # SQLite is slow while training takes every core
-        PREFECT_WORKER_QUERY_SECONDS="2",
-    )
+def _private_environment(server: Server) -> dict[str, str]:
+    """Returns this process's environment, with the server's Prefect settings in place of the user's own."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
     for name in ("NO_PROXY", "no_proxy"):
-        os.environ[name] = ",".join(filter(None, [os.environ.get(name) or os.environ.get(name.swapcase()), HOST]))
+        kept[name] = ",".join(filter(None, [os.environ.get(name) or os.environ.get(name.swapcase()), HOST]))
+    return {
+        **kept,
+        **HEARTBEATS,
+        "PREFECT_HOME": str(server.folder),
+        "PREFECT_PROFILES_PATH": str(server.folder / "profiles.toml"),
+        "PREFECT_API_URL": server.api_url,
+        "PREFECT_API_AUTH_STRING": server.login,
+        "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": f"{server.ui},http://localhost:{server.port}",
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(server.folder / "ui"),
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+        "DO_NOT_TRACK": "1",
+        # With leases in memory, a restart of the server would take the nightly run's lease away and end the run.
+        "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",
+        "PREFECT_SERVER_DATABASE_TIMEOUT": "60",  # SQLite is slow while training takes every core
+        "PREFECT_WORKER_QUERY_SECONDS": "2",
+    }
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    before = dict(os.environ)
+    try:
+        _replace_environment(variables)
+        yield
+    finally:
+        _replace_environment(before)
+
+
+def _replace_environment(variables: dict[str, str]) -> None:
+    """Sets the whole environment. Prefect reads it only when it is imported, so it is made to read it again."""
+    for name in os.environ.keys() - variables.keys():
+        del os.environ[name]
+    os.environ.update(variables)
+    if "prefect" in sys.modules:
+        from prefect import context, settings
+
+        with suppress(ValueError):  # a mistake in the user's own Prefect settings is no reason to fail a finished run
+            profile = context.GLOBAL_SETTINGS_CONTEXT.profile
+            context.GLOBAL_SETTINGS_CONTEXT = context.SettingsContext(profile=profile, settings=settings.Settings())

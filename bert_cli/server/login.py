@@ -16,7 +16,7 @@ LOGIN, ADDRESS = "login", "address"
 
 
 def server_folder(workspace: Workspace) -> Path:
-    """Where the embedded server keeps its state. SQLite needs another place when the workspace is a network disk."""
+    """Returns the folder of the server's state. A variable can move it, since SQLite fails on a network disk."""
     if not (named := os.environ.get(FOLDER_VARIABLE)):
         return workspace.prefect
     # The server closes its folder to other users, which must not happen to one that they share, such as /tmp.
@@ -24,7 +24,7 @@ def server_folder(workspace: Workspace) -> Path:
 
 
 def choose_login(folder: Path) -> str:
-    """The user's own login, or else the one that `up` has kept, or else a new one."""
+    """Returns the user's own login, or else the one that `up` has kept, or else a new one."""
     if own := os.environ.get(OWN_LOGIN_VARIABLE):
         if not own.isascii():
             raise UserError(f"Prefect accepts only ASCII in a login. Change {OWN_LOGIN_VARIABLE}, or unset it.")
@@ -33,6 +33,7 @@ def choose_login(folder: Path) -> str:
 
 
 def keep_login(folder: Path, login: str, api_url: str) -> None:
+    """Writes the login and the address where `bert-pipeline env` finds them, readable by their owner only."""
     for name, text in ((LOGIN, login), (ADDRESS, api_url)):
         with replacing(folder / name) as temporary:
             temporary.touch(mode=0o600)

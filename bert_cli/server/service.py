@@ -1,4 +1,4 @@
-"""What `up` and `worker` do once there is a server: deploy, restart what dies, and stop in order."""
+"""The work of `up` and `worker` once a server answers: they deploy, restart what dies, and stop in order."""
 
 import time
 from collections.abc import Callable
@@ -16,23 +16,24 @@ from prefect.client.schemas.schedules import CronSchedule
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
-from bert_cli.server.choices import Choices
+from bert_cli.server.choices import DeploymentChoices
 from bert_cli.server.deploy import POOL, deploy
 from bert_cli.server.embedded import Server
+from bert_cli.server.heartbeats import FLOW
 from bert_cli.server.worker import Worker, mark_as_ended
 from bert_core.errors import PipelineError, no_room
 from bert_core.storage.disk import is_full
 from bert_core.workspace import Workspace
 
-LOOK_SECONDS = 2
+POLL_SECONDS = 2
 RESTART_SECONDS = 15
 """A process that keeps dying is started again no more often than this."""
 STOPPED = "The worker was stopped. Start the run again to continue it."
 LOST = "The run's process has ended without a result. Start the run again to continue it."
 
 
-def keep_serving(workspace: Workspace, choices: Choices, server: Server | None, instructions: str) -> None:
-    """Until Ctrl-C or SIGTERM. `server` is the embedded one, or None for the user's own."""
+def keep_serving(workspace: Workspace, choices: DeploymentChoices, server: Server | None, instructions: str) -> None:
+    """Serves the deployments until Ctrl-C or SIGTERM. `server` is the embedded one, or None for the user's own."""
     with get_client(sync_client=True) as client:
         deployments = deploy(client, choices)
         if server:
@@ -41,8 +42,8 @@ def keep_serving(workspace: Workspace, choices: Choices, server: Server | None, 
         worker.start()
         try:
             _tell(f"\n{_describe(client, deployments)}{instructions}")
-            with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):  # the next look is the retry
-                _Keeper(client, workspace, worker, server).keep()
+            with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):  # the next poll is the retry
+                _Supervisor(client, workspace, worker, server).supervise()
         except KeyboardInterrupt:
             _tell("Stopping")
         finally:
@@ -53,16 +54,18 @@ def keep_serving(workspace: Workspace, choices: Choices, server: Server | None, 
             worker.settle_ended_runs(STOPPED)
 
 
-class _Keeper:
+class _Supervisor:
+    """Restarts the server and the worker when they die, and reports a full disk and the runs that end."""
+
     def __init__(self, client: SyncPrefectClient, workspace: Workspace, worker: Worker, server: Server | None) -> None:
         self.client, self.workspace, self.worker, self.server = client, workspace, worker, server
         self._is_full = False
         self._restarted_at: dict[str, float] = {}
         self._told_until = datetime.now(UTC)
 
-    def keep(self) -> None:
+    def supervise(self) -> None:
         while True:
-            time.sleep(LOOK_SECONDS)
+            time.sleep(POLL_SECONDS)
             was_full, self._is_full = self._is_full, is_full(self.workspace.home)
             if self._is_full != was_full:
                 _tell(str(no_room(self.workspace.home)) if self._is_full else "The disk has room again.")
@@ -79,16 +82,17 @@ class _Keeper:
     def _restart(self, name: str, start: Callable[[], None]) -> None:
         if time.monotonic() - self._restarted_at.get(name, float("-inf")) < RESTART_SECONDS:
             return
-        tell = (lambda text: None) if self._is_full else _tell  # the disk has been named as the cause
-        tell(f"The Prefect {name} has stopped, and is started again.")
+        if not self._is_full:  # otherwise the disk has been named as the cause
+            _tell(f"The Prefect {name} has stopped, and is started again.")
         try:
             start()
         except (PipelineError, OSError) as error:
-            tell(str(error))
+            if not self._is_full:
+                _tell(str(error))
         self._restarted_at[name] = time.monotonic()
 
     def _tell_of_ended_runs(self, ui: str) -> None:
-        """`prefect deployment run --watch` says that a run failed, and not why."""
+        """Prints how each run ended, since `prefect deployment run --watch` does not say why one failed."""
         ended = _in_states(StateType.COMPLETED, StateType.FAILED, StateType.CRASHED, StateType.CANCELLED)
         ended.end_time = filters.FlowRunFilterEndTime(is_null_=False)
         for run in reversed(
@@ -101,7 +105,7 @@ class _Keeper:
 
 
 def _settle_earlier_runs(client: SyncPrefectClient) -> None:
-    """An `up` that was killed has taken its runs with it."""
+    """Ends the runs that the server still lists as active. They died with an earlier `up` that was killed."""
     active = _in_states(StateType.PENDING, StateType.RUNNING, StateType.CANCELLING)
     pool = filters.WorkPoolFilter(name=filters.WorkPoolFilterName(any_=[POOL]))
     for run in client.read_flow_runs(flow_run_filter=active, work_pool_filter=pool):
@@ -114,21 +118,29 @@ def _in_states(*types: StateType) -> filters.FlowRunFilter:
 
 
 def _describe(client: SyncPrefectClient, deployments: dict[str, DeploymentResponse]) -> str:
-    nightly = deployments["nightly"]
-    times = [
-        f"{each.schedule.cron} ({each.schedule.timezone or 'UTC'})"
-        if isinstance(each.schedule, CronSchedule)
-        else "your own schedule"
-        for each in nightly.schedules
-        if each.active and not nightly.paused
-    ]
     lines = [
         f"Recipe   {deployments['full'].parameters.get('recipe', 'the default')}; --recipe changes it",
-        f"Nightly  on: {', '.join(times)}" if times else "Nightly  paused; --nightly switches it on",
+        f"Nightly  {_describe_schedules(deployments['nightly'])}",
     ]
+    for name, deployment in sorted(deployments.items()):
+        if name.startswith("full-"):
+            lines.append(f"Also     {FLOW}/{name}: {deployment.parameters.get('recipe', 'the default')}")
+        elif name.startswith("nightly-"):
+            lines.append(f"Also     {FLOW}/{name}: {_describe_schedules(deployment)}")
     if client.read_work_pool(POOL).is_paused:
         lines.append(f"Pool     paused, so no run starts until `prefect work-pool resume {POOL}`")
     return "".join(f"  {line}\n" for line in lines)
+
+
+def _describe_schedules(deployment: DeploymentResponse) -> str:
+    active = [each.schedule for each in deployment.schedules if each.active]
+    if deployment.paused or not active:
+        return "paused; --nightly switches it on"
+    times = [
+        f"{each.cron} ({each.timezone or 'UTC'})" if isinstance(each, CronSchedule) else "your own schedule"
+        for each in active
+    ]
+    return f"on: {', '.join(times)}"
 
 
 def _tell(text: str) -> None:

@@ -26,9 +26,9 @@ class Worker:
     def __init__(self, client: SyncPrefectClient, log: Path | None, folder: Path) -> None:
         self._client, self._log, self._folder = client, log, folder
         self._children: list[Child] = []
-        """The last is the worker. The others have died, and still have runs going."""
-        self._flows: dict[psutil.Process, UUID] = {}
-        """Each run's process and id, until the server is known to have the run's last state."""
+        """The last child is the live worker. The earlier ones have died, but their runs may still be going."""
+        self._runs: dict[psutil.Process, UUID] = {}
+        """Maps each run's process to the run's id, until the server is known to have the run's last state."""
 
     @property
     def running(self) -> bool:
@@ -36,8 +36,8 @@ class Worker:
 
     @property
     def has_runs(self) -> bool:
-        self._find_flows()
-        return any(map(_is_alive, self._flows))
+        self._find_runs()
+        return any(map(_is_alive, self._runs))
 
     def start(self) -> None:
         command = prefect_command("worker", "start", "--pool", POOL, "--type", "process")
@@ -49,25 +49,28 @@ class Worker:
 
     def settle_ended_runs(self, reason: str) -> None:
         """Gives a last state to each run whose process has ended without one, as soon as the server can take it."""
-        self._find_flows()
-        ended = [process for process in self._flows if not _is_alive(process)]
-        going = {run_id for process, run_id in self._flows.items() if process not in ended}  # a retry has the same id
+        self._find_runs()
+        ended = [process for process in self._runs if not _is_alive(process)]
+        going = {run_id for process, run_id in self._runs.items() if process not in ended}  # a retry has the same id
         for process in ended:
             with suppress(httpx.HTTPError):
-                if self._flows[process] not in going:
-                    mark_as_ended(self._client, self._flows[process], reason)
-                del self._flows[process]
+                if self._runs[process] not in going:
+                    mark_as_ended(self._client, self._runs[process], reason)
+                del self._runs[process]
 
     def stop(self) -> None:
-        """Prefect's worker kills its runs as it ends, so they are asked first, while it is held from taking more."""
+        """Asks the runs to stop, waits for them, and then ends the worker.
+
+        Prefect's worker kills its runs when it ends, so it is suspended meanwhile. That also keeps it from taking more.
+        """
         worker = self._children[-1].process
         try:
             _send(worker, signal.SIGSTOP)
-            self._find_flows()
-            for process in self._flows:
+            self._find_runs()
+            for process in self._runs:
                 _send(process, signal.SIGTERM)
             deadline = time.monotonic() + STOP_SECONDS
-            while any(map(_is_alive, self._flows)) and time.monotonic() < deadline:
+            while any(map(_is_alive, self._runs)) and time.monotonic() < deadline:
                 time.sleep(0.2)
         finally:
             _send(worker, signal.SIGTERM)
@@ -75,15 +78,15 @@ class Worker:
             for child in self._children:
                 child.stop()
 
-    def _find_flows(self) -> None:
+    def _find_runs(self) -> None:
         with suppress(psutil.Error):
             for process in worker.children() if (worker := self._children[-1].process) else []:
                 with suppress(psutil.Error, KeyError):
-                    self._flows[process] = UUID(process.environ()["PREFECT__FLOW_RUN_ID"])
+                    self._runs[process] = UUID(process.environ()["PREFECT__FLOW_RUN_ID"])
 
 
 def mark_as_ended(client: SyncPrefectClient, run_id: UUID, reason: str) -> None:
-    """A run that stayed Running would also hold its slot, and so keep the next night from starting."""
+    """Marks an active run as cancelled or crashed. Left Running, it would hold its slot and block the next night."""
     with suppress(ObjectNotFound):
         state = client.read_flow_run(run_id).state
         if state and state.is_cancelling():

@@ -15,7 +15,7 @@ def built_in_recipes() -> dict[str, Path]:
 
 
 def read_recipe(recipe: str) -> dict[str, object]:
-    """The recipe's values by their dotted names."""
+    """Returns the values of a built-in recipe or a recipe file, by their dotted names."""
     path = built_in_recipes().get(recipe) or Path(recipe).expanduser().absolute()
     if not path.is_file():
         raise UserError(f"There is no recipe {recipe!r}. Give one of {', '.join(built_in_recipes())}, or a YAML file.")
@@ -40,7 +40,7 @@ def read_recipe(recipe: str) -> dict[str, object]:
 
 
 def parse_value(text: str, where: str) -> object:
-    """A value typed on the command line: a list in brackets, null, or text."""
+    """Parses a value typed on the command line: a list in brackets, null, or text."""
     if text.startswith("[") and (node := _compose(text, where)):
         return _value(node, where)
     return None if text.lower() in ("", "null") else text
@@ -60,7 +60,7 @@ def _compose(text: bytes | str, where: str) -> yaml.Node | None:
 
 
 def _value(node: yaml.Node, where: str) -> object:
-    """Scalars stay text, and each setting's type decides: YAML would read the language `no` as false."""
+    """Leaves scalars as text, for each setting's type to read. YAML would take the language `no` for false."""
     if isinstance(node, yaml.ScalarNode):
         return None if node.tag.endswith(":null") else node.value
     if isinstance(node, yaml.SequenceNode) and all(isinstance(item, yaml.ScalarNode) for item in node.value):

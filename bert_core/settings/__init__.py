@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
 
 from pydantic import Field, ValidationError, model_validator
 
+from bert_core.families import FAMILIES
 from bert_core.settings.data import BalanceSettings, CorpusSettings, SampleSettings, ShardFormatName, TokenizerSettings
 from bert_core.settings.results import (
     BackupSettings,
@@ -18,7 +19,6 @@ from bert_core.settings.section import Section
 from bert_core.settings.training import (
     LATER_PHASES,
     RUN_LENGTHS,
-    ArchitectureName,
     ModelSettings,
     OptimizerSettings,
     PhaseSettings,
@@ -31,7 +31,6 @@ __all__ = [
     "LATER_PHASES",
     "RUN_LENGTHS",
     "STAGES",
-    "ArchitectureName",
     "BackupSettings",
     "BalanceSettings",
     "CorpusSettings",
@@ -62,6 +61,7 @@ AnySection = TypeVar("AnySection", bound=Section)
 
 
 def _changed(section: AnySection, changes: dict[str, Any]) -> AnySection:
+    """Returns a validated copy of the section, with those of the changes that name one of its settings."""
     return section.model_validate({name: changes.get(name, value) for name, value in section})
 
 
@@ -80,19 +80,19 @@ class Settings(Section):
 
     recipe: str
     note: str | None = None
-    """Printed when the run starts."""
+    """This text is printed when the run starts."""
     until: Stage = "backup"
-    """`--until`: the last stage to run."""
+    """`--until` names the last stage to run."""
     nightly: Nightly | None = None
-    """`--nightly`: `retrain` or `continue`, as a [nightly run](nightly.md)."""
+    """`--nightly` makes this a [nightly run](nightly.md), in the mode `retrain` or `continue`."""
     ray_address: Location | None = None
-    """`--ray-address`: a running [cluster](clusters.md)."""
+    """`--ray-address` names a running [Ray cluster](scaling.md#a-ray-cluster)."""
     deepspeed: Location | None = None
-    """A [DeepSpeed JSON](migrating.md#deepspeed-on-eks), read as settings."""
+    """This [DeepSpeed config](migrating.md#deepspeed-on-eks) is read as settings."""
     store: Annotated[Location, Field(pattern=r"^s3://.")] | None = None
-    """An `s3://` URL for the [stages' outputs](data.md#a-store-on-s3). Unset: the workspace."""
+    """The [stages' outputs](storage.md#a-store-on-s3) are kept under this `s3://` URL. Unset: the workspace."""
     credentials_block: str | None = Field(None, pattern=r"^(aws-credentials|minio-credentials|secret)/[a-z0-9-]+$")
-    """The [Prefect block](backup.md#credentials-from-a-prefect-block) with S3's credentials, as `TYPE/NAME`."""
+    """S3's credentials come from this [Prefect block](storage.md#credentials), given as `TYPE/NAME`."""
     corpus: CorpusSettings = CorpusSettings()
     tokenizer: TokenizerSettings = TokenizerSettings()
     samples: SampleSettings = SampleSettings()
@@ -138,7 +138,7 @@ class Settings(Section):
 
     @property
     def phases(self) -> list[Self]:
-        """The settings as they are in each phase."""
+        """Lists the settings of each training phase. A phase keeps what it does not change from the one before."""
         phases = [self]
         for name in LATER_PHASES:
             if changes := getattr(self, name).model_dump(exclude_none=True):
@@ -164,9 +164,10 @@ class Settings(Section):
         if self.model.init_from and self.model.config:
             raise ValueError("the model of --init-from has a config of its own. Leave out model.config")
         is_new = not (self.model.init_from or self.model.config)
-        if self.samples.objective == "mlm-nsp" and self.model.architecture == "modernbert" and is_new:
+        family = FAMILIES[self.model.architecture]
+        if self.samples.objective == "mlm-nsp" and is_new and not family.has_next_sentence_head:
             raise ValueError(
-                "ModernBERT has no next-sentence head: set samples.objective=mlm or model.architecture=bert"
+                f"{family.title} has no next-sentence head: set samples.objective=mlm or model.architecture=bert"
             )
         if self.tokenizer.new_words and not (self.tokenizer.source or self.model.init_from):
             raise ValueError("tokenizer.new_words extends a given tokenizer. Give --init-from or --tokenizer")

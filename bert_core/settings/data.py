@@ -3,23 +3,10 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from bert_core.settings.section import Section
-from bert_core.settings.value_types import (
-    ColumnName,
-    Encoding,
-    Length,
-    Location,
-    Probability,
-    Seed,
-    as_list,
-)
+from bert_core.settings.value_types import ColumnName, Encoding, Length, Location, Probability, Seed, as_list
 
 ShardFormatName = Literal["native", "lddl", "hdf5", "hdf5-mlperf", "hdf5-varlength", "tfrecord"]
 
@@ -28,21 +15,21 @@ class CorpusSettings(Section):
     UNKEYED = frozenset({"sources", "mirror"})
 
     sources: Annotated[list[Location], BeforeValidator(as_list)] = Field([])
-    """`--corpus`: see [Data](data.md#sources)."""
+    """`--corpus` names the [sources of text](data.md#sources)."""
     weights: Annotated[list[Annotated[float, Field(gt=0, le=100)]] | None, BeforeValidator(as_list)] = None
-    """How many times each source is used. Unset: 1 each."""
+    """Each source is used this many times, with one weight for each. Unset: 1 each."""
     mirror: Location = "https://dumps.wikimedia.org"
-    """Where dumps come from."""
+    """Wikipedia's dumps are downloaded from this address."""
     max_documents: PositiveInt | None = None
-    """Read only the first N documents."""
+    """Only this many documents are read, from the start."""
     text_field: Annotated[tuple[ColumnName, ...] | None, BeforeValidator(as_list)] = None
-    """The column or field that holds the text. Of a list, each file's first match. Unset: derived."""
+    """This column or field holds the text. Given a list, each file uses the first that it has. Unset: derived."""
     text_documents: Literal["file", "blocks", "lines"] | None = None
-    """What a document is in plain text: `file`, `blocks` or `lines`. Unset: derived."""
+    """In plain text, a document is a whole `file`, one of its `blocks`, or one of its `lines`. Unset: derived."""
     encoding: Encoding | None = None
-    """Any that Python knows, such as `cp1251` or `shift_jis`. Unset: derived."""
+    """Text is read in this encoding, such as `cp1251` or `shift_jis`. Unset: derived."""
     max_bad_share: Probability = 0.01
-    """The share of malformed records that may be skipped."""
+    """Malformed records are skipped up to this share of all records."""
     keep_truncated: bool = False
     """Read a cut-off file as far as it is whole."""
     deduplicate: bool = True
@@ -50,9 +37,9 @@ class CorpusSettings(Section):
     decontaminate: bool = True
     """Remove documents that quote the dev set."""
     language: str | None = None
-    """Whose rules split sentences. Unset: the wiki's, or `en`."""
+    """Sentences are split by the rules of this language. Unset: the wiki's, or `en`."""
     heldout_fraction: float = Field(0.02, gt=0, le=0.5)
-    """The share of documents held out."""
+    """This share of the documents is held out from training, to measure the loss on."""
 
     @property
     def sentence_language(self) -> str:
@@ -72,36 +59,36 @@ class TokenizerSettings(Section):
     UNKEYED = frozenset({"source", "new_words"})
 
     source: Location | None = None
-    """`--tokenizer`. If set, `vocab_size`, `lowercase` and `strip_accents` have no effect."""
+    """`--tokenizer` names a tokenizer. With it, `vocab_size`, `lowercase` and `strip_accents` have no effect."""
     new_words: Location | None = None
-    """A file of [words to add](training.md#adapting-a-model) to a given tokenizer."""
+    """This file lists [words to add](training.md#adapting-a-model) to a given tokenizer."""
     vocab_size: int = Field(30522, ge=64, le=1_000_000)
-    """The most tokens in a trained vocabulary."""
+    """A trained vocabulary has at most this many tokens."""
     lowercase: bool = True
-    """Whether a trained tokenizer drops the case."""
+    """A trained tokenizer turns text into lower case."""
     strip_accents: bool = False
-    """Leave it off for scripts whose marks carry meaning."""
+    """A trained tokenizer removes accents. Leave it off for scripts whose marks carry meaning."""
 
 
 class SampleSettings(Section):
     objective: Literal["mlm", "mlm-nsp"] = "mlm"
-    """`mlm` or `mlm-nsp`."""
+    """`mlm` trains on masked words alone, and `mlm-nsp` adds next-sentence prediction."""
     length: Length = 128
-    """The longest sample, special tokens included."""
+    """A sample has at most this many tokens, special ones included."""
     duplicates: PositiveInt = 1
-    """Passes over the documents when making pairs or storing masks."""
+    """Making pairs or storing masks goes over the documents this many times."""
     short_probability: Probability = 0.1
-    """The chance that a document's pairs aim at a shorter length."""
+    """With this probability, a document's pairs aim at a shorter length."""
     static_masks: bool = False
-    """Store masks, drawn by the three mask settings of `train`."""
+    """Store the masks in the shards. They are drawn by the three mask settings of `train`."""
     bin_size: PositiveInt | None = None
     """Give each range of this many lengths shards of its own."""
     seed: Seed = 0
-    """Of pairs, stored masks, and which samples share a shard."""
+    """This seeds the pairs, the stored masks, and the choice of which samples share a shard."""
 
     @property
     def passes(self) -> int:
-        """Chunks with no stored masks would be the same in every pass."""
+        """Counts the passes over the documents. Without pairs or stored masks, a second would repeat the first."""
         return self.duplicates if self.static_masks or self.objective == "mlm-nsp" else 1
 
     @model_validator(mode="after")
@@ -115,8 +102,8 @@ class BalanceSettings(Section):
     UNKEYED = frozenset({"emit"})
 
     emit: ShardFormatName | None = None
-    """Also write the shards in [another format](shards.md)."""
+    """Also write the shards in [another format](migrating.md#shard-formats)."""
     shards: int | None = Field(None, ge=1, le=100_000)
-    """How many, in each bin. Unset: derived."""
+    """Each bin is cut into this many shards. Unset: derived."""
     seed: Seed = 0
-    """Of the order in the shards."""
+    """This seeds the order of the samples in the shards."""

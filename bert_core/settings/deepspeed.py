@@ -1,4 +1,4 @@
-"""A DeepSpeed config as settings. Each key is honoured, or named as one that is not."""
+"""Translates a DeepSpeed config into settings. A warning names each key that cannot be honoured."""
 
 import json
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ _RENAMED = {
 _PRECISIONS = {"bf16.enabled": "bf16", "bfloat16.enabled": "bf16", "fp16.enabled": "fp16"}
 _OPTIMIZERS = {"adam": "adamw", "adamw": "adamw", "lamb": "lamb", "muon": "muon"}
 _SCHEDULES = {"warmupdecaylr": "linear", "warmupcosinelr": "cosine", "warmuplr": "linear"}
-_TRUE_OF_US = {
+_HONOURED_ALREADY = {
     "steps_per_print": 10,
     "zero_allow_untested_optimizer": True,
     "wall_clock_breakdown": False,
@@ -37,22 +37,29 @@ _TRUE_OF_US = {
     "scheduler.params.warmup_min_lr": 0,
     "fp16.loss_scale": 0,
 }
+"""With these values, these keys describe what training does anyway."""
 
 
 def settings_from(file: Path, rest: Settings) -> dict[str, Any]:
-    """`rest` gives the length, the steps and the workers, from which DeepSpeed's counts are converted."""
+    """Returns the config's values by the names of our settings.
+
+    DeepSpeed's counts are converted with the length, the steps and the workers in `rest`, the run's other settings.
+    Each helper removes the keys that it has translated from `config`, so that the rest can be named in the warning.
+    """
     config = _read(file)
-    is_precision_open = any(config.get(key) == "auto" for key in _PRECISIONS)
+    is_precision_auto = any(config.get(key) == "auto" for key in _PRECISIONS)
     config = {key: value for key, value in config.items() if value != "auto"}  # those are left to the recipe
     try:
         values = (
-            _batch(config, rest) | _precision(config, is_precision_open) | _optimizer(config) | _schedule(config, rest)
+            _batch(config, rest) | _precision(config, is_precision_auto) | _optimizer(config) | _schedule(config, rest)
         )
         values |= _tensorboard(config, file.parent)
     except ValueError as error:
         raise UserError(f"In {file}, {error}.") from None
     values |= {name: config.pop(key) for key, name in _RENAMED.items() if key in config}
-    if left := [key for key, value in config.items() if key not in _TRUE_OF_US or _TRUE_OF_US[key] != value]:
+    if left := [
+        key for key, value in config.items() if key not in _HONOURED_ALREADY or _HONOURED_ALREADY[key] != value
+    ]:
         warn(f"These keys of {file} cannot be honoured, and have no effect: {', '.join(left)}.")
     return values
 
@@ -67,16 +74,16 @@ def _batch(config: dict[str, Any], rest: Settings) -> dict[str, Any]:
     if accumulation and total and workers and not micro:
         micro = -(-total // (accumulation * workers))
     elif accumulation and (not micro or (workers and total != micro * accumulation * workers)):
-        config[_ACCUMULATION] = accumulation
+        config[_ACCUMULATION] = accumulation  # it cannot be honoured, so the warning is to name it
     values = {"train.batch_size": total, "train.micro_batch_tokens": micro and micro * rest.samples.length}
     return {name: value for name, value in values.items() if value}
 
 
-def _precision(config: dict[str, Any], is_open: bool) -> dict[str, Any]:
+def _precision(config: dict[str, Any], is_auto: bool) -> dict[str, Any]:
     given = {precision: _switch(config, key) for key, precision in _PRECISIONS.items() if key in config}
     if len(enabled := [precision for precision, is_on in given.items() if is_on]) > 1:
         raise ValueError("bf16 and fp16 are both enabled. Keep one")
-    return {"train.precision": enabled[0] if enabled else "fp32"} if enabled or (given and not is_open) else {}
+    return {"train.precision": enabled[0] if enabled else "fp32"} if enabled or (given and not is_auto) else {}
 
 
 def _optimizer(config: dict[str, Any]) -> dict[str, Any]:
@@ -129,7 +136,7 @@ def _switch(config: dict[str, Any], key: str) -> bool:
 
 
 def _read(file: Path) -> dict[str, Any]:
-    """The values by their dotted names."""
+    """Returns the config's values by their dotted names."""
 
     def flat(pairs: tuple[tuple[str, Any], ...], prefix: str = "") -> Iterator[tuple[str, Any]]:
         for key, value in pairs:

@@ -7,6 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
+from pydantic import GetJsonSchemaHandler
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import CoreSchema
+
 from bert_core.errors import UserError
 from bert_core.recipes import parse_value
 from bert_core.settings.overrides import Values
@@ -27,6 +31,24 @@ class Option:
     metavar: str | None = None
     setting: str | None = None
     """The setting that takes the option's value, if there is one."""
+    choices: tuple[str, ...] = ()
+    """Values that the UI's form offers in a drop-down, beside a field for a file's path."""
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
+        """Shapes the option's field in the UI's form, which shows a tab for each type that the option takes."""
+        tabs: list[JsonSchemaValue] = []
+        if self.choices:
+            tabs.append({"type": "string", "enum": list(self.choices), "title": "built-in"})
+        for each in handler(schema)["anyOf"]:
+            if each["type"] == "null":  # declared by its type, this tab would be the one that the form opens on
+                tabs.append({"enum": [None], "title": "unset"})
+            elif each["type"] == "array":
+                tabs.append({"type": "array", "items": {"type": "string"}})
+            elif "enum" in each:
+                tabs.append(each | {"title": "choose"})
+            elif each.get("format") != "path":  # a form has no use for Python's paths
+                tabs.append(each | {"title": "file"} if self.choices else each)
+        return {"anyOf": tabs} if len(tabs) > 1 else tabs[0]
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,9 @@ __all__ = ["Combination", "EvaluationOptions", "RunOptions", "SweepOptions", "re
 MAX_COMBINATIONS = 64
 
 RECIPE = Option(
-    f"{', '.join(built_in_recipes())}, or the path of a YAML recipe. The other options override it.", "NAME|FILE"
+    f"{', '.join(built_in_recipes())}, or the path of a YAML recipe. The other options override it.",
+    "NAME|FILE",
+    choices=tuple(built_in_recipes()),
 )
 CORPUS = Option(
     "Text to train on: wikipedia:LANG or wikipedia:LANG@DATE, an https://, s3:// or hf://datasets/ URL, a file, "
@@ -168,6 +170,8 @@ class SweepOptions(RunOptions):
         swept: dict[str, list[str]] = {}
         for key, listed in assigned(self.sweep, "--sweep"):
             setting, values = setting_of.get(key.replace("-", "_")) or key, _split_values(listed)
+            for value in values:
+                refuse_credentials(value, "--sweep")
             if setting in swept or setting in fixed:
                 raise UserError(f"--sweep varies {setting}, which another option also gives. Keep one.")
             if not values or "" in values or len({*values}) < len(values):

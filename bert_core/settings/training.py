@@ -3,26 +3,12 @@
 import math
 from typing import Any, Literal, Self
 
-from pydantic import (
-    Field,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import Field, PositiveInt, model_validator
 
+from bert_core.families import FamilyName
 from bert_core.settings.section import Section
-from bert_core.settings.value_types import (
-    Count,
-    Folder,
-    Length,
-    Location,
-    MaskRate,
-    Positive,
-    Probability,
-    Seed,
-    Share,
-)
+from bert_core.settings.value_types import Count, Folder, Length, Location, MaskRate, Positive, Probability, Seed, Share
 
-ArchitectureName = Literal["bert", "megatron-bert", "modernbert"]
 Schedule = Literal["linear", "cosine", "polynomial"]
 Precision = Literal["fp32", "tf32", "bf16", "fp16", "fp8"]
 
@@ -37,38 +23,38 @@ SIZES = {
     "large": (24, 1024),
     "1.5b": (48, 1600),
 }
-"""Layers and width."""
+"""Each named size stands for a number of layers and a width."""
 
 
 class ModelSettings(Section):
     UNKEYED = frozenset({"init_from", "config", "size"})
 
     init_from: Location | None = None
-    """`--init-from`. If set, the other `model` settings have no effect."""
+    """`--init-from` names a model to start from. If it is set, the other `model` settings have no effect."""
     config: Location | None = None
-    """A `bert_config.json` or `config.json` of a new model. If set, those below have no effect."""
-    architecture: ArchitectureName = "bert"
-    """`bert`, `megatron-bert` or `modernbert`."""
+    """This `bert_config.json` or `config.json` describes a new model. If it is set, those below have no effect."""
+    architecture: FamilyName = "bert"
+    """A new model is a `bert`, a `megatron-bert` or a `modernbert`."""
     size: str | None = None
-    """[A name](training.md#models) for the next two."""
+    """[A named size](training.md#models), such as `base`, sets `layers` and `hidden_size`."""
     layers: PositiveInt = 2
-    """The number of layers."""
+    """The model has this many layers."""
     hidden_size: PositiveInt = 128
-    """The width."""
+    """The model is this wide."""
     heads: PositiveInt | None = None
-    """Of attention. Unset: one for each 64 of width."""
+    """Each layer has this many attention heads. Unset: one for each 64 of width."""
     intermediate_size: PositiveInt | None = None
-    """The feed-forward's width. Unset: 4 × width; ModernBERT 1.5 ×."""
+    """The feed-forward blocks are this wide. Unset: 4 × width; ModernBERT 1.5 ×."""
     local_attention: int | None = Field(None, ge=2)
-    """The window of ModernBERT's local layers, in tokens. Unset: 128."""
+    """ModernBERT's local layers attend to a window of this many tokens. Unset: 128."""
     init_std: Positive | None = None
-    """The scale of the first weights. Unset: 0.02."""
+    """The first weights are drawn with this standard deviation. Unset: 0.02."""
     frequency_bias: bool | None = None
     """Start the output bias at the words' log frequencies. No recipe does. Unset: false."""
     dropout: Probability = 0.1
-    """Everywhere but in attention."""
+    """Dropout has this rate everywhere but in attention."""
     attention_dropout: Probability = 0.0
-    """Above 0, GPUs take the slower attention."""
+    """Dropout has this rate in attention. Above 0, GPUs take the slower attention."""
 
     @property
     def head_count(self) -> int:
@@ -92,29 +78,29 @@ class ModelSettings(Section):
 
 class OptimizerSettings(Section):
     steps: Count = 1000
-    """`--steps`. Give the length in one of these three; an override replaces the recipe's."""
+    """`--steps` gives the run's length. Give only one of `steps`, `tokens` and `epochs`."""
     optimizer: Literal["adamw", "lamb", "muon"] = "adamw"
-    """`adamw`, `lamb` or `muon`."""
+    """The optimiser is `adamw`, `lamb` or `muon`."""
     learning_rate: Positive = 1e-4
-    """The peak."""
+    """The learning rate peaks at this value."""
     warmup: Share = 0.1
-    """The share of steps in which the rate rises."""
+    """The learning rate rises during this share of the steps."""
     constant: Share = 0.0
-    """The share of steps after those, in which it stays at the peak."""
+    """The learning rate then stays at its peak for this share of the steps."""
     schedule: Schedule = "linear"
-    """How it [falls](training.md#optimisers-and-schedules): `linear`, `cosine` or `polynomial`."""
+    """The rate then [falls](training.md#optimisers-and-schedules) on a `linear`, `cosine` or `polynomial` curve."""
     power: Positive = 0.5
-    """Of the polynomial."""
+    """The `polynomial` schedule has this exponent."""
     weight_decay: float = Field(0.01, ge=0)
-    """Of all weights but biases and norms."""
+    """All weights but biases and norms decay at this rate."""
     betas: tuple[Probability, Probability] = (0.9, 0.999)
-    """The decay of the optimiser's two moments."""
+    """The optimiser's two moments decay at these rates."""
     epsilon: float = Field(1e-6, gt=0)
-    """Added to the optimiser's denominator."""
+    """This is added to the optimiser's denominator."""
     clip_norm: Positive | None = 1.0
-    """`null` switches clipping off."""
+    """Gradients are clipped to this norm. `null` switches clipping off."""
     seed: Seed = 0
-    """Of the first weights, the order, the masks and dropout."""
+    """This seeds the first weights, the order of the samples, the masks and dropout."""
 
     @model_validator(mode="after")
     def _shares_fit(self) -> Self:
@@ -133,55 +119,57 @@ class TrainSettings(OptimizerSettings):
     mode: Literal["pretrain", "finetune", "loader"] = "pretrain"
     """`finetune` trains the `--init-from` model on one task with classes. `loader` only times the loader."""
     tokens: Count | None = None
-    """Real tokens, such as `2e9`."""
+    """The run trains on this many tokens, padding excluded, such as `2e9`."""
     epochs: Positive | None = None
-    """Passes over the samples, such as `0.5`."""
+    """The run makes this many passes over the samples, such as `0.5`."""
     batch_size: PositiveInt = 32
-    """Sequences in a step, over all workers."""
+    """A step takes this many sequences, over all workers."""
     mask_rate: MaskRate = 0.15
-    """The share of a sequence that is masked."""
+    """This share of a sequence is masked."""
     whole_word_masking: bool = False
     """Mask all pieces of a word, or none."""
     max_predictions: PositiveInt | None = None
-    """The most masked tokens in a sequence."""
+    """At most this many tokens of a sequence are masked."""
     precision: Precision | None = None
-    """`fp32`, `tf32`, `bf16`, `fp16` or `fp8`. Unset: by the device and the model's width."""
+    """Training computes in `fp32`, `tf32`, `bf16`, `fp16` or `fp8`. Unset: by the device and the model's width."""
     export: Literal["last", "best"] | None = None
-    """Which model is exported: `last`, or `best` by held-out loss, the start included. Unset: the last, unless the
+    """The run exports its `last` model, or its `best` by held-out loss, the start included. Unset: the last, unless the
     best is clearly better.
     """
     device: Literal["auto", "cpu", "gpu"] = "auto"
-    """`auto`, `cpu`, or `gpu`, which refuses to run without one."""
+    """`auto` takes GPUs if there are any, `cpu` never does, and `gpu` refuses to run without one."""
     workers: PositiveInt | None = None
-    """`--workers`. Unset: [as many GPUs as the run is worth](scaling.md#how-many-gpus-a-run-takes), or 1."""
+    """`--workers` gives the number of training workers. Unset: [as many GPUs as the run is
+    worth](scaling.md#how-many-gpus-a-run-takes), or 1.
+    """
     min_workers: PositiveInt | None = None
-    """Makes training [elastic](clusters.md#elastic-training), with `--workers` as the most."""
+    """Training is [elastic](scaling.md#elastic-training), with at least this many workers and at most `--workers`."""
     wait_minutes: Positive = 30
-    """How long to wait for a cluster's GPUs."""
+    """The run waits this long for a cluster's GPUs."""
     stall_minutes: Positive = 30
-    """Training that takes no step in this time is ended and retried. It must hold the first step's compiling."""
+    """Training that takes no step in this time is ended and retried. Leave time for the first step's compiling."""
     micro_batch_tokens: PositiveInt | None = None
-    """The most tokens in one forward pass. Unset: by the GPU's memory and the model, or 4096."""
+    """One forward pass takes at most this many tokens. Unset: by the GPU's memory and the model, or 4096."""
     zero_stage: int = Field(0, ge=0, le=3)
-    """[Sharding](scaling.md#workers-and-memory), from 0 to 3."""
+    """The workers [shard](scaling.md#workers-and-memory) the training state as in this ZeRO stage, from 0 to 3."""
     activation_checkpointing: bool = False
     """Recompute each layer in the backward pass."""
     compile: bool | None = None
     """Use `torch.compile`. Unset: in pre-training on NVIDIA's and Intel's GPUs, for a run of 3 minutes or more."""
     heldout_every: PositiveInt | None = None
-    """Steps between two held-out scores. Unset: a tenth of the steps."""
+    """The held-out loss is measured once in this many steps. Unset: a tenth of the steps."""
     checkpoint_every: PositiveInt | None = None
-    """Steps between two checkpoints. With `train.export=best`, changing it starts a new run. Unset: a tenth, and
-    1000 at most. One is also made every 15 minutes.
+    """A checkpoint is saved once in this many steps, and also every 15 minutes. With `train.export=best`, changing it
+    starts a new run. Unset: a tenth of the steps, and 1000 at most.
     """
     keep_checkpoints: PositiveInt = 2
-    """The newest ones. The best is kept too."""
+    """This many of the newest checkpoints are kept, and so is the best."""
     log: Literal["dllogger", "intel"] | None = None
-    """`dllogger` or `intel`: a log for [those systems' parsers](migrating.md)."""
+    """`dllogger` or `intel` writes a log for [those systems' parsers](migrating.md)."""
     output_dir: Folder | None = None
-    """A folder that gets a copy of the model, the metrics and the logs."""
+    """This folder gets a copy of the model, the metrics and the logs."""
     tensorboard_dir: Folder | None = None
-    """A folder that gets the curves while training runs."""
+    """This folder gets the curves while training runs."""
 
     def keyed(self) -> dict[str, Any]:
         values = super().keyed()
@@ -192,7 +180,7 @@ class TrainSettings(OptimizerSettings):
         return values
 
     def in_steps(self, rows: int, tokens: int) -> Self:
-        """With the run's length worked out for shards of that many samples and tokens."""
+        """Returns a copy whose `steps` is the run's length on shards with that many samples and tokens."""
         epochs = self.epochs or (self.tokens or 0) / tokens
         if not epochs:
             return self
@@ -200,7 +188,7 @@ class TrainSettings(OptimizerSettings):
 
 
 class PhaseSettings(Section):
-    """What a later phase changes in `samples` and `train`. All else stays as in the phase before it."""
+    """Holds what a later phase changes in `samples` and `train`. All else stays as in the phase before it."""
 
     length: Length | None = None
     duplicates: PositiveInt | None = None

@@ -21,7 +21,7 @@ def _without_credentials(location: str) -> str:
 
 
 def hide_credentials(text: str) -> str:
-    """Replaces each URL in `text` that holds some."""
+    """Replaces each URL in `text` that holds credentials with a placeholder."""
     return re.sub(r"\w+://\S+", lambda url: HIDDEN if _CREDENTIALS_IN_URL.search(url[0]) else url[0], text)
 
 
@@ -50,7 +50,7 @@ def as_list(value: object) -> object:
 
 
 def _without_exponent(value: object) -> object:
-    """Tokens are counted in billions, and written as 2e9."""
+    """Reads a count written as 2e9, which is how billions of tokens are given."""
     is_scientific = isinstance(value, str) and re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d\d?", value)
     return float(str(value)) if is_scientific else value
 
@@ -58,7 +58,7 @@ def _without_exponent(value: object) -> object:
 Location = Annotated[str, Field(min_length=1), AfterValidator(_without_credentials)]
 Folder = Annotated[str, Field(min_length=1), AfterValidator(_no_url)]
 Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]*$", max_length=100)]
-"""Safe as a folder, as a part of a key on S3, and in Prefect."""
+"""Such a name is safe as a folder's name, in a key on S3, and in Prefect."""
 ColumnName = Annotated[str, Field(coerce_numbers_to_str=True)]
 Probability = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]

@@ -19,6 +19,7 @@ from tests.support.commands import Command, free_port, run, wait_until
         (["--set", "train.step=5"], "The nearest is 'train.steps'"),
         (["--recipe", "bert-base"], "needs a GPU, and this machine has none. The recipes bert-tiny and demo run"),
         (["--recipe", "bert-huge"], "Give one of accelerate-mrpc, adapt, bert-1.5b, bert-base, bert-large, bert-tiny"),
+        (["--sweep", "steps=1,0"], "With train.steps=0"),
         (["--home", "empty.txt/home"], "Cannot write to the workspace"),
     ],
 )
@@ -31,6 +32,7 @@ def test_a_mistake_gets_one_message_before_any_server_starts(tmp_path, options, 
     assert not refused.started("prefect")
 
 
+@pytest.mark.slow
 def test_a_server_that_is_not_there_is_named(tmp_path):
     assert (
         "PREFECT_API_URL" in run("run", "--home", tmp_path, PREFECT_API_URL=f"http://127.0.0.1:{free_port()}/api").error
@@ -49,6 +51,7 @@ def test_extract_and_help_import_none_of_the_heavy_libraries(tmp_path):
         assert imported & {"typer", "torch", "ray", "prefect"} == {"typer"}
 
 
+@pytest.mark.slow
 def test_the_demo_needs_no_network_and_survives_being_stopped_in_any_way(tmp_path):
     (tmp_path / "tasks.py").write_text("raise SystemExit('the user has a module of this name')")
     home = tmp_path / "a home"

@@ -1,4 +1,4 @@
-"""The login, and a server of the user's own. No Prefect server is started here."""
+"""The embedded server's login and settings, and a server of the user's own."""
 
 import http.server
 import ssl
@@ -7,7 +7,9 @@ import threading
 
 import pytest
 
+from bert_cli.server.choices import DeploymentChoices
 from bert_cli.server.login import LOGIN, OWN_LOGIN_VARIABLE, choose_login, keep_login
+from bert_core.errors import UserError
 from tests.support.commands import BIN, run
 
 
@@ -55,7 +57,8 @@ def private_server(tmp_path):
 ASK_THRICE = """
 import sys
 from prefect.settings import temporary_settings, PREFECT_API_AUTH_STRING, PREFECT_API_SSL_CERT_FILE
-from bert_cli.server import UserError, require_server
+from bert_cli.server.embedded import require_server
+from bert_core.errors import UserError
 
 trusting = {PREFECT_API_SSL_CERT_FILE: sys.argv[1]}
 for settings in ({}, trusting, trusting | {PREFECT_API_AUTH_STRING: "me:mine"}):
@@ -68,6 +71,7 @@ for settings in ({}, trusting, trusting | {PREFECT_API_AUTH_STRING: "me:mine"}):
 """
 
 
+@pytest.mark.slow
 def test_a_server_with_a_private_authority_is_reached_with_prefects_settings(private_server, tmp_path):
     url, certificate = private_server
     asked = run("-c", ASK_THRICE, certificate, program="python", PREFECT_API_URL=url, PREFECT_HOME=str(tmp_path))
@@ -75,6 +79,36 @@ def test_a_server_with_a_private_authority_is_reached_with_prefects_settings(pri
     assert "PREFECT_API_SSL_CERT_FILE" in untrusted
     assert "wants a login" in unknown
     assert accepted == "accepted"
+
+
+SERVE_TWICE = """
+import os
+from bert_cli.server.embedded import embedded_server
+from bert_core.workspace import Workspace
+
+before = dict(os.environ)
+for _ in range(2):  # Prefect is imported inside the first block, and before the second
+    with embedded_server(Workspace.current()) as server:
+        from prefect.settings import get_current_settings
+
+        assert get_current_settings().api.url == server.api_url
+    assert dict(os.environ) == before
+    print(get_current_settings().api.url)
+"""
+
+
+@pytest.mark.slow
+def test_the_embedded_server_gives_back_the_environment_and_prefects_settings(tmp_path):
+    own = {"PREFECT_API_URL": "http://127.0.0.1:1/api", "PREFECT_HOME": str(tmp_path / "own")}
+    served = run("-c", SERVE_TWICE, program="python", BERT_PIPELINE_HOME=str(tmp_path / "home"), **own)
+    assert served.stdout.split() == 2 * [own["PREFECT_API_URL"]], served.stderr
+    assert not (tmp_path / "own").exists()
+
+
+def test_two_recipes_of_one_name_cannot_both_be_deployed(tmp_path):
+    (tmp_path / "demo.yaml").write_text("extends: demo")
+    with pytest.raises(UserError, match="would share their deployments"):
+        DeploymentChoices.checked(["demo", str(tmp_path / "demo.yaml")], None, None)
 
 
 def test_windows_is_pointed_to_wsl():

@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 from bert_core.files import files_under
-from bert_core.settings.options import HELP
+from bert_core.settings.options import RunOptions
 from tasks.withdrawal import SILENT
 from tests.support import texts
 from tests.support.browser import browsing, log_in, needs_chromium, screenshot
@@ -19,6 +19,9 @@ from tests.support.commands import BIN, Command, run, wait_until
 from tests.support.prepared import TINY
 from tests.support.served import up
 
+pytestmark = pytest.mark.slow
+
+HELP = {name: option.help for name, option in RunOptions.declared().items()}
 ROOT = Path(__file__).parents[2]
 STAGES = ["download", "preprocess", "balance", "train", "evaluate", "backup"]
 DUMP = "wikipedia/enwiki-latest-pages-articles1.xml-p000000010p000030302-shortened.bz2"
@@ -91,6 +94,16 @@ def test_up_says_how_to_start_a_run_and_registers_the_deployments(server, home):
     assert {
         name: field["description"] for name, field in full["parameter_openapi_schema"]["properties"].items()
     } == HELP
+
+
+def test_the_parameters_that_an_earlier_version_saved_still_fit(server):
+    full = f"deployments/{deployments(server)['full']['id']}"
+    texts = dict.fromkeys(["tokenizer", "init_from", "mrpc", "backup", "ray_address", "set", "baseline"], "")
+    saved = texts | dict.fromkeys(["workers", "steps", "until", "nightly"]) | {"corpus": "/a", "task": ["rte"]}
+    server.patch(full, parameters=saved | {"recipe": "/mine.yaml"})
+    with pytest.raises(httpx.HTTPStatusError, match="409"):
+        server.patch(full, parameters={"until": "trian"})
+    server.patch(full, parameters={"recipe": "demo"})
 
 
 def test_only_the_login_opens_the_server_and_no_other_origin_may_use_it(server):
@@ -166,6 +179,8 @@ def start_from_the_form(server, parameters):
         page.goto(server.ui)
         log_in(page, server.login)
         page.goto(f"{server.ui}/v2/deployments/deployment/{deployments(server)['full']['id']}/run")
+        expect(page.get_by_text(HELP["home"])).to_be_visible(timeout=60_000)
+        expect(page.get_by_text('Property is type "None"')).to_have_count(0)
         for name, value in parameters.items():
             described = page.locator("div").filter(has=page.get_by_text(HELP[name], exact=True))
             field = described.filter(has=page.get_by_role("group")).last
@@ -175,8 +190,10 @@ def start_from_the_form(server, parameters):
                     field.get_by_role("button", name="Add item").click()
                     field.get_by_role("textbox").last.fill(item)
             elif isinstance(value, int):
-                field.get_by_role("tab", name="int").click()
                 field.get_by_role("spinbutton").fill(str(value))
+            elif name == "recipe":
+                field.get_by_role("button", name="Select").click()
+                page.get_by_role("option", name=value).click()
             else:
                 field.get_by_role("textbox").fill(value)
         screenshot(page, "prefect-form")
@@ -262,7 +279,7 @@ def test_a_silent_run_is_marked_as_crashed_but_not_one_that_has_ended(server):
 
 
 def test_stopping_up_saves_a_checkpoint_and_a_restart_changes_only_what_is_given(tmp_path, endless):
-    options = ["--recipe", "bert-tiny", "--nightly", "--nightly-mode=continue"]
+    options = ["--recipe", "bert-tiny", "--recipe", "adapt", "--nightly", "--nightly-mode=continue"]
     with up(tmp_path, *options, PREFECT_SERVER_API_AUTH_STRING="me:my-own-secret") as served:
         assert served.login == "me:my-own-secret"
         full, nightly = deployments(served)["full"], deployments(served)["nightly"]
@@ -270,6 +287,13 @@ def test_stopping_up_saves_a_checkpoint_and_a_restart_changes_only_what_is_given
             {"recipe": "bert-tiny", "nightly": "continue"},
             True,
         )
+        further = {name: each for name, each in deployments(served).items() if "-" in name}
+        assert {name: each["parameters"] for name, each in further.items()} == {
+            "full-bert-tiny": {"recipe": "bert-tiny"},
+            "full-adapt": {"recipe": "adapt"},
+            "nightly-adapt": {"recipe": "adapt", "nightly": "continue"},
+        }
+        assert "bert-pipeline/nightly-adapt: on: 0 2 * * *" in served.command.stdout
         started = start_training(served, tmp_path, endless)
         served.patch("work_pools/bert-pipeline", is_paused=True, concurrency_limit=3)
         served.patch(
@@ -294,7 +318,8 @@ def test_stopping_up_saves_a_checkpoint_and_a_restart_changes_only_what_is_given
 
     with up(tmp_path, "--nightly-mode=retrain") as served:
         assert "termination signal" in served.get(f"flow_runs/{started}")["state"]["message"]
-        edited["nightly"]["parameters"]["nightly"] = "retrain"
+        for name in ("nightly", "nightly-adapt"):
+            edited[name]["parameters"]["nightly"] = "retrain"
         kept = ("parameters", "schedules", "job_variables", "tags", "entrypoint", "parameter_openapi_schema")
         for name, found in deployments(served).items():
             assert [found[field] for field in kept] == [edited[name][field] for field in kept]

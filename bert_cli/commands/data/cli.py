@@ -13,7 +13,10 @@ from bert_core.settings.options import SET, resolve_settings
 
 Vocab = Annotated[str | None, typer.Option(help="The shards' vocab.txt, or a tokenizer.", metavar="FILE")]
 
+commands = typer.Typer()
 
+
+@commands.command()
 def extract(
     source: Annotated[str, typer.Argument(help="Anything that --corpus takes.", metavar="SOURCE")],
     set: Annotated[list[str] | None, typer.Option(help=SET.help, metavar=SET.metavar)] = None,
@@ -25,6 +28,7 @@ def extract(
     print_documents(resolve_settings(corpus=[source], set=set).corpus)
 
 
+@commands.command()
 def inspect(
     path: Annotated[str, typer.Argument(help="Shards, also on S3; a checkpoint; or a run's folder.", metavar="PATH")],
     vocab: Vocab = None,
@@ -37,6 +41,7 @@ def inspect(
     inspect_path(path, vocab, as_json)
 
 
+@commands.command()
 def convert(
     source: Annotated[str, typer.Argument(help="Shards: a file, a folder, a glob or an s3:// URL.", metavar="SOURCE")],
     target: Annotated[str, typer.Argument(help="A new or empty folder, or an s3:// URL.", metavar="TARGET")],

@@ -11,7 +11,10 @@ import typer
 from bert_cli.flags import Home, Json, with_flags
 from bert_core.settings.options import EvaluationOptions
 
+commands = typer.Typer()
 
+
+@commands.command()
 @with_flags(EvaluationOptions, without=["recipe", "ray_address"], argument="model")
 def evaluate(options: EvaluationOptions, as_json: bool) -> None:
     """Fine-tune a model on MRPC, another GLUE task or your own, and report its dev scores."""
@@ -23,6 +26,7 @@ def evaluate(options: EvaluationOptions, as_json: bool) -> None:
     print_scores(str(options.model), named, [*(options.set or []), *tuning], as_json)
 
 
+@commands.command()
 def fill_mask(
     model: Annotated[str, typer.Argument(help="A run's name, a folder or a Hub name.", metavar="MODEL")],
     text: Annotated[str, typer.Argument(help="With [MASK] for each word to guess.", metavar="TEXT")],
@@ -36,6 +40,7 @@ def fill_mask(
     print_guesses(model, text, top, as_json)
 
 
+@commands.command()
 def export(
     checkpoint: Annotated[Path, typer.Argument(help="A step-… folder of a run.", metavar="CHECKPOINT")],
     target: Annotated[Path, typer.Argument(help="A new or empty folder.", metavar="DIR")],

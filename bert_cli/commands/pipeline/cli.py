@@ -10,20 +10,29 @@ import typer
 from bert_cli.flags import Home, Json, with_flags
 from bert_core.settings.options import RunOptions, SweepOptions
 
-_RECIPE_HELP = "The deployments' recipe. At first it is bert-base with a GPU, and else demo."
-DeployedRecipe = Annotated[str | None, typer.Option(help=_RECIPE_HELP, metavar="NAME|FILE")]
-Schedule = Annotated[bool | None, typer.Option("--nightly/--no-nightly", help="Switch the nightly schedule on or off.")]
+_RECIPE_HELP = (
+    "The deployments' recipe. At first it is bert-base with a GPU, and else demo. If several are given, each gets "
+    "a deployment full-NAME, and each after the first a nightly-NAME."
+)
+DeployedRecipes = Annotated[list[str] | None, typer.Option(help=_RECIPE_HELP, metavar="NAME|FILE")]
+Schedule = Annotated[
+    bool | None, typer.Option("--nightly/--no-nightly", help="Switch the nightly schedules on or off.")
+]
 NightlyMode = Annotated[str | None, typer.Option(help="retrain, as at first, or continue.", metavar="MODE")]
 
+commands = typer.Typer()
 
+
+@commands.command()
 @with_flags(SweepOptions)
 def run(options: SweepOptions, as_json: bool) -> None:
     """Run the whole flow, on the server in PREFECT_API_URL or else on an embedded one."""
     from bert_cli.commands.pipeline.run import run_flow
 
-    run_flow({name: value for name, value in options.given().items() if name != "home"}, as_json)
+    run_flow(options, as_json)
 
 
+@commands.command()
 @with_flags(RunOptions)
 def check(options: RunOptions, as_json: bool) -> None:
     """Report every problem of a run, what is cached, and what the rest will take. It does no work."""
@@ -32,6 +41,7 @@ def check(options: RunOptions, as_json: bool) -> None:
     check_run(options.given(), as_json)
 
 
+@commands.command()
 @with_flags(RunOptions, without=["name", "until", "extend", "nightly", "ray_address"])
 def train(options: RunOptions, as_json: bool) -> None:
     """Train under torchrun, as the PET_* variables say. Give the options of an earlier `run --until balance`."""
@@ -40,33 +50,36 @@ def train(options: RunOptions, as_json: bool) -> None:
     train_stage(options.given(), as_json)
 
 
+@commands.command()
 def up(
     port: Annotated[int, typer.Option(help="The port of the server and its UI.", min=1, max=65535, metavar="N")] = 4200,
-    recipe: DeployedRecipe = None,
+    recipe: DeployedRecipes = None,
     nightly: Schedule = None,
     nightly_mode: NightlyMode = None,
     home: Home = None,
 ) -> None:
     """Start a Prefect server with its UI, the deployments and a worker. A restart changes only what is given."""
     from bert_cli.commands.pipeline.up import serve
-    from bert_cli.server.choices import Choices
+    from bert_cli.server.choices import DeploymentChoices
 
-    serve(port, Choices.checked(recipe, nightly, nightly_mode))
+    serve(port, DeploymentChoices.checked(recipe or [], nightly, nightly_mode))
 
 
+@commands.command()
 def worker(
-    recipe: DeployedRecipe = None,
+    recipe: DeployedRecipes = None,
     nightly: Schedule = None,
     nightly_mode: NightlyMode = None,
     home: Home = None,
 ) -> None:
     """Register the deployments and start a worker, on the Prefect server in PREFECT_API_URL."""
     from bert_cli.commands.pipeline.up import work
-    from bert_cli.server.choices import Choices
+    from bert_cli.server.choices import DeploymentChoices
 
-    work(Choices.checked(recipe, nightly, nightly_mode))
+    work(DeploymentChoices.checked(recipe or [], nightly, nightly_mode))
 
 
+@commands.command()
 def env(home: Home = None, as_json: Json = False) -> None:
     """Point `prefect` at the server of `up`, login included: eval "$(bert-pipeline env)"."""
     from bert_cli.server.login import print_environment
@@ -74,6 +87,7 @@ def env(home: Home = None, as_json: Json = False) -> None:
     print_environment(as_json)
 
 
+@commands.command()
 def recipes(
     name: Annotated[str | None, typer.Argument(help="The recipe to print.", metavar="NAME")] = None,
     as_json: Json = False,

@@ -1,4 +1,4 @@
-"""`bert-pipeline recipes`."""
+"""`bert-pipeline recipes` lists the built-in recipes, or prints one."""
 
 from bert_cli.display import summary
 from bert_core.errors import UserError

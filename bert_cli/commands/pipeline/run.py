@@ -1,9 +1,11 @@
-"""`bert-pipeline run`."""
+"""`bert-pipeline run` calls the pipeline's flow, or the sweep's, in this process."""
 
+import logging
 import os
 import signal
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from bert_cli.display import summary
@@ -12,15 +14,15 @@ from bert_cli.server.embedded import embedded_server, require_server
 from bert_core import pause
 from bert_core.errors import Paused, PipelineError, explained
 from bert_core.events import say
-from bert_core.settings.options import resolve_settings
+from bert_core.settings.options import SweepOptions
 from bert_core.storage.disk import naming_a_full_disk
 from bert_core.workspace import Workspace
 from bert_pipeline.plan.plan import refuse_early
 
 
-def run_flow(parameters: dict[str, Any], as_json: bool) -> None:
+def run_flow(options: SweepOptions, as_json: bool) -> None:
     try:
-        result = _run(parameters)
+        result = _run(options)
     except Exception as error:
         if as_json:
             status = "paused" if isinstance(error, Paused) else "failed"
@@ -29,38 +31,50 @@ def run_flow(parameters: dict[str, Any], as_json: bool) -> None:
     except KeyboardInterrupt:
         print("Stopped. The same command continues from here.", file=sys.stderr)
         raise
-    (summary.print_json if as_json else summary.print_run)(result)
+    if as_json:
+        summary.print_json(result)
+    else:
+        summary.print_run(result)
 
 
-def _run(parameters: dict[str, Any]) -> dict[str, Any]:
-    signal.signal(signal.SIGUSR1, lambda number, frame: pause.requested.set())
-    settings, workspace = resolve_settings(**parameters), Workspace.current()
-    with naming_a_full_disk(workspace.home):
-        refuse_early(settings, workspace)  # the flow checks again, but only once a server is up
-        with showing_progress(workspace.log_file), ExitStack() as stack:
-            if is_embedded := not os.environ.get("PREFECT_API_URL"):
-                say("Starting Prefect")
-                stack.enter_context(embedded_server(workspace))
-            os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "ERROR"  # the flow writes its log file itself
-            return _call_flow(parameters, is_embedded)
+def _run(options: SweepOptions) -> dict[str, Any]:
+    runs = [each.options for each in options.combinations()] if options.sweep else [options]
+    workspace = Workspace.current()
+    with pause.on_signal(signal.SIGUSR1), naming_a_full_disk(workspace.home):
+        for run in runs:  # the flow checks again, but only once a server is up
+            refuse_early(run.settings(), workspace)
+        with showing_progress(workspace.log_file), _prefect_server(workspace):
+            return _call_flow(options)
 
 
-def _call_flow(parameters: dict[str, Any], is_embedded: bool) -> dict[str, Any]:
-    # Prefect reads its settings when it is imported.
-    from prefect import get_client
+@contextmanager
+def _prefect_server(workspace: Workspace) -> Iterator[None]:
+    """Uses the server in PREFECT_API_URL, or else starts an embedded one."""
+    if os.environ.get("PREFECT_API_URL"):
+        require_server("Unset it to use an embedded one.")
+        yield
+        return
+    say("Starting Prefect")
+    with embedded_server(workspace, preload="flows.pipeline"):
+        # Prefect is imported only now, since it reads its settings then.
+        from bert_cli.server.heartbeats import watch_heartbeats
 
-    from bert_cli.server.deploy import watch_heartbeats
+        watch_heartbeats()
+        yield
+
+
+def _call_flow(options: SweepOptions) -> dict[str, Any]:
+    from prefect.logging.handlers import PrefectConsoleHandler
+
     from flows.pipeline import pipeline
     from tasks.logs import flush_to_server
     from tasks.withdrawal import Withdrawn
 
-    if is_embedded:
-        with get_client(sync_client=True) as client:
-            watch_heartbeats(client)
-    else:
-        require_server("Unset it to use an embedded one.")
+    for handler in logging.getLogger().handlers:
+        if isinstance(handler, PrefectConsoleHandler):  # the flow writes its log file itself
+            handler.setLevel(logging.ERROR)
     try:
-        result: Any = pipeline(**parameters)
+        result: Any = pipeline(**{name: value for name, value in options.given().items() if name != "home"})
     except Withdrawn as withdrawn:
         raise PipelineError(f"{withdrawn} The same command continues from here.") from None
     finally:

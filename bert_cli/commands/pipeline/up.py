@@ -1,4 +1,4 @@
-"""`bert-pipeline up` and `bert-pipeline worker`."""
+"""`bert-pipeline up` serves the deployments on an embedded Prefect server, and `worker` on the user's own."""
 
 import os
 import shlex
@@ -8,22 +8,22 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from bert_cli.server.choices import Choices
+from bert_cli.server.choices import DeploymentChoices
 from bert_cli.server.embedded import Server, embedded_server, require_server
 from bert_cli.server.login import LOGIN, keep_login
 from bert_core.errors import UserError
 from bert_core.workspace import HOME_VARIABLE, Workspace
 
 
-def serve(port: int, choices: Choices) -> None:
-    is_home_given, workspace = HOME_VARIABLE in os.environ, _workspace_for_all_runs()
+def serve(port: int, choices: DeploymentChoices) -> None:
+    is_home_given, workspace = HOME_VARIABLE in os.environ, _shared_workspace()
     print("Starting Prefect", flush=True)
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(workspace.home / ".locks" / "up", blocking=False))
         except Timeout:
             raise UserError(f"Another `bert-pipeline up` is serving {workspace.home}. Use it, or stop it.") from None
-        server = stack.enter_context(embedded_server(workspace, port))
+        server = stack.enter_context(embedded_server(workspace, port, preload="bert_cli.server.service"))
         keep_login(server.folder, server.login, server.api_url)
 
         from bert_cli.server.service import keep_serving  # Prefect reads its settings when it is imported
@@ -31,11 +31,11 @@ def serve(port: int, choices: Choices) -> None:
         keep_serving(workspace, choices, server, _instructions(workspace, server, is_home_given))
 
 
-def work(choices: Choices) -> None:
+def work(choices: DeploymentChoices) -> None:
     way_out = "Without a server of your own, use `bert-pipeline up`."
     if not os.environ.get("PREFECT_API_URL"):
         raise UserError(f"Set PREFECT_API_URL to the address of a Prefect server, ending in /api. {way_out}")
-    workspace = _workspace_for_all_runs()
+    workspace = _shared_workspace()
     require_server(way_out)
 
     from bert_cli.server.service import keep_serving
@@ -43,7 +43,8 @@ def work(choices: Choices) -> None:
     keep_serving(workspace, choices, None, f"  Home     {workspace.home}\n")
 
 
-def _workspace_for_all_runs() -> Workspace:
+def _shared_workspace() -> Workspace:
+    """Returns the workspace, and names it in the environment that the worker hands to every run."""
     workspace = Workspace.current()
     os.environ[HOME_VARIABLE] = str(workspace.home)
     return workspace

@@ -12,7 +12,10 @@ from bert_cli.flags import Home, Json
 Line = Annotated[str | None, typer.Argument(help="The line of models, if there are several.", metavar="NAME")]
 LinesBackup = Annotated[str | None, typer.Option("--backup", help="Where its runs are backed up.", metavar="URL")]
 
+commands = typer.Typer()
 
+
+@commands.command()
 def runs(home: Home = None, as_json: Json = False) -> None:
     """List the workspace's runs, with their states and scores."""
     from bert_cli.commands.runs.listing import list_runs
@@ -20,6 +23,7 @@ def runs(home: Home = None, as_json: Json = False) -> None:
     list_runs(as_json)
 
 
+@commands.command()
 def compare(
     first: Annotated[str, typer.Argument(help="A run's name, or its folder.", metavar="A")],
     second: Annotated[str, typer.Argument(help="Another.", metavar="B")],
@@ -32,6 +36,7 @@ def compare(
     compare_runs(first, second, as_json)
 
 
+@commands.command()
 def history(name: Line = None, backup: LinesBackup = None, home: Home = None, as_json: Json = False) -> None:
     """List the nightly models: promoted, rejected, and which is the latest."""
     from bert_cli.commands.runs.history import show_history
@@ -39,6 +44,7 @@ def history(name: Line = None, backup: LinesBackup = None, home: Home = None, as
     show_history(name, backup, as_json)
 
 
+@commands.command()
 def rollback(
     name: Line = None,
     to: Annotated[str | None, typer.Option(help="Any run in the history, even a rejected one.", metavar="RUN")] = None,
@@ -52,6 +58,7 @@ def rollback(
     roll_back(name, to, backup, as_json)
 
 
+@commands.command()
 def restore(
     url: Annotated[str, typer.Argument(help="A run's backup, or what was given to --backup.", metavar="URL")],
     home: Home = None,
@@ -63,6 +70,7 @@ def restore(
     restore_run(url, as_json)
 
 
+@commands.command()
 def gc(
     names: Annotated[
         list[str] | None, typer.Argument(help="Runs or folders to free although they are spared.", metavar="[NAME]...")
