@@ -1,1 +1,1 @@
-"""Settings and recipes, the store and its manifests, errors, backups, and the handle on Ray."""
+"""What the other packages build on: settings, the store, backups, errors, events, and the way to run jobs on Ray."""

@@ -1,4 +1,4 @@
-"""Digests, atomic writes and locks."""
+"""Helpers for files: digests, atomic writes, and locks between processes."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ def file_digest(path: Path, algorithm: str = "sha256") -> str:
 
 
 def json_digest(value: object) -> str:
-    """The SHA-256 of plain data, equal in every process."""
+    """Returns a SHA-256 of JSON data that is the same in every process."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 

@@ -2,17 +2,24 @@
 
 import json
 import shutil
+import tarfile
 from pathlib import Path
 
+import pytest
 import torch
 import transformers
 
+from bert_core.backup.destinations import open_destination
 from bert_core.backup.restore import restore
+from bert_core.backup.save import back_up
 from bert_core.settings import Settings
-from bert_core.storage.record import RunRecord
+from bert_core.storage.kinds import KINDS
+from bert_core.storage.record import RunRecord, RunStatus, newest_first
+from bert_core.storage.recorder import release_pins_of
 from bert_core.storage.store import Output
 from bert_core.workspace import Workspace
 from bert_pipeline.nightly.model_line import ModelLine
+from bert_pipeline.runs import list_runs, load_run
 from corpus.tokenizer.files import load_tokenizer
 from training.data.loader import SampleStream
 from training.engine.checkpoints import Checkpoints
@@ -41,6 +48,59 @@ def test_a_backup_of_version_1_with_its_record_model_and_checkpoint(tmp_path):
     again = export_checkpoint(checkpoints.newest_whole(), tmp_path / "again")
     torch.testing.assert_close(again.state_dict(), exported.state_dict())
     assert load_tokenizer(tmp_path / "again").get_vocab() == load_tokenizer(restored.model).get_vocab()
+
+
+@pytest.fixture
+def released(tmp_path):
+    """The workspace of the first release. Its backup is beside it."""
+    with tarfile.open(VERSION_1.parent / "release-1/workspace.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="tar")
+    return Workspace(tmp_path / "home")
+
+
+@pytest.mark.parametrize(
+    ("run", "marker", "status"),
+    [
+        ("paused", "", RunStatus.UNFINISHED),
+        ("paused", None, RunStatus.ABANDONED),
+        ("finished", "evaluate", RunStatus.STOPPED),
+        ("finished", "restored", RunStatus.RESTORED),
+        ("finished", None, RunStatus.FINISHED),
+    ],
+)
+def test_the_marker_of_a_version_1_record_becomes_its_status(released, run, marker, status):
+    (folder,) = released.runs.glob(f"{run}-*")
+    (folder / "unfinished").unlink(missing_ok=True)
+    if marker is not None:
+        (folder / "unfinished").write_text(marker)
+    RunRecord.read(folder).write(folder)
+    stored = json.loads((folder / "run.json").read_text())
+    assert (stored["format_version"], stored["status"], (folder / "unfinished").exists()) == (2, status, False)
+
+
+def test_migrating_a_record_keeps_the_order_of_runs_and_uploads_nothing(released):
+    order = [record.name for _, record in newest_first(released.runs)]
+    (folder,) = released.runs.glob("finished-*")
+    destination = open_destination(str(released.home.parent / "backup"))
+    (folder / "unfinished").touch()
+    release_pins_of(folder)
+    assert json.loads((folder / "run.json").read_text())["status"] == "finished"
+    assert [record.name for _, record in newest_first(released.runs)] == order
+    assert "run.json" not in back_up(released, folder.name, destination).uploaded
+
+
+def test_the_runs_of_the_release_load_with_their_results(released):
+    runs = {run.state: run for run in list_runs(released.home)}
+    assert runs.keys() == {"finished", "unfinished", "promoted", "latest"}
+    assert {folder.name for folder in released.store.root.glob("[!.]*/")} <= KINDS.keys()
+    printed = json.loads((released.home.parent / "results.json").read_text())["finished"]
+    finished, paused = load_run(printed["run"], str(released.home)), runs["unfinished"]
+    assert finished == runs["finished"]
+    assert finished.heldout_loss == finished.results.train.heldout_loss == printed["metrics"]["heldout_loss"]
+    assert finished.tasks.keys() == printed["metrics"]["tasks"].keys()
+    assert (finished.fetch_model(), finished.report.name) == (finished.model, "report.md")
+    assert (paused.model, paused.results, paused.settings.train.steps) == (None, None, 600)
+    assert 0 < paused.steps < 600
 
 
 def test_shards_of_version_1():

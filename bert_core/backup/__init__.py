@@ -1,1 +1,1 @@
-"""Backing a run up to S3 or a folder, and restoring it."""
+"""Copies runs and checkpoints to S3 or to a folder, and brings them back."""

@@ -1,6 +1,5 @@
 """Backs checkpoints up while training goes on. No fault of the destination reaches training."""
 
-import contextvars
 import json
 import os
 import shutil
@@ -16,12 +15,13 @@ from bert_core.backup.places import is_claimed, places_of
 from bert_core.errors import DamagedOutput, PipelineError, UserError
 from bert_core.events import say, warn
 from bert_core.files import files_under
+from bert_core.processes.threads import start_thread
 from bert_core.settings import Settings
 from bert_core.storage.record import STATE, RunRecord, checkpoint_name, checkpoints_in
 from bert_core.storage.store import Output
 from bert_core.workspace import Workspace
 
-LOOK_SECONDS, RETRY_SECONDS = 1, 10
+POLL_SECONDS, RETRY_SECONDS = 1, 10
 HURRIED_SECONDS = 5
 """How long a process that has been told to end waits for its last checkpoint's upload."""
 
@@ -38,9 +38,7 @@ def backing_up_checkpoints(workspace: Workspace, record: RunRecord, settings: Se
         return
     backup = LiveBackup(workspace, record, settings.backup.url, settings.train.keep_checkpoints)
     is_over, patience = threading.Event(), None
-    # The thread gets the caller's context, so that its messages reach the run's log.
-    thread = threading.Thread(target=contextvars.copy_context().run, args=[backup.keep_up, is_over], daemon=True)
-    thread.start()
+    thread = start_thread(backup.keep_up, is_over)
     try:
         yield
     except BaseException as error:
@@ -66,9 +64,10 @@ class LiveBackup:
         self._may_delete = True
 
     def keep_up(self, is_over: threading.Event) -> None:
+        """Sends new checkpoints until `is_over` is set, and once more after that."""
         is_delayed = is_last = False
         while not is_last:
-            is_last = is_over.wait(RETRY_SECONDS if is_delayed else LOOK_SECONDS)
+            is_last = is_over.wait(RETRY_SECONDS if is_delayed else POLL_SECONDS)
             try:
                 step = self.catch_up()
             except FileNotFoundError:

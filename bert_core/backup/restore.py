@@ -2,12 +2,11 @@
 
 import shutil
 import tempfile
-import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+import tenacity
 from pydantic import TypeAdapter
 
 from bert_core.backup.destinations import Destination, open_destination
@@ -28,7 +27,13 @@ from bert_core.storage.store import Output, discard
 from bert_core.workspace import Workspace
 
 RETRY_DELAYS = [1, 5, 25, 60]
-Result = TypeVar("Result")
+_with_retries = tenacity.retry(
+    retry=tenacity.retry_if_exception_type(TransientError),
+    wait=tenacity.wait_chain(*map(tenacity.wait_fixed, RETRY_DELAYS)),
+    stop=tenacity.stop_after_attempt(len(RETRY_DELAYS) + 1),
+    before_sleep=lambda at: warn(f"{at.outcome and at.outcome.exception()} Trying again in {at.upcoming_sleep:.0f} s."),
+    reraise=True,
+)
 _NAME = TypeAdapter[str](Name)
 
 
@@ -47,7 +52,7 @@ def restore(workspace: Workspace, url: str) -> Restored:
 
     If the model of a finished backup is damaged, the rest is restored, and then UserError is raised.
     """
-    return _restore(workspace, *_patiently(lambda: find_backup(open_destination(url))))
+    return _restore(workspace, *_with_retries(lambda: find_backup(open_destination(url)))())
 
 
 def restore_if_unfinished(workspace: Workspace, destination: Destination, run: str) -> None:
@@ -78,10 +83,10 @@ def _restore(workspace: Workspace, source: Destination, manifest: Manifest, *, k
     with tempfile.TemporaryDirectory(prefix=".restoring-", dir=workspace.home) as name:
         scratch = Path(name, "from", "backup")  # What is set aside is named after these two folders.
         damaged = _download(source, manifest.files, scratch)
-        told = f"The backup at {source.url} is damaged: {'; '.join(damaged.values())}."
+        damage_report = f"The backup at {source.url} is damaged: {'; '.join(damaged.values())}."
         record = record or RunRecord.find(scratch)
         run = record.name if record else _checked_name(manifest.key, source)
-        _forget_what_the_model_can_lack(scratch / "train", damaged)
+        _drop_damaged_logs(scratch / "train", damaged)
         outputs = {kind: output for kind in BACKED_UP if (output := Output.find(scratch / kind))}
         checkpoints = list(filter(None, map(Output.find, checkpoints_in(scratch / CHECKPOINTS))))
         keys = {kind: _checked_name(output.manifest.key, source) for kind, output in outputs.items()}
@@ -96,9 +101,8 @@ def _restore(workspace: Workspace, source: Destination, manifest: Manifest, *, k
         if keep_remains:
             set_aside(workspace.home, scratch, remains, "Some sound files belong to a damaged part of the backup.")
         if "train" not in outputs and not checkpoints:
-            raise UnusableBackup(
-                f"{told if damaged else f'{source.url} is incomplete.'} No model or checkpoint is whole."
-            )
+            cause = damage_report if damaged else f"{source.url} is incomplete."
+            raise UnusableBackup(f"{cause} No model or checkpoint is whole.")
         earlier = RunRecord.find(workspace.runs / run)
         _copy_run_folder(workspace, scratch, run, but=remains)
 
@@ -108,24 +112,13 @@ def _restore(workspace: Workspace, source: Destination, manifest: Manifest, *, k
     step = checkpoints[0].counters.get("step") if checkpoints else None
     if is_finished and "train" not in outputs:
         raise UserError(
-            f"{told} So its model is not restored, but its whole checkpoints are. The run's own command makes the "
-            f"model again from {checkpoints[0].folder.name}."
+            f"{damage_report} So its model is not restored, but its whole checkpoints are. "
+            f"The run's own command makes the model again from {checkpoints[0].folder.name}."
         )
     if damaged:
-        warn(f"{told} All that is whole is restored.")
-    return Restored(
-        run, workspace.store.folder("train", keys["train"]) / "model" if is_finished else None, step, damaged
-    )
-
-
-def _patiently(work: Callable[[], Result]) -> Result:
-    for delay in RETRY_DELAYS:
-        try:
-            return work()
-        except TransientError as fault:
-            warn(f"{fault} Trying again in {delay} s.")
-            time.sleep(delay)
-    return work()
+        warn(f"{damage_report} All that is whole is restored.")
+    model = workspace.store.folder("train", keys["train"]) / "model" if is_finished else None
+    return Restored(run, model, step, damaged)
 
 
 def _unfinished_record(manifest: Manifest, source: Destination) -> RunRecord:
@@ -145,7 +138,7 @@ def _download(source: Destination, entries: list[FileEntry], scratch: Path) -> d
 
     def fetch(entry: FileEntry) -> str | None:
         try:
-            return _patiently(lambda: download_verified(source, scratch, entry))
+            return _with_retries(download_verified)(source, scratch, entry)
         except UserError as refusal:
             return f"{entry.path} cannot be read ({str(refusal).rstrip('.')})"
 
@@ -166,7 +159,7 @@ def _download(source: Destination, entries: list[FileEntry], scratch: Path) -> d
     return damaged
 
 
-def _forget_what_the_model_can_lack(trained: Path, damaged: dict[str, str]) -> None:
+def _drop_damaged_logs(trained: Path, damaged: dict[str, str]) -> None:
     """Takes damaged curves and logs out of the output's manifest. Later stages' keys hash only `model/`."""
     with suppress(FileNotFoundError, ValueError):
         manifest = Manifest.parse((trained / MANIFEST).read_bytes(), trained)

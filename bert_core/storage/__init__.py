@@ -1,1 +1,1 @@
-"""The store of finished outputs, on disk or on S3, and the records of the runs that use it."""
+"""The store of the stages' outputs, on disk or on S3, and the records of the runs that made them."""

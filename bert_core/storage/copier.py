@@ -1,23 +1,21 @@
 """Copies the files of a folder to S3 or back, several at a time."""
 
-import contextvars
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
 from bert_core.files import files_under, replacing
+from bert_core.processes.threads import ThreadPool
 from bert_core.storage import s3
 
-Input = TypeVar("Input")
+Argument = TypeVar("Argument")
 Result = TypeVar("Result")
 
 
-def in_parallel(work: Callable[[Input], Result], items: Iterable[Input], threads: int = 4) -> Iterator[Result]:
-    """Yields `work(item)` for each item, in order. Threads get the caller's context, so their warnings are heard."""
-    context = contextvars.copy_context()
-    with ThreadPoolExecutor(threads) as pool:
-        yield from pool.map(lambda item: context.copy().run(work, item), items)
+def in_parallel(work: Callable[[Argument], Result], items: Iterable[Argument], threads: int = 4) -> Iterator[Result]:
+    """Yields `work(item)` for each item, in order."""
+    with ThreadPool(threads) as pool:
+        yield from pool.map(work, items)
 
 
 def upload_files(folder: Path, url: str, names: Iterable[str] | None = None) -> None:

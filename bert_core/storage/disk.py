@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from bert_core.errors import Paused, UserError, explained, no_room
+from bert_core.errors import Paused, UserError, WorkspaceFull, explained, no_room
 
 FULL_BELOW_BYTES = 4 << 20
 """A failed write gives some room back, so a full disk seldom shows exactly none."""
@@ -14,7 +14,8 @@ FULL_BELOW_BYTES = 4 << 20
 def is_full(folder: Path) -> bool:
     disk = os.statvfs(folder)
     has_no_bytes = disk.f_blocks > 0 and disk.f_bavail * disk.f_frsize < FULL_BELOW_BYTES
-    return has_no_bytes or (disk.f_files > 0 and disk.f_favail == 0)  # a total of 0 means that it keeps no count
+    has_no_inodes = disk.f_files > 0 and disk.f_favail == 0  # A total of 0 means that the disk keeps no count.
+    return has_no_bytes or has_no_inodes
 
 
 @contextmanager
@@ -26,7 +27,6 @@ def naming_a_full_disk(folder: Path) -> Iterator[None]:
         yield
     except Exception as error:
         failure = explained(error)
-        has_no_name = str(failure) == str(no_room(None))
-        if has_no_name or (is_full(folder) and not isinstance(failure, UserError | Paused)):
+        if isinstance(failure, WorkspaceFull) or (is_full(folder) and not isinstance(failure, UserError | Paused)):
             raise no_room(folder) from None
         raise

@@ -93,7 +93,7 @@ class Manifest(BaseModel):
 
     @classmethod
     def last_written(cls, folder: Path) -> "Manifest | None":
-        """Returns an output's manifest without checking its files, even one that was put aside after a failed check."""
+        """Returns an output's manifest without checking its files, even one that was renamed after a failed check."""
         for file in (folder / MANIFEST, folder / DAMAGED_MANIFEST):
             with suppress(FileNotFoundError, NotADirectoryError, ValueError):
                 return cls.parse(file.read_bytes(), file)

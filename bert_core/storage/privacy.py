@@ -14,7 +14,7 @@ _SHARED_WITH_GROUP = stat.S_ISGID | stat.S_IWGRP
 
 
 def make_private(home: Path) -> None:
-    """Closes `home` itself if it is ours alone, and otherwise each of our folders in it. No right is ever added."""
+    """Takes other users' rights from `home` if it is ours alone, and otherwise from each of our folders in it."""
     status = home.stat()
     closed = stat.S_IRWXO | (0 if status.st_mode & _SHARED_WITH_GROUP == _SHARED_WITH_GROUP else stat.S_IRWXG)
     is_ours = status.st_uid == os.getuid() and not status.st_mode & stat.S_ISVTX
@@ -24,7 +24,7 @@ def make_private(home: Path) -> None:
     for folder in (home / name for name in PRIVATE_FOLDERS):
         if is_open:
             folder.mkdir(0o777 & ~closed, exist_ok=True)
-        if (is_open or folder.is_symlink()) and folder.is_dir():  # a link leads out from under the closed folder
+        if (is_open or folder.is_symlink()) and folder.is_dir():  # A link leads out of the closed folder.
             _close(folder, closed)
 
 

@@ -1,4 +1,7 @@
-"""How we talk to S3. Credentials and the endpoint come from the usual AWS chain, never from settings."""
+"""Makes the S3 clients and explains their errors.
+
+Credentials and the endpoint come from the usual AWS chain, never from settings.
+"""
 
 import functools
 import os
@@ -10,7 +13,7 @@ from bert_core.errors import PipelineError, TransientError, UserError
 from bert_core.files import json_digest
 from bert_core.settings.value_types import hide_credentials
 
-_PASSING_CODES = {"RequestTimeout", "SlowDown", "Throttling", "ConditionalRequestConflict"}
+_TRANSIENT_CODES = {"RequestTimeout", "SlowDown", "Throttling", "ConditionalRequestConflict"}
 _EXPIRED_CODES = {"ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired", "InvalidTokenId"}
 _FIXED_SOURCES = {"env", "shared-credentials-file", "config-file"}
 """Credentials from these are temporary only if they have a token. Asking any other source for its token may fail."""
@@ -32,7 +35,7 @@ def client_options() -> dict[str, Any]:
     if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):
         if not endpoint.lower().startswith(("http://", "https://")):
             raise UserError("AWS_ENDPOINT_URL must start with http:// or https://.")
-        if hide_credentials(endpoint) != endpoint:  # errors quote it
+        if hide_credentials(endpoint) != endpoint:  # Error messages would quote the endpoint.
             raise UserError("AWS_ENDPOINT_URL holds credentials. Give them in AWS_ACCESS_KEY_ID and its secret.")
         # Some S3-compatible stores reject the checksums that boto3 adds by default. Our manifests check the bytes.
         options |= {"request_checksum_calculation": "when_required", "response_checksum_validation": "when_required"}
@@ -40,18 +43,18 @@ def client_options() -> dict[str, Any]:
 
 
 def filesystem() -> Any:
-    """Call it for each use: the client is shared until its credentials expire or the environment's change."""
+    """Returns the shared s3fs client. Call this for each use, since new credentials need a new client."""
     return _filesystem(_identity())
 
 
 def client(*, only_creates: bool = False) -> Any:
-    """As `filesystem`, for boto3. If it `only_creates`, S3 refuses an upload to a key that exists."""
+    """Returns the shared boto3 client. With `only_creates`, S3 refuses its uploads to a key that exists."""
     return _client(_identity(), only_creates)
 
 
 @functools.lru_cache(maxsize=1)
 def _filesystem(identity: str) -> Any:
-    import s3fs  # slow to import, and most runs have no use for it
+    import s3fs  # It is slow to import, and most runs do not need it.
 
     return s3fs.S3FileSystem(config_kwargs=client_options(), use_listings_cache=False, skip_instance_cache=True)
 
@@ -62,7 +65,7 @@ def _client(identity: str, only_creates: bool) -> Any:
     from botocore.config import Config
 
     made = boto3.Session().client("s3", config=Config(**client_options()))
-    if only_creates:  # upload_file has no argument for this
+    if only_creates:  # `upload_file` has no argument for this condition.
         for call in ("PutObject", "CompleteMultipartUpload"):
             made.meta.events.register(
                 f"before-parameter-build.s3.{call}", lambda params, **_: params.update(IfNoneMatch="*")
@@ -71,13 +74,13 @@ def _client(identity: str, only_creates: bool) -> Any:
 
 
 def _identity() -> str:
-    """Changes with anything that calls for a new client. A client does not survive a fork."""
+    """Returns a digest that changes whenever a new client is needed: with the AWS variables, or after a fork."""
     variables = {name: value for name, value in os.environ.items() if name.startswith("AWS_") or name == "HOME"}
     return json_digest([os.getpid(), variables])
 
 
 def files_under(url: str) -> dict[str, dict[str, Any]]:
-    """What S3 lists of each, by its path from `url`."""
+    """Returns S3's details, such as `size` and `ETag`, for each object under `url`, by its path from there."""
     with explained(f"list {url}"):
         found = filesystem().find(url, detail=True)
     start = len(url) - len("s3://") + 1
@@ -97,17 +100,17 @@ def explained(action: str) -> Iterator[None]:
     except (RetriesExceededError, exceptions.BotoCoreError, exceptions.ClientError) as error:
         raise _explain(error, action) from error
     except OSError as error:
-        if isinstance(error.__cause__, exceptions.ClientError):  # s3fs dresses S3's answers as file errors
+        if isinstance(error.__cause__, exceptions.ClientError):  # s3fs wraps S3's answers in file errors.
             raise _explain(error.__cause__, action) from error
         raise
     except RuntimeError as error:
-        if "refreshed credentials are still expired" in str(error):  # botocore has no class for this
+        if "refreshed credentials are still expired" in str(error):  # botocore has no class for this error.
             raise _expired(action, "the AWS credentials have expired, and their source has no newer ones") from error
         raise
 
 
 def _expired(action: str, cause: str) -> ExpiredCredentials:
-    """Also drops the clients, since each keeps the credentials that it was made with."""
+    """Returns the error to raise, and drops the clients, since each keeps the credentials that it was made with."""
     for renew in renewals:
         renew()
     _filesystem.cache_clear()
@@ -135,11 +138,11 @@ def _explain(error: BaseException, action: str) -> PipelineError:
         status, code = answer.get("HTTPStatusCode", 500), answer.get("HTTPHeaders", {}).get("x-minio-error-code", code)
         if code in _EXPIRED_CODES:
             return _expired(action, f"the temporary AWS credentials have expired ({code})")
-        if code == "InvalidAccessKeyId" and _are_temporary():  # MinIO forgets a key when it expires
+        if code == "InvalidAccessKeyId" and _are_temporary():  # MinIO forgets a key when it expires.
             return _expired(action, f"the temporary AWS credentials have expired, or are wrong ({code})")
-        if code == "400" and _are_temporary():  # the answer to a HEAD request has no body to name the cause
+        if code == "400" and _are_temporary():  # The answer to a HEAD request has no body to name the cause.
             return _expired(action, "S3 answered 400, as it does when temporary AWS credentials have expired")
-        if status >= 500 or status == 429 or code in _PASSING_CODES:
+        if status >= 500 or status == 429 or code in _TRANSIENT_CODES:
             return TransientError(f"Cannot {action}: S3 answered {code}.")
         if code == "NoSuchBucket":
             return UserError(f"Cannot {action}: the bucket does not exist. Create it, or name another.")

@@ -1,4 +1,4 @@
-"""What a user made or edited is never deleted. It is moved to `set-aside/` in the workspace, which nothing clears."""
+"""Moves files that the user made or edited to `set-aside/` in the workspace, instead of deleting them."""
 
 import shutil
 import tempfile
@@ -21,14 +21,14 @@ def set_aside(home: Path, folder: Path, files: Collection[Path], why: str) -> No
     prefix = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{folder.parent.name}-{folder.name}-"
     aside = Path(tempfile.mkdtemp(prefix=prefix, dir=home / SET_ASIDE))
     names = sorted(file.relative_to(folder).as_posix() for file in files)
-    for name in sorted(names, key=lambda name: name != MANIFEST):  # what is left must not claim to be whole
+    for name in sorted(names, key=lambda name: name != MANIFEST):  # What is left must not claim to be whole.
         (aside / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.move(folder / name, aside / name)
     warn(f"{why} Moved to {aside}: {', '.join(names) if len(names) <= 3 else f'{len(names)} files'}.")
 
 
 def users_files(output: Path) -> list[Path]:
-    """The files that were added to an output or edited there. Without a manifest they cannot be told from ours."""
+    """Lists the files that were added to an output or edited there. Without a manifest, none can be recognised."""
     if not (manifest := Manifest.last_written(output)):
         return []
     listed = {output / entry.path: entry for entry in manifest.files}
@@ -36,5 +36,5 @@ def users_files(output: Path) -> list[Path]:
 
 
 def contents_of(output: Path) -> list[Path]:
-    """All its files but the manifest."""
+    """Lists an output's files, except its manifest."""
     return [file for file in files_under(output) if file not in (output / MANIFEST, output / DAMAGED_MANIFEST)]

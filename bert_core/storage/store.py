@@ -1,4 +1,4 @@
-"""The store: immutable folders, each named by a hash of all that decides its content."""
+"""The store keeps the stages' outputs. Each is an immutable folder, named by a hash of all that decides its content."""
 
 import json
 import os
@@ -20,17 +20,17 @@ from bert_core.storage.remote import RemoteFolder
 from bert_core.storage.set_aside import contents_of, set_aside, users_files
 
 Builder = Callable[[Path], Counters]
-"""Fills a folder, and returns what it counted."""
+"""A builder fills the folder that it is given, and returns the counters for its manifest."""
 PARALLEL_FETCHES = 8
 SETTLING_SECONDS = 2
 """Some file systems' clocks are this coarse, so a younger file can change again and keep its times."""
 USES = "uses"
-"""A counter with the digests, by `kind/key`, of other outputs without which this one is not whole."""
+"""This counter holds the digests, by `kind/key`, of the other outputs that an output cannot be used without."""
 
 
 @dataclass(frozen=True)
 class Spec:
-    """All that decides an output. Raise `version` when a change of code changes the result."""
+    """Everything that decides an output's content. Raise `version` when new code gives another result."""
 
     kind: str
     version: int
@@ -44,16 +44,16 @@ class Spec:
 
 @dataclass(frozen=True)
 class Output:
-    """A finished folder."""
+    """A finished folder in the store, or a checkpoint, with the manifest of its files."""
 
     folder: Path
     manifest: Manifest
     remote: RemoteFolder | None = None
-    """If set, `folder` is a cache of it, filled as files are read."""
+    """With a store on S3, the output lies there, and `folder` is a cache that is filled as files are read."""
 
     @classmethod
     def open(cls, folder: Path) -> "Output":
-        """Raises DamagedOutput unless the manifest holds by sizes and times."""
+        """Raises DamagedOutput unless the files match the manifest. Only those with a new time are hashed."""
         try:
             manifest = Manifest.parse((folder / MANIFEST).read_bytes(), folder)
         except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -62,6 +62,16 @@ class Output:
             if damage := entry.damage(folder / entry.path):
                 raise DamagedOutput(f"{folder} is damaged: {damage}")
         return cls(folder, manifest)
+
+    @classmethod
+    def open_remote(cls, folder: Path, remote: RemoteFolder) -> "Output":
+        """Raises DamagedOutput unless the objects on S3 are those that the manifest lists."""
+        output, etags = cls(folder, remote.manifest(), remote), remote.etags()
+        for entry in output.manifest.files:
+            if etags.get(entry.path) != entry.etag:  # Only its bytes can tell a damaged object from a copied one.
+                output._fetch(entry, always=True)
+        write_text(folder / MANIFEST, output.manifest.to_json())
+        return output
 
     @classmethod
     def find(cls, folder: Path) -> "Output | None":
@@ -79,6 +89,7 @@ class Output:
 
     @property
     def as_used(self) -> dict[str, str]:
+        """Returns this output's entry for the `USES` counter of another."""
         return {f"{self.manifest.kind}/{self.manifest.key}": self.digest()}
 
     def entries(self, prefix: str = "") -> list[FileEntry]:
@@ -91,22 +102,23 @@ class Output:
     def paths(self, prefix: str = "") -> list[Path]:
         return [self.folder / entry.path for entry in self.entries(prefix)]
 
-    def verify(self) -> None:
-        """Reads every byte, and changes nothing."""
-        for entry in self.manifest.files:
+    def verify(self, prefix: str = "") -> None:
+        """Raises DamagedOutput unless every byte is as the manifest says. It changes nothing."""
+        for entry in self.entries(prefix):
             if damage := entry.damage(self.folder / entry.path, read=True):
                 raise DamagedOutput(f"{self.folder} is damaged: {damage}")
 
     def read(self, prefix: str = "") -> list[Path]:
-        """The files whose paths start with `prefix`, verified. A failure marks the folder for rebuilding."""
-        for entry in self.entries(prefix):
-            if damage := entry.damage(self.folder / entry.path, read=True):
-                if self.remote:
-                    _fetch(self.remote, entry, self.folder)
-                    continue
-                with suppress(FileNotFoundError):
-                    (self.folder / MANIFEST).rename(self.folder / DAMAGED_MANIFEST)
-                raise DamagedOutput(f"{self.folder} is damaged: {damage}")
+        """Verifies and returns the files whose paths start with `prefix`. Damage marks the output for rebuilding."""
+        if self.remote:
+            list(in_parallel(self._fetch, self.entries(prefix), PARALLEL_FETCHES))
+            return self.paths(prefix)
+        try:
+            self.verify(prefix)
+        except DamagedOutput:
+            with suppress(FileNotFoundError):
+                (self.folder / MANIFEST).rename(self.folder / DAMAGED_MANIFEST)
+            raise
         return self.paths(prefix)
 
     def read_file(self, name: str) -> Path:
@@ -117,6 +129,15 @@ class Output:
         self.read(f"{name}/")
         return self.folder / name
 
+    def _fetch(self, entry: FileEntry, *, always: bool = False) -> None:
+        """Downloads a file unless the cache has it whole. A file that the user may have edited is set aside first."""
+        assert self.remote
+        damage = entry.damage(file := self.folder / entry.path, read=True)
+        if damage and file.is_file() and self.folder.parent.name in IRREPLACEABLE:
+            set_aside(self.folder.parents[2], self.folder, [file], f"{file} differs from the store's.")
+        if damage or always:
+            self.remote.fetch(entry, file)
+
 
 def outputs_in(folder: Path) -> list[Output]:
     """Lists the outputs of one kind without checking their files. With a store on S3, only manifests may be here."""
@@ -124,7 +145,7 @@ def outputs_in(folder: Path) -> list[Output]:
 
 
 def discard(folder: Path) -> None:
-    """The manifest goes first, so that what an interruption leaves does not claim to be whole."""
+    """Deletes an output. The manifest goes first, so that what an interruption leaves does not claim to be whole."""
     with suppress(FileNotFoundError):
         (folder / MANIFEST).unlink(missing_ok=True)
         shutil.rmtree(folder)
@@ -135,7 +156,7 @@ def partial_of(folder: Path) -> Path:
 
 
 def publish(folder: Path, spec: Spec, builder: Builder, *, resume: bool = False) -> Output:
-    """Builds beside `folder` and renames. With `resume`, the builder finds what a broken attempt left."""
+    """Builds an output beside `folder` and renames it. With `resume`, the builder finds what a broken attempt left."""
     partial = partial_of(folder)
     if not resume:
         shutil.rmtree(partial, ignore_errors=True)
@@ -143,11 +164,12 @@ def publish(folder: Path, spec: Spec, builder: Builder, *, resume: bool = False)
     try:
         counters = builder(partial)
     except Exception:
-        if not resume:  # it is of no use, and may be what fills the disk
+        if not resume:  # The half-built folder is of no use, and may be what fills the disk.
             shutil.rmtree(partial, ignore_errors=True)
         raise
-    for leftover in partial.rglob(".*.tmp") if resume else []:
-        leftover.unlink()
+    if resume:
+        for leftover in partial.rglob(".*.tmp"):
+            leftover.unlink()
     files = [path for path in files_under(partial) if path != partial / MANIFEST]
     for path in files:
         flush_to_disk(path)
@@ -166,31 +188,6 @@ def publish(folder: Path, spec: Spec, builder: Builder, *, resume: bool = False)
     return Output.open(folder)
 
 
-def _fetch(remote: RemoteFolder, entry: FileEntry, folder: Path) -> None:
-    """`folder` is an output's, in the store. If the file there is another, the user may have edited it."""
-    file = folder / entry.path
-    if folder.parent.name in IRREPLACEABLE and file.is_file() and entry.damage(file, read=True):
-        set_aside(folder.parents[2], folder, [file], f"{file} differs from the store's.")
-    remote.fetch(entry, file)
-
-
-def _open_remote(remote: RemoteFolder, folder: Path) -> Output:
-    manifest, etags = remote.manifest(), remote.etags()
-    for entry in manifest.files:
-        if etags.get(entry.path) != entry.etag:  # only its bytes can tell a damaged object from a copied one
-            _fetch(remote, entry, folder)
-    write_text(folder / MANIFEST, manifest.to_json())
-    return Output(folder, manifest, remote)
-
-
-def _fetch_files(output: Output, files: dict[Path, FileEntry], *, read: bool) -> None:
-    def fetch(file: Path) -> None:
-        if output.remote and files[file].damage(file, read=read):
-            _fetch(output.remote, files[file], output.folder)
-
-    list(in_parallel(fetch, files, PARALLEL_FETCHES))
-
-
 @dataclass(frozen=True)
 class Store:
     root: Path
@@ -204,14 +201,14 @@ class Store:
         return self.folder("train", f"{train_key}.checkpoints")
 
     def get(self, kind: str, key: str) -> Output:
-        """Raises DamagedOutput unless the output holds, and every output that it uses."""
-        remote = self._remote(kind, key)
-        output = _open_remote(remote, self.folder(kind, key)) if remote else Output.open(self.folder(kind, key))
+        """Raises DamagedOutput unless the output is whole, and so is every output that it uses."""
+        folder, remote = self.folder(kind, key), self._remote(kind, key)
+        output = Output.open_remote(folder, remote) if remote else Output.open(folder)
         self._check_uses(output)
         return output
 
     def counters(self, kind: str, key: str | None) -> Counters:
-        """From this machine's manifest, unverified. Empty if there is none."""
+        """Returns an output's counters without checking its files. They are empty if this machine has no manifest."""
         with suppress(FileNotFoundError, ValueError):
             file = self.folder(kind, key or "") / MANIFEST
             return Manifest.parse(file.read_bytes(), file).counters
@@ -223,14 +220,14 @@ class Store:
         return None
 
     def build(self, spec: Spec, builder: Builder, *, resume: bool = False) -> Output:
-        """The output of `spec`, built now unless a whole one exists."""
+        """Returns the output of `spec`, and builds it first unless a whole one exists."""
         folder = self.folder(spec.kind, spec.key)
         with locked(folder):
             remote = self._remote(spec.kind, spec.key)
             if remote and (found := self.find(spec)):
                 return found
             try:
-                output = Output.open(folder)  # with a store on S3, a whole local copy only needs sending
+                output = Output.open(folder)  # With a store on S3, a whole local copy only needs sending.
                 self._check_uses(output)
                 if remote:
                     output.read()
@@ -248,25 +245,18 @@ class Store:
         return f"{self.url.rstrip('/')}/{path.relative_to(self.root).as_posix()}"
 
     def nearest(self, path: Path) -> str:
-        """Where a file can be read without fetching all of it."""
+        """Returns a file's path, or its URL if only the store on S3 has it, so that a part of it can be read."""
         return self.url_of(path) if self.url and path.is_relative_to(self.root) and not path.exists() else str(path)
 
-    def fetch(self, paths: Iterable[Path], *, verify: bool = False) -> None:
-        """Fills this machine's cache with those files and folders that belong to a store on S3."""
-        wanted = {path for path in paths if self.url and path.is_relative_to(self.root)}
-        for kind, key in {path.relative_to(self.root).parts[:2] for path in wanted}:
-            output = self.get(kind, key)
-            files = {output.folder / entry.path: entry for entry in output.manifest.files}
-            files = {file: entry for file, entry in files.items() if not wanted.isdisjoint([file, *file.parents])}
-            with locked(output.folder):  # a machine's workers share one download
-                _fetch_files(output, files, read=False)
-            if verify:
-                _fetch_files(output, files, read=True)
+    def fetch(self, paths: Iterable[Path], *, verify: bool = False) -> None:  # TEMPORARY
+        for path in (path for path in paths if self.url and path.is_relative_to(self.root)):
+            kind, key, *rest = path.relative_to(self.root).parts
+            self.get(kind, key).read("/".join(rest))
 
     def _save_from_rebuilding(self, folder: Path) -> None:
-        """An edited model is of use only with all its files. Of other outputs, only what the user changed is saved."""
-        is_dear = folder.parent.name in IRREPLACEABLE and contents_of(folder)
-        files = files_under(folder) if is_dear else users_files(folder)
+        """Sets aside the files that the user changed, or all files of an irreplaceable output such as a model."""
+        saves_all = folder.parent.name in IRREPLACEABLE and contents_of(folder)
+        files = files_under(folder) if saves_all else users_files(folder)
         set_aside(self.root.parent, folder, files, "What was there is not deleted.")
 
     def _remote(self, kind: str, key: str) -> RemoteFolder | None:
@@ -278,21 +268,21 @@ class Store:
                 raise DamagedOutput(f"{output.folder} is out of date: {name} has been replaced")
 
     def digests_of(self, paths: Iterable[Path]) -> dict[Path, str]:
-        """The SHA-256 of users' own files, remembered so that an untouched corpus is read only once."""
-        memory_file = self.root / "digests.json"
-        memory, learned, digests = _read_digests(memory_file), {}, {}
+        """Returns the SHA-256 of the user's own files, and remembers them so that an untouched corpus is read once."""
+        cache_file = self.root / "digests.json"
+        cache, learned, digests = _read_digests(cache_file), {}, {}
         for path in paths:
             stat = path.stat()
             is_settled = time.time() - stat.st_ctime > SETTLING_SECONDS
             stamp = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
-            known_stamp, digest = memory.get(str(path), [None, ""])
+            known_stamp, digest = cache.get(str(path), [None, ""])
             digests[path] = digest if known_stamp == stamp else file_digest(path)
             if known_stamp != stamp and is_settled:
                 learned[str(path)] = [stamp, digests[path]]
         if learned:
-            with locked(self.root):  # another run may have added to the file while we were reading
-                known = {name: each for name, each in _read_digests(memory_file).items() if os.path.lexists(name)}
-                write_json(memory_file, known | learned)
+            with locked(self.root):  # Another run may have added to the file while we were reading.
+                known = {name: each for name, each in _read_digests(cache_file).items() if os.path.lexists(name)}
+                write_json(cache_file, known | learned)
         return digests
 
 

@@ -10,7 +10,7 @@ from bert_pipeline.nightly.model_line import ModelLine
 from corpus.sources.resolve import is_local
 
 _VERSION = re.compile(r"(?<!\d)(?:19|20)\d\d[-_]?[01]\d(?:[-_]?[0-3]\d)?(?!\d)|(?<=wiki-)latest")
-"""A date in a path, or the word that Wikimedia's file names have in its place."""
+"""Matches a date in a path, or the word that Wikimedia's file names have in its place."""
 _REVISION = re.compile(r"@(?:refs/convert/\w+|[^/]+)")
 
 
@@ -23,7 +23,7 @@ def sources_of(record: RunRecord) -> list[str]:
 
 
 def require_related(line: ModelLine, tonight: RunRecord) -> None:
-    """Tonight's corpus is related if it only gained sources, only lost some, or has all the latest model's files."""
+    """Refuses tonight's corpus unless it only gained sources, only lost some, or has all the latest model's files."""
     if not (latest := line.history.latest):
         return
     record = RunRecord.find(line.workspace.runs / latest.run)
@@ -39,11 +39,14 @@ def require_related(line: ModelLine, tonight: RunRecord) -> None:
 
 def _are_among(some: list[str], others: list[str]) -> bool:
     """A source is among others if it is one of them at any date, lies within one, or contains one."""
-    places = list(map(_place, others))
-    return all(any(each.startswith(other) or other.startswith(each) for other in places) for each in map(_place, some))
+    prefixes = list(map(_without_version, others))
+    return all(
+        any(each.startswith(other) or other.startswith(each) for other in prefixes)
+        for each in map(_without_version, some)
+    )
 
 
-def _place(source: str) -> str:
+def _without_version(source: str) -> str:
     if source.lower().startswith(("wikipedia:", "hf://")):
         source = _REVISION.sub("", source).lower()
     return _VERSION.sub("DATE", source).rstrip("/") + "/"

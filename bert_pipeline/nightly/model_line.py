@@ -1,4 +1,4 @@
-"""A named line of nightly models: the history of its attempts, and the `latest` pointer that follows from it."""
+"""The registry of nightly models. A line has a name, a history of attempts, and a pointer to its latest model."""
 
 import json
 import os
@@ -25,29 +25,41 @@ from bert_core.workspace import Workspace
 FORMAT_VERSION = 1
 HISTORY, POINTER, LINK = "history.json", "latest.json", "latest"
 LOSS = "held-out loss"
-"""One of the gate's measures. The others are the tasks, by their names, which have no spaces."""
+"""The gate measures a model by this and by each task. No task's name has a space, so none can clash with it."""
 _TICK = timedelta(microseconds=1)
 
 
 class Attempt(BaseModel):
+    """An entry in a line's history: one night's model and the gate's decision on it, or a rollback."""
+
     time: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
     outcome: Literal["promoted", "rejected", "rolled back"]
     run: Name
-    fingerprint: str = Field(description="Of the settings and the sources. The same one is not tried again.")
-    sources: list[str] = Field([], description="The corpus, as given, with absolute paths.")
+    fingerprint: str
+    """A digest of the settings and the sources. A night with the same one as the last is not run."""
+    sources: list[str] = []
     reasons: list[str] = []
-    notes: list[str] = Field([], description="What the gate could not judge.")
+    """Why the gate rejected the model."""
+    notes: list[str] = []
+    """What the gate could not judge."""
     heldout_loss: float | None = None
     heldout_limit: int | None = None
+    """Documents whose hashes lie below this were held out."""
     scores: dict[str, float] = {}
-    metrics: dict[str, str] = Field({}, description="Each score's metric. A score with none is the mean of several.")
-    best: dict[str, Name] = Field({}, description="The best model's `train` by measure, once this one is the latest.")
-    rotation: int = Field(0, description="How many nights, up to this one, replayed a share of the old documents.")
-    train: Name | None = Field(None, description="The model's key in the store. A run that diverged has none.")
-    place: Name | None = Field(None, description="Its folder in the backup.")
+    metrics: dict[str, str] = {}
+    """The metric of each task's score. A score with none is the mean of several."""
+    best: dict[str, Name] = {}
+    """The `train` key of the line's best model by each measure, while this attempt is the latest."""
+    rotation: int = 0
+    """How many nights, up to this one, replayed a share of the old documents."""
+    train: Name | None = None
+    """The model's key in the store. A run that diverged has none."""
+    place: Name | None = None
+    """The run's folder in the backup."""
 
     @property
     def told(self) -> str:
+        """Returns the outcome and its reasons in one line."""
         return ": ".join(filter(None, [self.outcome, "; ".join(self.reasons or self.notes)]))
 
 
@@ -75,12 +87,16 @@ class History(BaseModel):
 
     def up_to(self, attempt: Attempt) -> list[Attempt]:
         """Returns this attempt, and then the models that were the latest before it, from the newest."""
-        before = [each for each in self.attempts if each.time < attempt.time and each.outcome != "rejected"]
-        return [attempt, *reversed(before)]
+        return [attempt, *(each for each in reversed(self.accepted) if each.time < attempt.time)]
+
+    @property
+    def accepted(self) -> list[Attempt]:
+        """Returns the promotions and rollbacks, each of which made its model the latest."""
+        return [each for each in self.attempts if each.outcome != "rejected"]
 
     @property
     def latest(self) -> Attempt | None:
-        return next((each for each in reversed(self.attempts) if each.outcome != "rejected"), None)
+        return next(reversed(self.accepted), None)
 
     @property
     def last_night(self) -> Attempt | None:
@@ -88,22 +104,24 @@ class History(BaseModel):
 
     @property
     def previous(self) -> Attempt | None:
-        """The model that was the latest when the latest was promoted. Each rollback goes one further back."""
+        """Returns the model that the latest one replaced. After each rollback, that is one further back."""
         stack: list[Attempt] = []
-        for attempt in (each for each in self.attempts if each.outcome != "rejected"):
+        for attempt in self.accepted:
             runs = [each.run for each in stack]
-            stack[runs.index(attempt.run) if attempt.run in runs else len(stack) :] = [attempt]
+            if attempt.run in runs:  # A rollback drops the models that came after its target.
+                del stack[runs.index(attempt.run) :]
+            stack.append(attempt)
         return stack[-2] if len(stack) > 1 else None
 
     @property
     def best(self) -> dict[str, Attempt]:
-        """The best model by measure. For a measure that is not listed, it is the latest."""
-        models = {each.train: each for each in self.attempts if each.outcome != "rejected"}
+        """Returns the best model by each measure. For a measure that is not listed, the latest model is the best."""
+        models = {each.train: each for each in self.accepted}
         keys = self.latest.best if self.latest else {}
         return {measure: models[key] for measure, key in keys.items() if key in models}
 
     def rivals(self, measure: str) -> list[Attempt]:
-        """The models that a candidate is held against: the latest, and then the best if that is another."""
+        """Returns the models that a candidate is compared with: the latest, and then the best if that is another."""
         if not self.latest:
             return []
         best = self.best.get(measure, self.latest)
@@ -111,12 +129,12 @@ class History(BaseModel):
 
     @property
     def needed(self) -> list[Attempt]:
-        """The models that the next night or a rollback will ask for."""
+        """Returns the models that the next night or a rollback will ask for."""
         return [each for each in (self.latest, self.previous, *self.best.values()) if each]
 
 
 class ModelLine:
-    """It is kept twice, in the workspace and beside the backups, so that either can be lost."""
+    """Reads and updates a line. Its history is kept in the workspace and in the backup, so that either can be lost."""
 
     def __init__(self, workspace: Workspace, name: str, backup_url: str | None = None) -> None:
         self.workspace, self.name = workspace, name
@@ -166,12 +184,12 @@ class ModelLine:
                 pointer = json.dumps({"format_version": FORMAT_VERSION, "run": latest.run, "model": model}, indent=2)
                 if destination.read(f"{there}/{POINTER}") != pointer.encode():
                     write(destination, f"{there}/{POINTER}", pointer)
-            # The workspace's own backups move with it.
+            # The path of the workspace's own backups is not stored, since the workspace may be moved.
             self.history.backup = None if destination.url == str(self.workspace.backups) else destination.url
             write_text(self.folder / HISTORY, self.history.model_dump_json(indent=2))
 
     def fetch(self, attempt: Attempt) -> tuple[RunRecord, Output]:
-        """Its record and its model, verified, from the backup if the workspace has lost them."""
+        """Returns an attempt's record and verified model, and restores them first if the workspace has lost them."""
         assert attempt.train
         try:
             return self.open(attempt)
@@ -181,7 +199,7 @@ class ModelLine:
             return self.open(attempt)
 
     def link_latest(self) -> None:
-        """A rename replaces the link, so a reader finds one model or the other."""
+        """Points the link `latest` at the latest model. It is replaced atomically, so a reader always finds one."""
         with locked(self.folder / HISTORY):
             if not (latest := ModelLine(self.workspace, self.name).history.latest):
                 return
@@ -193,6 +211,7 @@ class ModelLine:
                 temporary.replace(self.folder / LINK)
 
     def record(self, *attempts: Attempt, judged_by: History | None = None) -> None:
+        """Adds the attempts to both histories, and moves the workspace's `latest` link."""
         self.sync(*attempts, judged_by=judged_by)
         self.link_latest()
 
@@ -209,6 +228,7 @@ class ModelLine:
         return target
 
     def open(self, attempt: Attempt) -> tuple[RunRecord, Output]:
+        """Returns an attempt's record and verified model from the workspace, without restoring anything."""
         record = RunRecord.read(self.workspace.runs / attempt.run)
         store = Workspace(self.workspace.home, record.settings.get("store")).store
         store.get("tokenizer", record.outputs["tokenizer"]).read()
@@ -217,7 +237,7 @@ class ModelLine:
         return record, trained
 
     def _bring_to(self, destination: Destination, attempt: Attempt) -> bool:
-        """A backup's URL can change. Whether the attempt's model is now at this one."""
+        """Backs a model up if `destination` lacks it, as after a change of URL. Returns whether it is there now."""
         if destination.read(f"{attempt.place}/{MANIFEST}") is not None:
             return True
         try:

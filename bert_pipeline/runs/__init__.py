@@ -21,6 +21,7 @@ from bert_core.storage.record import (
 from bert_core.storage.store import Output
 from bert_core.workspace import Workspace
 from bert_pipeline.nightly.model_line import ModelLine
+from bert_pipeline.reports.saved_results import SavedResults
 from bert_pipeline.runs.models import model_of
 
 
@@ -45,6 +46,8 @@ class StoredRun:
     """The number of steps that the model, or else the newest checkpoint, has been trained for."""
     training: PretrainMetrics | FinetuneMetrics | None
     tasks: ScoresByTask
+    results: SavedResults | None
+    """All that the run's reports show, with its baselines and its verdict. It is None until they are written."""
 
     @property
     def heldout_loss(self) -> float | None:
@@ -100,6 +103,7 @@ def _stored_run(folder: Path, record: RunRecord, workspace: Workspace, outcomes:
         steps=trained.get("steps") or next((int(each.name.removeprefix("step-")) for each in checkpoints), None),
         training=parse_training(trained) if trained else None,
         tasks=parse_scores(scores or trained.get("tasks", {})),
+        results=SavedResults.find(folder),
     )
 
 

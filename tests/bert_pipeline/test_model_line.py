@@ -36,7 +36,7 @@ def latest(line):
     return there
 
 
-@pytest.fixture(params=["s3", "folder"])
+@pytest.fixture(params=[pytest.param("s3", marks=pytest.mark.slow), "folder"])
 def line(request, tmp_path):
     url = f"s3://{request.getfixturevalue('bucket')}/a" if request.param == "s3" else str(tmp_path / "backups")
     line = ModelLine(Workspace(tmp_path / "home"), "news", url)
@@ -54,6 +54,11 @@ def test_each_rollback_goes_one_promoted_model_further_back(line):
     assert line.history.last_night.fingerprint == "e"
     with pytest.raises(UserError, match="no model of the run f"):
         line.roll_back("f")
+
+
+def test_a_rollback_takes_the_name_that_the_user_gave_a_run(line):
+    RunRecord.read(folder := line.workspace.runs / "a").model_copy(update={"alias": "Good"}).write(folder)
+    assert (line.roll_back("Good").run, latest(line)) == ("a", "a")
 
 
 def test_either_copy_can_be_lost(line, tmp_path):

@@ -15,7 +15,7 @@ def holding(files, **counters):
     return build
 
 
-def make_run(home, name="run1", weights=b"weights", backup=None):
+def make_run(home, name="run1", weights=b"weights", backup=None, alias=None):
     workspace, spec = Workspace(home), Spec("train", 1, {"run": name})
     trained = workspace.store.build(
         spec, holding({"model/model.safetensors": weights, "tensorboard/events": b"curves"})
@@ -24,9 +24,12 @@ def make_run(home, name="run1", weights=b"weights", backup=None):
     for step in (4, 5):
         build = holding({"model.safetensors": f"step {step}".encode()}, step=step)
         publish(workspace.store.checkpoints(spec.key) / checkpoint_name(step), Spec("checkpoint", 1), build)
-    outputs, settings = {"balance": shards.manifest.key, "train": spec.key}, {"backup": {"url": backup}, "until": "backup"}
+    outputs, settings = (
+        {"balance": shards.manifest.key, "train": spec.key},
+        {"backup": {"url": backup}, "until": "backup"},
+    )
     record = RunRecord(name=name, request="", settings=settings, pins={}, outputs=outputs, training=spec.key)
-    record.status = RunStatus.FINISHED
+    record.status, record.alias = RunStatus.FINISHED, alias
     record.write(workspace.runs / name)
     (workspace.runs / name / "report.md").write_text("report")
     return workspace, trained

@@ -1,4 +1,4 @@
-"""`bert-pipeline gc`. It writes no log, since it must work on a full disk."""
+"""`bert-pipeline gc` frees disk space. It writes no log, since it must work on a full disk."""
 
 import sys
 from collections import Counter
@@ -21,10 +21,10 @@ def collect_garbage(names: list[str], keep: int, is_confirmed: bool, as_json: bo
         runs, total = [folder.name for folder in sizes if folder.parent == workspace.runs], sum(sizes.values())
         if not as_json:
             _print_spared(garbage, workspace)
-            kinds: Counter[str] = Counter()
+            totals: Counter[str] = Counter()
             for folder, size in sizes.items():
-                kinds[folder.parent.relative_to(workspace.home).as_posix()] += size
-            rows = [[kind, decimal(size), ", ".join(runs) * (kind == "runs")] for kind, size in kinds.items()]
+                totals[folder.parent.relative_to(workspace.home).as_posix()] += size
+            rows = [[name, decimal(size), ", ".join(runs) if name == "runs" else ""] for name, size in totals.items()]
             summary.print_table(["In", "Not needed", ""], rows, "There is nothing to free.")
             if sizes and not is_confirmed and sys.stdin.isatty():
                 is_confirmed = typer.confirm(f"Free {decimal(total)}?")

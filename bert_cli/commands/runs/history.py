@@ -1,4 +1,4 @@
-"""`bert-pipeline history` and `rollback`."""
+"""`bert-pipeline history` shows a line of nightly models, and `rollback` makes an earlier one the latest."""
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -45,8 +45,9 @@ def roll_back(name: str | None, run: str | None, backup: str | None, as_json: bo
 
 
 def _roles(attempt: Attempt, history: History) -> str:
-    best_at = [measure for measure, each in history.best.items() if each is attempt]
-    roles = ["latest"] * (attempt is history.latest) + [f"best by {', '.join(best_at)}"] * bool(best_at)
+    roles = ["latest"] if attempt is history.latest else []
+    if measures := [measure for measure, each in history.best.items() if each is attempt]:
+        roles.append(f"best by {', '.join(measures)}")
     return f" ({'; '.join(roles)})" if roles else ""
 
 
@@ -56,18 +57,21 @@ def _metric(attempt: Attempt, task: str) -> str:
 
 
 def _line(name: str | None, backup: str | None) -> ModelLine:
-    resolve_settings(backup=backup)  # refuses credentials in the URL
+    """Returns the line of that name, or else the only one in the workspace."""
+    resolve_settings(backup=backup)  # This refuses credentials in the URL.
     workspace = Workspace.current()
     known = [line.name for line in ModelLine.all_in(workspace)]
     advice = f"Name one of {', '.join(known)}" if known else "For one in a backup, give its name and --backup URL"
     if not (name or known):
         raise UserError(f"No nightly run has finished in {workspace.home}. {advice}.")
+    if not name and len(known) == 1:
+        name = known[0]
     try:
-        line = ModelLine(workspace, TypeAdapter(Name).validate_python(name or " ".join(known)), backup)
+        line = ModelLine(workspace, TypeAdapter(Name).validate_python(name), backup)
     except ValidationError:
         raise UserError(f"Which line of nightly models is meant, in {workspace.home}? {advice}.") from None
     if backup:
-        theirs = line.in_backup()  # with none there, the URL is likely mistyped
+        theirs = line.in_backup()  # If the backup has no history, its URL is likely mistyped.
         line.history = line.history.joined_with(theirs) if theirs.attempts else theirs
     if not line.history.attempts:
         raise UserError(f"No nightly run of {line.name} has finished, in {backup or workspace.home}. {advice}.")

@@ -1,4 +1,4 @@
-"""`bert-pipeline restore`."""
+"""`bert-pipeline restore` brings a run from its backup into the workspace."""
 
 from bert_cli.display import summary
 from bert_cli.display.terminal import showing_progress
@@ -8,7 +8,7 @@ from bert_core.workspace import Workspace
 
 
 def restore_run(url: str, as_json: bool) -> None:
-    resolve_settings(backup=url)  # refuses credentials in the URL
+    resolve_settings(backup=url)  # This refuses credentials in the URL.
     workspace = Workspace.current()
     with workspace.in_use(), showing_progress(workspace.log_file):
         restored = restore(workspace, url)

@@ -12,11 +12,12 @@ import pytest
 from bert_core.backup.destinations import open_destination, write
 from bert_core.backup.restore import restore
 from bert_core.backup.save import back_up
-from bert_core.errors import DamagedOutput, UserError
+from bert_core.errors import DamagedOutput, TransientError, UserError
 from bert_core.files import files_under
 from bert_core.storage import s3 as our_s3
 from bert_core.storage.manifest import FileEntry
-from bert_core.storage.record import checkpoints_in
+from bert_core.storage.record import RunRecord, RunStatus, checkpoints_in, find_run
+from bert_core.storage.recorder import RunRecorder
 from bert_core.storage.store import Output
 from bert_core.workspace import Workspace
 from tests.support.prepared import flip_byte
@@ -126,6 +127,51 @@ def test_two_workspaces_that_back_up_one_run_at_once_can_both_restore(tmp_path, 
         assert open_destination(place).read("train/model/model.safetensors") == expected
 
 
+def test_a_new_status_is_not_sent_and_a_new_name_is(tmp_path, url, elsewhere, notices):
+    workspace, _ = make_run(tmp_path / "home")
+
+    def rerun(alias=None):
+        planned = RunRecord.read(workspace.runs / "run1").model_copy(update={"alias": alias})
+        recorder = RunRecorder.begin(workspace.runs, planned)
+        saved = back_up(workspace, "run1", open_destination(url))
+        recorder.finish()
+        return saved.uploaded
+
+    rerun()
+    assert not back_up(workspace, "run1", open_destination(url)).changed
+    assert [rerun(), rerun("best"), rerun(), rerun("best")] == [[], ["run.json"], [], []]
+    for home in (workspace, elsewhere):
+        restore(home, url)
+        record = find_run(home.runs, "best")
+        assert (record.name, record.status, notices) == ("run1", RunStatus.RESTORED, [])
+
+
+def test_restoring_changes_no_name_that_was_given_in_this_workspace(tmp_path, elsewhere, notices):
+    back_up(make_run(tmp_path / "home", alias="best")[0], "run1", open_destination(url := str(tmp_path / "backups")))
+    make_run(elsewhere.home, "run2", alias="best")
+    restore(elsewhere, url)
+    assert (find_run(elsewhere.runs, "best").name, find_run(elsewhere.runs, "run1").alias) == ("run2", None)
+    assert "run1 is restored without it" in notices[-1]
+    make_run(elsewhere.home, alias="renamed")
+    restore(elsewhere, url)
+    assert find_run(elsewhere.runs, "run1").alias == "renamed"
+
+
+def test_restoring_waits_out_a_short_outage(tmp_path, elsewhere, monkeypatch, notices):
+    back_up(make_run(tmp_path / "home")[0], "run1", destination := open_destination(str(tmp_path / "backups")))
+    download, faults = type(destination).download, [TransientError("S3 is away.")] * 2
+
+    def flaky(self, name, file):
+        if name == "report.md" and faults:
+            raise faults.pop()
+        download(self, name, file)
+
+    monkeypatch.setattr(type(destination), "download", flaky)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    assert restore(elsewhere, destination.url).damaged == {}
+    assert notices == ["S3 is away. Trying again in 1 s.", "S3 is away. Trying again in 5 s."]
+
+
 def test_a_path_that_holds_other_bytes_is_left_alone(tmp_path, url, elsewhere):
     workspace, _ = make_run(tmp_path / "home")
     write(destination := open_destination(url), "run1/report.md", "theirs")
@@ -158,7 +204,7 @@ def test_s3_itself_refuses_a_key_that_is_taken_during_the_upload(tmp_path, s3, b
 
 
 def test_a_backup_of_the_release_is_added_to_and_keeps_its_files(tmp_path, elsewhere):
-    backups = shutil.copytree(Path(__file__).parents[1] / "fixtures/version-1/backup", tmp_path / "backups")
+    backups = shutil.copytree(Path(__file__).parents[2] / "fixtures/version-1/backup", tmp_path / "backups")
     before = {file: file.read_bytes() for file in files_under(backups) if file.parent.parent != backups}
     run = restore(elsewhere, str(backups)).run
     assert not back_up(elsewhere, run, open_destination(str(backups))).changed

@@ -9,6 +9,7 @@ from bert_core.backup.save import back_up
 from bert_core.errors import UserError
 from bert_core.files import bytes_in, files_under
 from bert_core.storage.record import RunRecord, RunStatus, checkpoints_in
+from bert_core.storage.recorder import RunRecorder
 from bert_core.storage.store import Output, Spec
 from bert_core.workspace import HOME_VARIABLE
 from tests.support.runs import holding, make_run
@@ -77,6 +78,23 @@ def test_a_paused_run_outlasts_any_number_of_newer_ones(home, gc, status):
     assert len(checkpoints_in(workspace.store.checkpoints(record.training))) == 2
     assert gc("paused", keep=5)["runs"] == ["paused"]
     assert list(home.glob("store/*/[!.]*")) == []
+
+
+def test_a_run_is_freed_by_the_name_that_the_user_gave_it(home, gc):
+    make_run(home, alias="first-try")
+    assert gc("first-try", keep=1)["runs"] == ["run1"]
+
+
+def test_a_run_stays_until_the_one_that_extends_it_has_a_model(home, gc):
+    workspace, base = backed_up_run(home, None, "base")
+    planned = RunRecord(name="longer", request="longer", settings={"until": "backup"}, pins={}, extends="base")
+    recorder = RunRecorder.begin(workspace.runs, planned)
+    assert gc()["spared"] == {"longer": "unfinished", "base": "being extended"}
+    with pytest.raises(UserError, match="is needed by"):
+        gc("base")
+    assert len(checkpoints_in(workspace.store.checkpoints(base.manifest.key))) == 2
+    recorder.note_output("train", Spec("train", 1).key)
+    assert gc()["runs"] == ["base"]
 
 
 def test_kept_models_and_those_of_no_run_go_only_by_name(home, gc):

@@ -1,0 +1,18 @@
+import re
+from pathlib import Path
+
+from bert_core.storage.kinds import BACKED_UP, IRREPLACEABLE, KINDS
+
+ROOT = Path(__file__).parents[3]
+PACKAGES = ("bert_cli", "flows", "tasks", "bert_pipeline", "training", "corpus", "bert_core")
+
+
+def test_every_kind_that_the_source_builds_has_a_row():
+    sources = [file.read_text() for package in PACKAGES for file in (ROOT / package).rglob("*.py")]
+    built = {kind for source in sources for kind in re.findall(r'\bSpec\(\s*"(\w+)"', source)}
+    assert {"tokenizer", "text"} <= built
+    assert built - KINDS.keys() <= {"checkpoint"}  # Checkpoints lie beside the output of train.
+
+
+def test_whatever_is_irreplaceable_is_backed_up():
+    assert set(IRREPLACEABLE) <= set(BACKED_UP)
