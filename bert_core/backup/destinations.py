@@ -65,7 +65,8 @@ class Folder:
             tempfile.TemporaryFile(dir=self.root).close()
 
     def holds(self, name: str, entry: FileEntry, *, read: bool = False) -> bool:
-        return entry.damage(self.root / name, read=read) is None
+        # Two writers' reports can have the same size and time, and small files are cheap to hash.
+        return entry.damage(self.root / name, read=read or entry.size < 1 << 20) is None
 
     def upload(
         self, file: Path, name: str, entry: FileEntry, *, may_replace: bool = False, is_private: bool = False

@@ -1,8 +1,9 @@
 """Lists and loads the earlier runs in a workspace, without importing Prefect or torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from bert_core.files import is_locked
 from bert_core.results.scores import ScoresByTask, parse_scores
@@ -37,7 +38,6 @@ class StoredRun:
     """What the `runs` command shows. Besides the status, that can be "running" or a nightly gate's outcome."""
     updated: datetime
     folder: Path
-    settings: Settings
     model: Path | None
     """A Hugging Face folder. With a store on S3, `fetch_model` brings it to this machine."""
     report: Path | None
@@ -48,6 +48,12 @@ class StoredRun:
     tasks: ScoresByTask
     results: SavedResults | None
     """All that the run's reports show, with its baselines and its verdict. It is None until they are written."""
+    _settings: dict[str, Any] = field(repr=False)
+
+    @property
+    def settings(self) -> Settings:
+        """Validates the settings on demand, so that one invalid record does not keep the runs from being listed."""
+        return Settings.model_validate(self._settings)
 
     @property
     def heldout_loss(self) -> float | None:
@@ -96,7 +102,6 @@ def _stored_run(folder: Path, record: RunRecord, workspace: Workspace, outcomes:
         state="running" if is_locked(folder) else outcomes.get(record.name) or _state_of(record),
         updated=datetime.fromtimestamp((folder / RECORD).stat().st_mtime, UTC),
         folder=folder,
-        settings=Settings.model_validate(record.settings),
         model=output.folder / "model" if output else None,
         report=folder / REPORT if (folder / REPORT).exists() else None,
         report_html=folder / HTML_REPORT if (folder / HTML_REPORT).exists() else None,
@@ -104,6 +109,7 @@ def _stored_run(folder: Path, record: RunRecord, workspace: Workspace, outcomes:
         training=parse_training(trained) if trained else None,
         tasks=parse_scores(scores or trained.get("tasks", {})),
         results=SavedResults.find(folder),
+        _settings=record.settings,
     )
 
 

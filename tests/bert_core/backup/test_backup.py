@@ -112,6 +112,7 @@ def test_two_workspaces_that_back_up_one_run_at_once_can_both_restore(tmp_path, 
 
     def save(workspace):
         (workspace.runs / "run1/report.md").write_text(str(workspace.home))
+        os.utime(workspace.runs / "run1/report.md", (0, 0))  # Only their bytes tell the two reports apart.
         try:
             return back_up(workspace, "run1", in_step(open_destination(url), barrier)).url
         finally:
