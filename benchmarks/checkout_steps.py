@@ -1,4 +1,4 @@
-"""One side of `checkouts.py`. It runs the checkout on PYTHONPATH, so it uses only what every release has.
+"""Takes the training steps of one side of `checkouts.py`, with the code of the checkout that is on PYTHONPATH.
 
 It prints its precision when it is ready. Then it takes a step for each line that it reads, and prints the tokens/s.
 """
@@ -6,39 +6,70 @@ It prints its precision when it is ready. Then it takes a step for each line tha
 import json
 import sys
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
 
-from bert_core.settings.options import resolve_settings
-from corpus.samples.masking import Masker
-from corpus.tokenizer.files import load_vocabulary
-from training.data.batch import Step
-from training.data.loader import MaskedSteps, SampleStream
-from training.devices.fast_path import set_up
-from training.engine.ranks import Ranks
-from training.jobs import Start
-from training.model.build import pretraining_model
+import training  # The package sets variables that torch reads when it is imported.
 
 # isort: split
-import torch  # The package `training` sets variables that torch reads when it is imported.
+import torch
 
 WARM_UP_ROWS = 2
 """One short step, which is not timed, makes the optimiser's state."""
+CPU = torch.device("cpu")
+
+
+def present_steps(order: dict[str, Any]) -> tuple[Iterator[Any], str]:
+    from bert_core.settings.options import resolve_settings
+    from corpus.samples.masking import Masker
+    from corpus.tokenizer.files import load_vocabulary
+    from training.data.loader import MaskedSteps, SampleStream
+    from training.engine.phase import Phase
+    from training.engine.ranks import Ranks
+    from training.jobs import Start
+    from training.model.build import pretraining_model
+    from training.objectives.masked_lm import pretraining_runner
+
+    settings, tokenizer = resolve_settings(order["recipe"], order["settings"]), Path(order["tokenizer"])
+    runner, _, capacity = pretraining_runner(
+        pretraining_model(settings, tokenizer, Start()), settings.train, Ranks(CPU)
+    )
+    masked = MaskedSteps(Masker.of(load_vocabulary(tokenizer), settings.train), Ranks(CPU), capacity)
+    load_step = step_loader(SampleStream([Path(order["shard"])], 0), masked, settings.train.batch_size)
+    return runner.steps(Phase(settings.train, load_step)), runner.precision
+
+
+def first_release_steps(order: dict[str, Any]) -> tuple[Iterator[Any], str]:
+    """Does the same with the first release, whose modules exist only in its own checkout."""
+    settings = resolve_name("bert_core.options:resolve_settings")(order["recipe"], order["settings"])
+    tokenizer, ranks = Path(order["tokenizer"]), resolve_name("training.ranks:Ranks")(CPU)
+    model = resolve_name("training.model.build:pretraining_model")(
+        settings, tokenizer, resolve_name("training.jobs:Start")()
+    )
+    setup, loader = (
+        resolve_name("training.fast_path:set_up")(model, settings.train, ranks),
+        resolve_name("training.loader"),
+    )
+    vocabulary = resolve_name("corpus.tokenizer:load_vocabulary")(tokenizer)
+    masked = loader.MaskedSteps(loader.Masker.of(vocabulary, settings.train), ranks, setup.room)
+    load_step = step_loader(loader.SampleStream([Path(order["shard"])], 0), masked, settings.train.batch_size)
+    return setup.trainer.steps(load_step, settings.train), setup.trainer.precision
+
+
+def step_loader(stream: Any, masked: Any, batch_size: int) -> Callable[[int], Any]:
+    return lambda step: masked(stream.take(step * batch_size, batch_size if step else WARM_UP_ROWS))
 
 
 def main() -> None:
     order = json.loads(sys.argv[1])
-    settings = resolve_settings(order["recipe"], order["settings"], steps=1 + order["steps"])
-    train, tokenizer, ranks = settings.train, Path(order["tokenizer"]), Ranks(torch.device("cpu"))
-    setup = set_up(pretraining_model(settings, tokenizer, Start()), train, ranks)
-    stream = SampleStream([Path(order["shard"])], 0)
-    masked = MaskedSteps(Masker.of(load_vocabulary(tokenizer), train), ranks, setup.room)
-
-    def load_step(number: int) -> Step:
-        return masked(stream.take(number * train.batch_size, train.batch_size if number else WARM_UP_ROWS))
-
-    steps, clock = setup.trainer.steps(load_step, train), time.process_time if order["threads"] == 1 else time.monotonic
+    order["settings"].append(f"train.steps={1 + order['steps']}")
+    is_first_release = not Path(training.__file__).with_name("engine").is_dir()
+    steps, precision = first_release_steps(order) if is_first_release else present_steps(order)
+    clock = time.process_time if order["threads"] == 1 else time.monotonic
     next(steps)
-    print(setup.trainer.precision, flush=True)
+    print(precision, flush=True)
     for _ in sys.stdin:
         started = clock()
         tokens = next(steps).lengths.sum()

@@ -1,4 +1,4 @@
-"""Training steps with default settings, in this checkout and in another, such as an earlier release.
+"""Times training steps with default settings, in this checkout and in another, such as an earlier release.
 
     python benchmarks/checkouts.py --data DIR --against FOLDER [--threads N] [--json] [CASE ...]
 
@@ -24,6 +24,7 @@ from bert_core.settings.options import resolve_settings
 from bert_core.storage.store import Store
 from corpus.preprocess import TOKENIZER
 
+SIDE = "checkout_steps.py"
 SAMPLES = ["samples.objective=mlm", "samples.length=128"]
 
 
@@ -45,7 +46,8 @@ CASES = {
 @contextmanager
 def stepping(checkout: Path, order: dict[str, Any]) -> Iterator[tuple[Callable[[], float], str]]:
     """Starts one side. Yields a function that takes a step and returns its tokens/s, and the side's precision."""
-    command = [sys.executable, str(HERE / "checkout_steps.py"), json.dumps(order)]
+    own_script = checkout / "benchmarks" / SIDE  # The first release has none, so ours knows its modules.
+    command = [sys.executable, str(own_script if own_script.is_file() else HERE / SIDE), json.dumps(order)]
     environment = os.environ | {"PYTHONPATH": str(checkout), "OMP_NUM_THREADS": str(order["threads"])}
     with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as side:
 
@@ -78,7 +80,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.cases) - CASES.keys():
         parser.error(f"there is no case {unknown.pop()}")
-    if not (options.against / "training/devices/fast_path.py").is_file():  # Python would import this checkout instead.
+    if not (options.against / "training/jobs.py").is_file():  # Python would import this checkout instead.
         parser.error(f"{options.against} is not a checkout of bert-pipeline")
     with tempfile.TemporaryDirectory() as folder:
         text, settings = wikipedia_files(options.data)[:1], resolve_settings("bert-tiny", SAMPLES)

@@ -47,7 +47,7 @@ def wikipedia_files(data: Path) -> list[Path]:
 
 
 def wikipedia_documents(data: Path) -> Iterator[str]:
-    from corpus.readers import read_documents  # a bare GPU machine runs gpu.py without the readers' libraries
+    from corpus.readers import read_documents  # A bare GPU machine runs gpu.py without the readers' libraries.
     from corpus.readers.files.text_file import TextFile
 
     for path in wikipedia_files(data):
@@ -56,14 +56,14 @@ def wikipedia_documents(data: Path) -> Iterator[str]:
 
 
 def run_on_one_core(command: Sequence[object], timeout: float | None = None) -> Timed:
-    """Wall time, with the command and all that it starts held to one core."""
+    """Times a command by the clock, with it and all that it starts held to one core."""
     core = {max(os.sched_getaffinity(0))}
     started = time.perf_counter()
     finished = subprocess.run(
         list(map(str, command)),
         preexec_fn=lambda: os.sched_setaffinity(0, core),
-        env=os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONDONTWRITEBYTECODE": ""},  # the peers' code is compiled too
-        cwd=tempfile.gettempdir(),  # Dask leaves a folder where it is started
+        env=os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONDONTWRITEBYTECODE": ""},  # The peers get bytecode too.
+        cwd=tempfile.gettempdir(),  # Dask leaves a folder where it is started.
         capture_output=True,
         text=True,
         timeout=timeout,
@@ -75,7 +75,7 @@ def run_on_one_core(command: Sequence[object], timeout: float | None = None) -> 
 
 
 def in_turn(rounds: int, *sides: Callable[[], float]) -> list[float]:
-    """The median of each side's figures. They alternate, so that a busy spell falls on both."""
+    """Returns the median of each side's figures. The sides alternate, so that a busy spell falls on both."""
     figures = [[side() for side in sides] for _ in range(rounds)]
     return [statistics.median(side) for side in zip(*figures, strict=True)]
 
@@ -92,5 +92,6 @@ def compared(case: str, peer: str, megabytes: float, our_seconds: float, their_s
 def report(results: list[dict[str, Any]], as_json: bool) -> None:
     if as_json:
         print(json.dumps(results, indent=2))
-    for each in [] if as_json else results:
+        return
+    for each in results:
         print("{case}: {ours:,} against {theirs:,} {unit} for {peer}, {ratio} times as fast".format(**each))

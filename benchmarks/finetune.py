@@ -1,6 +1,9 @@
-"""Fine-tuning on MRPC against transformers' `Trainer` with dynamic padding, and the scores that each reaches.
+"""Times fine-tuning on MRPC against transformers' `Trainer` with dynamic padding, and shows each side's scores.
+
+    python benchmarks/finetune.py --data DIR [--json] [--model NAME] [--seeds N]
 
 Both sides load the model, tokenize, train for three epochs in batches of 32 and predict the dev set, for each seed.
+They use fused AdamW in fp32 and take turns, and a speed is the median over the seeds.
 """
 
 import statistics
@@ -14,6 +17,7 @@ import numpy as np
 import transformers
 from common import argument_parser, report, result
 
+from bert_core.cluster.inputs import Input
 from bert_core.hub import locate_model
 from bert_core.settings import EvaluateSettings
 from corpus.labelled.glue import read_glue
@@ -25,8 +29,9 @@ SETTINGS = EvaluateSettings()
 
 
 def ours(model: Path, task: Task, seed: int) -> float:
-    job = EvaluateJob(settings=SETTINGS, model=model, tasks=[task], folder=Path(), in_fp32=True)  # as the peer is
-    return float(fine_tune(job, (0, seed))["scores"]["accuracy"])
+    with tempfile.TemporaryDirectory() as folder:
+        job = EvaluateJob(settings=SETTINGS, model=Input(path=model), tasks=[task], folder=Path(folder), in_fp32=True)
+        return fine_tune(job, (0, seed)).scores.metrics["accuracy"]
 
 
 def with_trainer(model: Path, task: Task, seed: int, order: str = "random") -> float:
@@ -62,7 +67,7 @@ def with_trainer(model: Path, task: Task, seed: int, order: str = "random") -> f
         trainer = transformers.Trainer(classifier, arguments, collator, rows(task.train))
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train()
-        predicted = trainer.predict(rows(task.dev))  # grouping by length reorders these too, with their labels
+        predicted = trainer.predict(rows(task.dev))  # Grouping by length reorders these too, with their labels.
         return float(np.mean(np.argmax(predicted.predictions, 1) == predicted.label_ids))
 
 
@@ -91,8 +96,9 @@ def main() -> None:
         for peer in list(sides)[1:]
     ]
     report(results, options.json)
-    for name, each in [] if options.json else accuracies.items():
-        print(f"{name}: accuracy {statistics.fmean(each):.3f}, by seed {each}")
+    if not options.json:
+        for name, each in accuracies.items():
+            print(f"{name}: accuracy {statistics.fmean(each):.3f}, by seed {each}")
 
 
 if __name__ == "__main__":

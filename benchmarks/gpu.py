@@ -1,6 +1,9 @@
-"""Checks the fast path's numbers on one GPU, then times it against transformers at its best. No Ray, Prefect or data.
+"""Checks the fast path's numbers on one GPU, then times it against transformers at its best.
 
     python benchmarks/gpu.py [--json] [--rehearse]
+
+The check holds the loss to 0.5% of transformers' in fp32, and each parameter's gradient to 10%, or to three times
+transformers' own error in our precision. It needs no Ray, Prefect or data.
 
 The peer has bf16, SDPA, `torch.compile`, fused AdamW, and its batches ready on the device. Ours loads and masks as it
 goes. Rows are random tokens with the lengths of Wikipedia samples. A case that would end after 8 minutes is left out.
@@ -26,6 +29,7 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
 from bert_core.events import listening
+from bert_core.families import FAMILIES
 from bert_core.settings import Precision, TrainSettings
 from corpus.samples.arrays import flatten, list_array, offsets_of
 from corpus.samples.masking import Masker, scramble
@@ -34,48 +38,29 @@ from corpus.tokenizer.files import Vocabulary
 from training.data.batch import IGNORED, Batch, Capacity, Step
 from training.data.loader import MASK_SEED, MaskedSteps
 from training.devices.capabilities import best_device, peak_flops, peak_memory, total_memory
-from training.devices.fast_path import Work, attention_error, set_up
+from training.devices.fast_path import attention_error
 from training.devices.precision import autocast
+from training.engine.phase import Phase
 from training.engine.ranks import Ranks
-from training.engine.trainer import STEPS_AHEAD, Trainer
-from training.model.costs import training_flops
+from training.engine.step_runner import STEPS_AHEAD, StepRunner
+from training.model.costs import RunSize, training_flops
 from training.model.kernels.attention import BucketedAttention
+from training.model.sizes import ModelShape
+from training.objectives.masked_lm import pretraining_runner
 from training.optim.optimizer import make_optimizer
 
 SECONDS, ROUNDS = 480, 3
 WARM_UP_STEPS, STEPS_PER_ROUND = 2, 5 * STEPS_AHEAD
 """The loader gets ahead while the peer has its turn. A slow one shows only in a round much longer than that lead."""
-LONG_RUN = Work(steps=10**6, tokens=10**12)
+LONG_RUN = RunSize(steps=10**6, tokens=10**12)
 CHECKED_TOKENS, REFERENCE_ROWS = 16_384, 8
 """The compiler picks other kernels for few tokens. The reference takes a few rows at a time, to fit any card."""
 MOST_LOSS_ERROR, MOST_GRADIENT_ERROR = 0.005, 0.1
 ROUNDING_ALLOWANCE = 3
 """A gradient whose terms nearly cancel may be off by this many times what transformers' is in the same precision."""
-PAIRS_OF_512 = [5, 64, 90, 130, 190, 288, 405, 512, 512, 512, 512, 512, 512, 512, 512, 512, 512, 512, 512, 512, 512]
-CHUNKS_OF_1024 = [
-    3,
-    217,
-    410,
-    625,
-    840,
-    1024,
-    1024,
-    1024,
-    1024,
-    1024,
-    1024,
-    1024,
-    1024,
-    1024,
-    1024,
-    1024,
-    1024,
-    1024,
-    1024,
-    1024,
-    1024,
-]
-"""The twentieths of the lengths that preprocess makes from English Wikipedia."""
+PAIRS_OF_512 = [5, 64, 90, 130, 190, 288, 405] + [512] * 14
+CHUNKS_OF_1024 = [3, 217, 410, 625, 840] + [1024] * 16
+"""These are the 5% quantiles of the lengths that preprocess makes from English Wikipedia."""
 
 
 class Case(NamedTuple):
@@ -83,11 +68,15 @@ class Case(NamedTuple):
     quantiles: list[int]
     mask_rate: float
     peer_rows: int
-    """In one of the peer's passes, with 80 GB."""
+    """One of the peer's passes takes this many rows on a card with 80 GB."""
 
     @property
     def has_pairs(self) -> bool:
-        return bool(self.config.model_type == "bert")
+        return FAMILIES[self.config.model_type].has_next_sentence_head
+
+    @property
+    def shape(self) -> ModelShape:
+        return ModelShape.of(self.config.to_dict())
 
     def model(self, **changes: Any) -> Any:
         config = type(self.config)(**self.config.to_dict() | {"layer_types": None} | changes)
@@ -103,10 +92,10 @@ class Case(NamedTuple):
         columns = {INPUT_IDS: list_array(ids, offsets_of(lengths)), MASK_SEED: scramble(np.arange(count))}
         return pa.table(columns | (pairs if self.has_pairs else {}))
 
-    def loader(self, device: torch.device, room: Capacity) -> MaskedSteps:
+    def loader(self, device: torch.device, capacity: Capacity) -> MaskedSteps:
         nowhere = np.zeros(self.config.vocab_size, bool)
         vocabulary = Vocabulary(self.config.vocab_size, 0, 1, 2, 3, 4, continues_word=nowhere, ends_word=nowhere)
-        return MaskedSteps(Masker(vocabulary, self.mask_rate), Ranks(device), room)
+        return MaskedSteps(Masker(vocabulary, self.mask_rate), Ranks(device), capacity)
 
 
 def cases(**changes: int) -> dict[str, Case]:
@@ -126,7 +115,7 @@ def toy_cases() -> dict[str, Case]:
 
 
 def padded(batch: Batch, length: int) -> dict[str, Tensor]:
-    """The peer's inputs. One length for all, so that it compiles once."""
+    """Returns the peer's inputs. All are padded to one length, so that it compiles only once."""
 
     def rows(values: Tensor, filler: int = 0) -> Tensor:
         return pad_sequence([*values.split(batch.lengths), values.new_zeros(length)], True, filler)[:-1]
@@ -142,9 +131,9 @@ def padded(batch: Batch, length: int) -> dict[str, Tensor]:
     return inputs | {"token_type_ids": rows(batch.segment_ids), "next_sentence_label": batch.sequence_labels}
 
 
-def ours_for(case: Case, model: Any, train: TrainSettings, device: torch.device) -> tuple[Trainer, MaskedSteps]:
-    trainer, room, *_ = set_up(model, train, Ranks(device), LONG_RUN)
-    return trainer, case.loader(device, room).in_fixed_shapes(case.rows(4096), train.batch_size)
+def ours_for(case: Case, model: Any, train: TrainSettings, device: torch.device) -> tuple[StepRunner, MaskedSteps]:
+    runner, _, capacity = pretraining_runner(model, train, Ranks(device), LONG_RUN)
+    return runner, case.loader(device, capacity).in_fixed_shapes(case.rows(4096), train.batch_size)
 
 
 def gradients_of(model: Any, scale: float = 1) -> dict[str, Tensor]:
@@ -186,12 +175,12 @@ def check_numbers(name: str, case: Case, train: TrainSettings, device: torch.dev
     tokens = flatten(rows[INPUT_IDS])[1].cumsum()
     rows = rows[: 1 + int(np.searchsorted(tokens, CHECKED_TOKENS))]
     model = copy.deepcopy(reference)
-    trainer, load = ours_for(case, model, train.model_copy(update={"batch_size": len(rows)}), device)
-    loss = trainer.accumulate(load(rows)).sum().item()
-    scale, inputs = trainer.scaler.get_scale(), padded(load.batch(rows).to(device), case.quantiles[-1])
+    runner, load = ours_for(case, model, train.model_copy(update={"batch_size": len(rows)}), device)
+    loss = runner.accumulate(load(rows)).sum().item()
+    scale, inputs = runner.scaler.get_scale(), padded(load.batch(rows).to(device), case.quantiles[-1])
     ours = gradients_of(model, scale)
     expected_loss, expected = their_numbers(reference, inputs, "fp32")
-    rounded = expected if trainer.precision == "fp32" else their_numbers(reference, inputs, trainer.precision, scale)[1]
+    rounded = expected if runner.precision == "fp32" else their_numbers(reference, inputs, runner.precision, scale)[1]
 
     def error_of(parameter: str) -> float:
         exact = expected[parameter]
@@ -201,20 +190,20 @@ def check_numbers(name: str, case: Case, train: TrainSettings, device: torch.dev
 
     loss_error, worst = abs(loss / expected_loss - 1), max(expected, key=error_of)
     note(
-        f"{name} in {trainer.precision}, on {tokens[len(rows) - 1]:,} tokens: the loss is off by {loss_error:.2%}, "
+        f"{name} in {runner.precision}, on {tokens[len(rows) - 1]:,} tokens: the loss is off by {loss_error:.2%}, "
         f"and the worst gradient by {error_of(worst):.2%}, that of {worst}"
     )
     if not (loss_error < MOST_LOSS_ERROR and error_of(worst) < MOST_GRADIENT_ERROR):
         sys.exit("That is more than rounding, so nothing is timed.")
 
 
-def their_steps(model: Any, steps: list[list[dict[str, Tensor]]], trainer: Trainer, compiles: bool) -> Iterator[None]:
-    device = trainer.ranks.device
+def their_steps(model: Any, steps: list[list[dict[str, Tensor]]], runner: StepRunner, compiles: bool) -> Iterator[None]:
+    device = runner.ranks.device
     optimizer = make_optimizer(model.to(device).train(), TrainSettings())
     forward = torch.compile(model) if compiles else model
     for micro_batches in steps:
         for inputs in micro_batches:
-            with autocast(trainer.precision, device):
+            with autocast(runner.precision, device):
                 loss = forward(**inputs).loss
             (loss / len(micro_batches)).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -234,7 +223,7 @@ def tokens_per_second(steps: Iterator[tuple[object, int]], count: int, wait: Cal
 def measure(name: str, case: Case, train: TrainSettings, device: torch.device) -> dict[str, Any]:
     size, on_gpu, model = train.batch_size, device.type != "cpu", case.model()
     batches = [pa.Table.from_batches([rows]) for rows in case.rows(train.steps * size).to_batches(size)]
-    trainer, load = ours_for(case, copy.deepcopy(model), train.model_copy(update={"mask_rate": case.mask_rate}), device)
+    runner, load = ours_for(case, copy.deepcopy(model), train.model_copy(update={"mask_rate": case.mask_rate}), device)
     lengths = [load(rows).lengths for rows in batches]
 
     def load_step(number: int) -> Step:
@@ -246,7 +235,7 @@ def measure(name: str, case: Case, train: TrainSettings, device: torch.device) -
         [padded(load.batch(rows[at : at + each]).to(device), case.quantiles[-1]) for at in range(0, size, each)]
         for rows in batches
     ]
-    steps = trainer.steps(load_step, train), their_steps(model, ready, trainer, train.compile is not False)
+    steps = runner.steps(Phase(train, load_step)), their_steps(model, ready, runner, train.compile is not False)
     sides = [zip(side, (int(step.sum()) for step in lengths), strict=True) for side in steps]
     wait = torch.accelerator.synchronize if on_gpu else lambda: None
     tokens_per_second(sides[0], WARM_UP_STEPS, wait)
@@ -255,7 +244,7 @@ def measure(name: str, case: Case, train: TrainSettings, device: torch.device) -
     rounds = (train.steps - WARM_UP_STEPS) // STEPS_PER_ROUND
     ours, theirs = in_turn(rounds, *(partial(tokens_per_second, side, STEPS_PER_ROUND, wait) for side in sides))
 
-    peak, flops = peak_flops(device), training_flops(case.config, lengths[0], case.mask_rate) / lengths[0].sum()
+    peak, flops = peak_flops(device), training_flops(case.shape, lengths[0], case.mask_rate) / lengths[0].sum()
     extras = {"flops_utilisation": peak and round(float(ours * flops / peak), 3), "gigabytes": round(memory / 1e9, 1)}
     figures = result(name, "transformers", ours, theirs, "tokens/s") | extras
     note(str(figures))
@@ -286,14 +275,14 @@ def main() -> None:
         chosen = toy_cases()
 
     results, seconds_per_layer = [], 0.0
-    with listening(note):  # a fallback to a slower path must show
+    with listening(note):  # A fallback to a slower path must show.
         for name in list(chosen)[:2]:
             check_numbers(name, chosen[name], train, device)
-            error = attention_error(BucketedAttention, chosen[name].config, torch.bfloat16, device)
+            error = attention_error(BucketedAttention, chosen[name].shape, torch.bfloat16, device)
             note(f"{name}: the attention for models with dropout is off by {error:.2%}")
         for name, case in chosen.items():
             layers, begun = case.config.num_hidden_layers, time.monotonic()
-            if begun + layers * seconds_per_layer > started + SECONDS:  # most of it is the peer's compiling
+            if begun + layers * seconds_per_layer > started + SECONDS:  # Most of it is the peer's compiling.
                 note(f"{name} is left out for lack of time. The compiler's cache makes a second run faster.")
                 continue
             forget_earlier_cases(device)

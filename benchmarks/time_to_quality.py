@@ -1,34 +1,64 @@
-"""How soon `modern-tiny` reaches the held-out loss that a BERT of its size has after 20 minutes under `Trainer`.
+"""Times how soon `modern-tiny` reaches the held-out loss of a BERT of its size after 20 minutes under `Trainer`.
 
     python benchmarks/time_to_quality.py --data DIR [--json] [--minutes N] [--peer-rates X ...]
 
 Both sides have the same text, tokenizer, threads and held-out masks, and both finish their schedules.
-Of several rates, the peer's best counts. The ratio is its seconds over ours.
+Ours is the first of ever longer runs that is as good, and the ratio is the peer's seconds over ours.
+The peer has batches of 32, dropout 0.1, 15% masked and a tenth of warm-up. Of several rates, its best counts.
 """
 
 import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 import transformers
-from common import argument_parser, report, result
-from tiny_runs import RECIPE, Outcome, TinyRuns
+from common import argument_parser, report, result, wikipedia_files
+from data_stages import run_stages
 from trainer_peer import train_with_trainer
 
+from bert_core.cluster.inputs import Input
+from bert_core.hardware.devices import Workers
 from bert_core.settings import TrainSettings
 from bert_core.settings.options import resolve_settings
+from bert_core.storage.store import Store
+from corpus.preprocess import TOKEN_COUNTS, TOKENIZER
 from training.data.loader import SampleStream
-from training.jobs import Start
+from training.engine.ranks import Ranks
+from training.jobs import PhaseData, Start, TrainJob
 from training.model.build import pretraining_model
+from training.objectives.masked_lm import MaskedLM, pretraining_runner
 
+RECIPE = "modern-tiny"
 TUNED_PEER_RATE = 2e-3
+"""This gave a lower loss than 1e-3 or 4e-3, in runs of 723 steps."""
 FIRST_TOKENS, GROWTH = 100_000, 1.25
+ALONE = Ranks(torch.device("cpu"))
+
+
+class Outcome(NamedTuple):
+    heldout_loss: float
+    seconds: float
+
+
+def prepared_job(data: Path, folder: Path) -> TrainJob:
+    settings = resolve_settings(RECIPE)
+    samples, shards = run_stages(wikipedia_files(data), None, Store(folder), settings)
+    return TrainJob(
+        settings=settings,
+        workers=Workers(1),
+        data=[PhaseData.of(samples, shards)],
+        tokenizer=Input.of(samples, TOKENIZER),
+        token_counts=Input.of(samples, TOKEN_COUNTS),
+        checkpoints=folder,
+        folder=folder,
+    )
 
 
 class ScheduleByClock(transformers.TrainerCallback):
-    """Linear warm-up and decay that end with the time, however many steps fit in it."""
+    """Warms the rate up and decays it linearly over a given time, however many steps fit in it."""
 
     def __init__(self, train: TrainSettings, seconds: float) -> None:
         self.train = train
@@ -44,23 +74,31 @@ class ScheduleByClock(transformers.TrainerCallback):
         control.should_training_stop = spent >= 1
 
 
-def their_run(runs: TinyRuns, rate: float, seconds: float) -> Outcome:
+def their_run(job: TrainJob, rate: float, seconds: float) -> Outcome:
     size = resolve_settings(RECIPE).model
     values = ["samples.objective=mlm", f"model.layers={size.layers}", f"model.hidden_size={size.hidden_size}"]
     settings = resolve_settings("bert-tiny", [*values, f"train.learning_rate={rate}"], steps=10**7)
-    model, stream = pretraining_model(settings, runs.tokenizer, Start()), SampleStream(runs.data.shards, 0)
+    tokenizer, stream = job.tokenizer.read(), SampleStream(job.data[0].shards.files(), 0)
+    model = pretraining_model(settings, tokenizer, Start())
     schedule = ScheduleByClock(settings.train, seconds)
-    train_with_trainer(model, stream.take(0, stream.rows), runs.tokenizer, settings.train, [schedule])
-    outcome = Outcome(seconds=time.perf_counter() - schedule.started, heldout_loss=runs.heldout_loss(model))
+    train_with_trainer(model, stream.take(0, stream.rows), tokenizer, settings.train, [schedule])
+    seconds = time.perf_counter() - schedule.started
+    runner, *_ = pretraining_runner(model, job.settings.train, ALONE)
+    outcome = Outcome(MaskedLM(job, ALONE).heldouts[0].scores(runner).heldout_loss, seconds)
     print(f"BERT at a rate of {rate}: {outcome}", file=sys.stderr)
     return outcome
 
 
-def our_run(runs: TinyRuns, theirs: Outcome) -> Outcome:
-    """The first of ever longer runs that is as good."""
+def our_run(job: TrainJob, theirs: Outcome) -> Outcome:
     tokens = float(FIRST_TOKENS)
     while True:
-        ours = runs.run(f"train.tokens={round(tokens)}", "train.precision=fp32")  # as the peer has
+        settings = resolve_settings(RECIPE, [f"train.tokens={round(tokens)}", "train.precision=fp32"])
+        objective = MaskedLM(job.model_copy(update={"settings": settings}), ALONE)
+        started = time.perf_counter()
+        for _ in objective.runner.steps(objective.phases[0]):
+            pass
+        seconds = time.perf_counter() - started
+        ours = Outcome(objective.heldouts[0].scores(objective.runner).heldout_loss, seconds)
         print(f"{RECIPE} on {round(tokens):,} tokens: {ours}", file=sys.stderr)
         if ours.heldout_loss <= theirs.heldout_loss:
             return ours
@@ -75,9 +113,9 @@ def main() -> None:
     parser.add_argument("--peer-rates", type=float, nargs="+", default=[TUNED_PEER_RATE], metavar="X")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        runs = TinyRuns(options.data, Path(folder))
-        theirs = min(their_run(runs, rate, 60 * options.minutes) for rate in options.peer_rates)
-        ours = our_run(runs, theirs)
+        job = prepared_job(options.data, Path(folder))
+        theirs = min(their_run(job, rate, 60 * options.minutes) for rate in options.peer_rates)
+        ours = our_run(job, theirs)
     figures = {"ratio": round(theirs.seconds / ours.seconds, 2), "heldout_loss": round(theirs.heldout_loss, 3)}
     report([result("time-to-loss", "transformers", ours.seconds, theirs.seconds, "s") | figures], options.json)
 

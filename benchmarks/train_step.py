@@ -1,9 +1,10 @@
-"""Whole training steps, ours against transformers' `Trainer`: same weights, rows and threads, a step each in turn.
+"""Times whole training steps against transformers' `Trainer`, with the same weights, rows and threads.
 
     python benchmarks/train_step.py --data DIR [--json] [CASE ...]
 
 DIR holds `text/enwiki-doc` (WikiExtractor files) and `formats/google-bert/vocab.txt`.
-A step is loading, masking, forward, backward, clipping and AdamW. Only real tokens count.
+The sides take a step each in turn, in fp32. A step is loading, masking, forward, backward, clipping and fused AdamW.
+Only real tokens count. ModernBERT's peer has its masked-only head, and batches that are grouped by length.
 """
 
 import copy
@@ -30,10 +31,11 @@ from corpus.samples.masking import Masker
 from corpus.shards import INPUT_IDS, open_shard, write_samples
 from corpus.tokenizer.files import load_vocabulary
 from training.data.loader import MaskedSteps, SampleStream
-from training.devices.fast_path import set_up
+from training.engine.phase import Phase
 from training.engine.ranks import Ranks
 from training.jobs import Start
 from training.model.build import pretraining_model
+from training.objectives.masked_lm import pretraining_runner
 
 MODERN = ("model.architecture=modernbert", "model.dropout=0", "model.attention_dropout=0")
 
@@ -43,7 +45,7 @@ class Case(NamedTuple):
     length: int
     batch_size: int
     steps: int
-    """Timed ones, after one that is not."""
+    """This many steps are timed, after one that is not."""
     shortening: float = 0
     """Rows are cut to a uniform draw to this power. In batches of 8, 1.3 makes half padding and 0.6 a third."""
     is_modern: bool = False
@@ -79,7 +81,7 @@ def settings_of(case: Case) -> Settings:
     """Dropout is each architecture's own on both sides: 0.1 everywhere in BERT, and none in ModernBERT."""
     values = ["samples.objective=mlm", f"samples.length={case.length}", f"model.size={case.size}"]
     values += [f"train.batch_size={case.batch_size}", "train.learning_rate=1e-4", *(MODERN if case.is_modern else ())]
-    values += ["train.precision=fp32"]  # as the peer has
+    values += ["train.precision=fp32"]
     return resolve_settings("bert-tiny", values, steps=case.steps + 1)
 
 
@@ -108,9 +110,9 @@ def measure(name: str, data: Path, folder: Path) -> dict[str, Any]:
         model.sparse_prediction = True
         order[size:] = size + np.argsort(-lengths[size:])
     ranks = Ranks(torch.device("cpu"))
-    trainer, room, *_ = set_up(copy.deepcopy(model), train, ranks)
-    masked = MaskedSteps(Masker.of(load_vocabulary(tokenizer), train), ranks, room)
-    turns = Turns(trainer.steps(lambda step: masked(stream.take(step * size, size)), train))
+    runner, _, capacity = pretraining_runner(copy.deepcopy(model), train, ranks)
+    masked = MaskedSteps(Masker.of(load_vocabulary(tokenizer), train), ranks, capacity)
+    turns = Turns(runner.steps(Phase(train, lambda step: masked(stream.take(step * size, size)))))
     train_with_trainer(model, rows.take(order), tokenizer, train, [turns])
 
     timed = lengths[order][size:].reshape(-1, size)

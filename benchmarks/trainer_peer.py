@@ -1,4 +1,4 @@
-"""transformers' `Trainer`, as its users tune it: SDPA, fused AdamW, and padding only to a batch's longest row."""
+"""Runs transformers' `Trainer` as its users tune it: SDPA, fused AdamW, and padding only to a batch's longest row."""
 
 import tempfile
 from pathlib import Path
@@ -12,7 +12,7 @@ from corpus.shards import INPUT_IDS
 
 
 def train_with_trainer(model: Any, rows: pa.Table, tokenizer: Path, train: TrainSettings, callbacks: list[Any]) -> None:
-    """On the rows in their order, which is shuffled already."""
+    """Trains on the rows in their order, since they are shuffled already."""
     collator = transformers.DataCollatorForLanguageModeling(
         transformers.AutoTokenizer.from_pretrained(tokenizer), mlm_probability=train.mask_rate
     )

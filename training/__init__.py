@@ -1,7 +1,7 @@
-"""Model, loader, loop, checkpoints, evaluation, export, and the launch on Ray Train. No Prefect."""
+"""Trains, evaluates and exports models. Only `launch` imports Ray, and nothing here imports Prefect."""
 
 import os
 
 # By default OpenMP's idle threads spin for milliseconds, and a core that is shared makes a step ten times as slow.
-# It is read when torch is first imported, here or in a worker that inherits it.
+# The variable is read when torch is first imported, here or in a worker that inherits it.
 os.environ.setdefault("GOMP_SPINCOUNT", "1000")

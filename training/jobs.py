@@ -1,72 +1,93 @@
-"""The requests that the flow sends to training code. Importing them loads no torch."""
+"""The jobs that the flow sends to Ray to train and to score models. Importing this loads no torch."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel
 
+from bert_core.cluster.inputs import Input, UsersFolder
 from bert_core.cluster.jobs import Job
 from bert_core.hardware.devices import Workers
+from bert_core.results.scores import dump_scores
 from bert_core.settings import LATER_PHASES, EvaluateSettings, Settings, TrainSettings
+from bert_core.storage.manifest import Counters
 from bert_core.storage.store import Output
 from corpus.labelled.task import Task
 from corpus.shards import HELDOUT
-from training.engine.extension import Extension
+from training.engine.extension import EXTENDS, Extension
 
+if TYPE_CHECKING:
+    import torch
+
+    from training.engine.objective import Objective
+    from training.engine.ranks import Ranks
+
+# These name the files and folders in the outputs of training and of evaluation.
 MODEL, METRICS, TENSORBOARD, LOGS = "model", "metrics.json", "tensorboard", "logs"
 SCORES, KEPT_MODELS = "scores.json", "models"
 INTEL_LOG = "intel.log"
 
 
 class PhaseData(BaseModel):
-    shards: list[Path]
-    heldout: list[Path]
+    """The samples of one phase of pre-training. `rows` and `tokens` count those in the shards."""
+
+    shards: Input
+    heldout: Input
     rows: int
     tokens: int
 
     @classmethod
-    def of(cls, samples: Output, shards: Output, files: Callable[[Output, str], list[Path]] = Output.read) -> Self:
+    def of(cls, samples: Output, shards: Output) -> Self:
         rows, tokens = shards.counters["rows"], shards.counters["tokens"]
-        return cls(shards=files(shards, ""), heldout=files(samples, f"{HELDOUT}/"), rows=rows, tokens=tokens)
+        return cls(shards=Input.of(shards), heldout=Input.of(samples, HELDOUT), rows=rows, tokens=tokens)
 
 
 class Start(BaseModel):
-    """The model that training starts from, if the `model` settings do not describe it."""
+    """The model that training starts from: a trained one's folder, or a new one's config.
 
-    folder: Path | None = None
+    With neither, the `model` settings describe a new model.
+    """
+
+    folder: Input | None = None
     config: dict[str, Any] | None = None
-    """Of a new model."""
     digest: str | None = None
-    """Of either."""
+    """This identifies the content of the folder or of the config."""
     positions: int | None = None
-    """The longest sequence that either can read."""
+    """The model can read sequences of at most this many tokens."""
     knows_new_words: bool = False
-    """Whether the model was trained with the words that were added to its tokenizer."""
+    """This is true if the model was trained with the words that were added to its tokenizer."""
 
     def longest_sequence(self, settings: Settings) -> int:
         return self.positions or max(512, *(phase.samples.length for phase in settings.phases))
 
 
 class WorkerJob(Job):
-    """What every rank is given, under any launcher. The first leaves the results in `folder`."""
-
-    ENTRY: ClassVar[str]
-    """The function that takes the job and a device."""
+    """A job that trains one model on a group of workers. Each subclass names its objective."""
 
     settings: Settings
     workers: Workers
-    tokenizer: Path
+    tokenizer: Input
     start: Start = Start()
     extension: Extension | None = None
     checkpoints: Path
     folder: Path
-    output_dir: Path | None = None
-    tensorboard_dir: Path | None = None
+    """The first rank leaves the model, the metrics and the logs here."""
+    output_dir: UsersFolder = None
+    tensorboard_dir: UsersFolder = None
 
-    @property
-    def inputs(self) -> list[Path]:
-        return [self.tokenizer, *filter(None, [self.start.folder])]
+    def objective(self, ranks: "Ranks") -> "Objective":
+        raise NotImplementedError
+
+    def run(self) -> Counters:
+        from training.launch.ray_train import train_on_ray
+
+        return train_on_ray(self)
+
+    def train(self, device: "torch.device") -> None:
+        """Does one rank's part of the training. A launcher calls this in every worker."""
+        from training.worker import run_worker
+
+        run_worker(self, device)
 
     @property
     def stall_seconds(self) -> float:
@@ -77,57 +98,48 @@ class WorkerJob(Job):
         most = 0 if self.workers.device == "cpu" else self.workers.number
         return min(self.settings.train.min_workers or most, most), most
 
-    @property
-    def curve_folders(self) -> list[Path]:
-        return [self.checkpoints / TENSORBOARD, *filter(None, [self.tensorboard_dir])]
-
 
 class TrainJob(WorkerJob):
-    ENTRY = "training.objectives.pretrain:pretrain"
+    """Pre-trains a masked language model."""
 
     data: list[PhaseData]
-    token_counts: Path
+    token_counts: Input
 
-    @property
-    def inputs(self) -> list[Path]:
-        files = [file for data in self.data for file in (*data.shards, *data.heldout)]
-        return [*super().inputs, self.token_counts, *files]
+    def objective(self, ranks: "Ranks") -> "Objective":
+        from training.objectives.masked_lm import MaskedLM
+
+        return MaskedLM(self, ranks)
 
 
 class FinetuneJob(WorkerJob):
-    ENTRY = "training.objectives.task_training:train_on_task"
+    """Fine-tunes the starting model on one task, with scores and a checkpoint after each epoch."""
 
     task: Task
 
+    def objective(self, ranks: "Ranks") -> "Objective":
+        from training.objectives.task_kinds import OBJECTIVE_OF_TASK_KIND
 
-TrainingJob = TrainJob | FinetuneJob
-
-
-def schedules(settings: Settings, data: list[PhaseData]) -> list[TrainSettings]:
-    """Each phase's settings, with its length in steps."""
-    return [phase.train.in_steps(each.rows, each.tokens) for phase, each in zip(settings.phases, data, strict=True)]
-
-
-def deciding_settings(settings: Settings, start: Start, extension: Extension | None = None) -> dict[str, Any]:
-    """Beside the data, all that the trained model depends on."""
-    later = {name: values for name, values in settings.keyed().items() if name in LATER_PHASES}
-    if settings.train.mode == "finetune" and settings.evaluate.length:
-        later["evaluate"] = {"length": settings.evaluate.length}
-    if extension:
-        later["extends"] = extension.model_dump()
-    model = start.digest or settings.model.keyed()
-    return {"model": model, "train": settings.train.keyed(), "length": settings.samples.length, **later}
+        assert self.start.folder
+        objective, settings = OBJECTIVE_OF_TASK_KIND[self.task.kind], self.settings
+        return objective(self.start.folder.read(), self.task, ranks, settings.train, settings.evaluate.length)
 
 
 class EvaluateJob(Job):
+    """Scores a model by fine-tuning it on each task with each seed. Build its output with `resume`."""
+
     settings: EvaluateSettings
-    model: Path
+    model: Input
     tasks: list[Task]
     folder: Path
     use_gpu: bool = True
-    """If there is one."""
+    """Without a GPU, the job runs on the CPU whatever this says."""
     in_fp32: bool = False
-    """Otherwise the precision is chosen for the device."""
+    """If this is false, the precision is chosen for the device."""
+
+    def run(self) -> Counters:
+        from training.evaluation.finetune import evaluate
+
+        return dump_scores(evaluate(self))
 
     @property
     def gpus(self) -> tuple[int, int]:
@@ -135,19 +147,57 @@ class EvaluateJob(Job):
 
 
 class UntrainedJob(Job):
+    """Exports a new model with the very weights that training starts from, to serve as a baseline."""
+
     settings: Settings
     start: Start
-    tokenizer: Path
-    token_counts: Path
+    tokenizer: Input
+    token_counts: Input
     folder: Path
+
+    def run(self) -> Counters:
+        from training.export.huggingface import export
+        from training.model.build import pretraining_model
+
+        tokenizer = self.tokenizer.read()
+        model = pretraining_model(self.settings, tokenizer, self.start, self.token_counts.read())
+        export(model, tokenizer, self.folder / MODEL)
+        return {}
 
 
 class RescoreJob(Job):
-    model: Path
-    heldout: list[Path]
+    """Measures a finished model's loss on held-out samples, and returns the fields of `BlockLosses`."""
+
+    model: Input
+    heldout: Input
     with_pairs: bool
     use_gpu: bool
+
+    def run(self) -> Counters:
+        from training.evaluation.rescore import heldout_losses
+
+        return heldout_losses(self).model_dump()
 
     @property
     def gpus(self) -> tuple[int, int]:
         return (1, 1) if self.use_gpu else (0, 0)
+
+
+def schedules(settings: Settings, data: list[PhaseData]) -> list[TrainSettings]:
+    """Returns each phase's settings, with its length in steps even if it was given in tokens or epochs."""
+    return [phase.train.in_steps(each.rows, each.tokens) for phase, each in zip(settings.phases, data, strict=True)]
+
+
+def deciding_settings(settings: Settings, start: Start, extension: Extension | None = None) -> dict[str, Any]:
+    """Returns all that the trained model depends on, apart from the data. The training key hashes this."""
+    deciding = {
+        "model": start.digest or settings.model.keyed(),
+        "train": settings.train.keyed(),
+        "length": settings.samples.length,
+        **{name: values for name, values in settings.keyed().items() if name in LATER_PHASES},
+    }
+    if settings.train.mode == "finetune" and settings.evaluate.length:
+        deciding["evaluate"] = {"length": settings.evaluate.length}
+    if extension:
+        deciding[EXTENDS] = extension.model_dump()
+    return deciding

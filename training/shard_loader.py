@@ -21,7 +21,7 @@ from training.engine.ranks import Ranks
 
 PaddedBatch = dict[str, Tensor]
 BLOCK_ROWS = 512
-"""Masked at once. For a single batch, numpy's calls would cost more than their work."""
+"""So many rows are masked at once. For a single batch, numpy's calls would cost more than their work."""
 
 
 class ShardLoader:
@@ -87,7 +87,7 @@ class ShardLoader:
             yield next(streams[number])
 
     def _rows(self, shards: list[tuple[ShardFile, int]], skip: int, wanted: int) -> Iterator[pa.Table]:
-        """A run of the shards' rows end to end, so that any number of shards divides among any number of ranks."""
+        """Yields `wanted` rows after the first `skip`, across shards, so that any shards divide among any ranks."""
         for shard, size in shards:
             if skip >= size:
                 skip -= size
@@ -99,12 +99,14 @@ class ShardLoader:
                     return
 
     def _shuffled(self, tables: Iterator[pa.Table], random: np.random.Generator) -> Iterator[pa.Table]:
-        """In blocks of whole batches, of which only the last can be short."""
+        """Yields shuffled blocks of whole batches. Only the very last batch can be short."""
         waiting: list[pa.Table] = []
-        is_last, block = False, self.batch_size * max(1, BLOCK_ROWS // self.batch_size)
+        is_last = False
+        block = self.batch_size * max(1, BLOCK_ROWS // self.batch_size)
         while not is_last:
             while sum(map(len, waiting)) < max(self.shuffle_rows, self.batch_size):
-                if is_last := (rows := next(tables, None)) is None:
+                if (rows := next(tables, None)) is None:
+                    is_last = True
                     break
                 waiting.append(rows)
             if len({tuple(rows.column_names) for rows in waiting}) > 1:
@@ -148,7 +150,7 @@ def _filled(is_token: np.ndarray, values: np.ndarray, filler: int) -> np.ndarray
 
 
 def _one_ahead(batches: Iterator[PaddedBatch]) -> Iterator[PaddedBatch]:
-    """The next batch is made while the caller trains on this one."""
+    """Makes the next batch in a thread while the caller trains on this one."""
     with ThreadPoolExecutor(1, "loader") as thread:
         coming = thread.submit(next, batches, None)
         while (batch := coming.result()) is not None:

@@ -44,7 +44,7 @@ def check_start(settings: Settings, folder: Path | None, tokenizer: Output | Non
 
 def planned_shape(settings: Settings, start: Start, vocabulary: int) -> ModelShape:
     """Returns the sizes of the model that will be trained with a tokenizer of `vocabulary` tokens."""
-    given = read_json_object(start.folder / "config.json") if start.folder else start.config or {}
+    given = read_json_object(start.folder.path / "config.json") if start.folder else start.config or {}
     config = config_of(settings.model) | given
     return ModelShape.of(config | {"vocab_size": max(vocabulary, given.get("vocab_size", 0))})
 

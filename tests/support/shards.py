@@ -1,4 +1,4 @@
-"""Shards of every format, made from the toy grammar."""
+"""Makes shards of every format from the toy grammar."""
 
 from collections import Counter
 
@@ -19,7 +19,7 @@ class ToyShards:
 
     def __init__(self, root, *settings, documents=150):
         corpus = texts.write_corpus(root / "corpus.jsonl", texts.documents(documents))
-        self.folder = phase_data(root, corpus, tiny_settings("balance.shards=3", *settings)).shards[0].parent
+        self.folder = phase_data(root, corpus, tiny_settings("balance.shards=3", *settings)).shards.path
         self.vocab = root / "vocab.txt"
         self.lexicon = Lexicon.named(str(self.vocab))
 

@@ -1,8 +1,7 @@
-"""Pre-training in this process, and in a group of real worker processes."""
+"""Runs training jobs in this process, or in a group of real worker processes."""
 
 import json
 import os
-import pkgutil
 import subprocess
 import sys
 import tempfile
@@ -18,10 +17,9 @@ from safetensors.torch import load_file
 from bert_core import pause
 from bert_core.errors import Paused
 from training.devices import fast_path
-from training.engine import interruptions as lookout
-from training.engine.trainer import Trainer
+from training.engine import interruptions
+from training.engine.step_runner import StepRunner
 from training.jobs import FinetuneJob, TrainJob
-from training.objectives.pretrain import pretrain
 
 CPU = torch.device("cpu")
 
@@ -31,7 +29,7 @@ def metrics(job):
 
 
 def train(job):
-    pretrain(job, CPU)
+    job.train(CPU)
     return metrics(job)
 
 
@@ -40,7 +38,7 @@ def weights(job):
 
 
 def changed(job, name=None, **settings):
-    """The same data with other `train` settings. With a name, it is a run of its own."""
+    """Returns the job with other `train` settings. Given a name, it becomes a run with folders of its own."""
     update = {"settings": job.settings.model_copy(update={"train": job.settings.train.model_copy(update=settings)})}
     if name:
         update |= {"folder": job.folder.with_name(name), "checkpoints": job.folder.with_name(f"{name}.checkpoints")}
@@ -49,8 +47,8 @@ def changed(job, name=None, **settings):
 
 
 def interrupt(job, step):
-    """As Ctrl-C does, right after that step and before anything is saved for it."""
-    steps = Trainer.steps
+    """Trains until that step is taken, and then stops as Ctrl-C does, before anything is saved for it."""
+    steps = StepRunner.steps
 
     def stopping(*arguments):
         for result in steps(*arguments):
@@ -59,24 +57,22 @@ def interrupt(job, step):
             yield result
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Trainer, "steps", stopping)
-        pkgutil.resolve_name(job.ENTRY)(job, CPU)
+        patch.setattr(StepRunner, "steps", stopping)
+        job.train(CPU)
 
 
 @contextmanager
 def pausing(is_asked=True):
-    if is_asked:
-        pause.requested.set()
-    try:
+    with pause.scope() as request:
+        if is_asked:
+            request.set()
         yield
-    finally:
-        pause.requested.clear()
 
 
 def on_workers(count, *orders):
-    """Each order is a job, with None or with what happens to it.
+    """Trains jobs on `count` processes. Each order is a pair of a job and what happens to it.
 
-    That is the step to interrupt it at, "count" to record its collective calls, or "pause" to ask the last rank to.
+    That is None, the step to interrupt it at, "count" to record its collective calls, or "pause".
     """
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "orders").write_text(json.dumps([(job.model_dump_json(), how) for job, how in orders]))
@@ -93,23 +89,23 @@ def on_workers(count, *orders):
 
 def work(folder, count, rank):
     torch.set_num_threads(1)
-    fast_path.COMPILER = "aot_eager"  # the same graphs and guards, with no C++ to build
+    fast_path.COMPILER = "aot_eager"  # This has the same graphs and guards, and no C++ to build.
     torch.distributed.init_process_group("gloo", f"file://{folder}/meeting-point", rank=rank, world_size=count)
     for text, how in json.loads(Path(folder, "orders").read_text()):
         job = TypeAdapter(TrainJob | FinetuneJob).validate_json(text)
         if how == "count":
             with torch.profiler.profile() as profile, pytest.MonkeyPatch.context() as patch:
-                patch.setattr(lookout, "LOOK_SECONDS", 0)  # or the count would depend on the clock
-                pretrain(job, CPU)
+                patch.setattr(interruptions, "POLL_SECONDS", 0)  # Otherwise the count would depend on the clock.
+                job.train(CPU)
             calls = Counter(event.name for event in profile.events() if event.name.startswith("c10d::"))
             (job.folder / f"calls-{rank}.json").write_text(json.dumps(calls))
         elif how == "pause":
             with pausing(rank == count - 1), pytest.raises(Paused):
-                pkgutil.resolve_name(job.ENTRY)(job, CPU)
+                job.train(CPU)
         elif how:
             interrupt(job, how)
         else:
-            pkgutil.resolve_name(job.ENTRY)(job, CPU)
+            job.train(CPU)
         torch.distributed.barrier()
     torch.distributed.destroy_process_group()
 

@@ -9,7 +9,7 @@ import pytest
 
 from bert_core.settings import TrainSettings
 from tests.support.training import CPU
-from training.engine.trainer import STEPS_AHEAD
+from training.engine.step_runner import STEPS_AHEAD
 from training.model.kernels.attention import Attention
 
 FOLDER = Path(__file__).parents[2] / "benchmarks"
@@ -21,6 +21,7 @@ runpy.run_path("gpu.py", run_name="__main__")
 """
 
 
+@pytest.mark.slow
 def test_the_gpu_benchmark_runs_through_without_ray_or_prefect():
     done = subprocess.run([sys.executable, "-c", WITHOUT_RAY_AND_PREFECT], cwd=FOLDER, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -71,7 +71,7 @@ def test_the_best_checkpoint_outlasts_pauses_and_pruning(by_heart):
 
 def test_the_best_checkpoint_comes_back_from_a_backup(by_heart, tmp_path):
     here, there = Workspace(tmp_path / "here"), Workspace(tmp_path / "there")
-    tokenizer = import_tokenizer(here.store, str(by_heart.tokenizer)).manifest.key
+    tokenizer = import_tokenizer(here.store, str(by_heart.tokenizer.path)).manifest.key
     record = RunRecord(name="run", request="", settings={}, pins={}, outputs={"tokenizer": tokenizer}, training="key")
     shutil.copytree(by_heart.checkpoints, here.store.checkpoints("key"))
     LiveBackup(here, record, str(tmp_path / "backup"), keep=1).catch_up()

@@ -19,8 +19,9 @@ from training.data.batch import Capacity
 from training.data.loader import MaskedSteps, SampleStream
 from training.devices import fast_path
 from training.devices.fast_path import first_sound
+from training.engine.phase import Phase
 from training.engine.ranks import Ranks
-from training.engine.trainer import Trainer
+from training.engine.step_runner import StepRunner
 from training.jobs import Start
 from training.model.build import pretraining_model
 from training.model.costs import RunSize, training_flops
@@ -29,7 +30,7 @@ from training.model.kernels import attention
 from training.model.kernels.attention import Attention, BucketedAttention, CpuDropoutAttention, VariableLengthAttention
 from training.model.sizes import ModelShape, fitting_tokens
 from training.objectives import heads
-from training.objectives.heads import Pretrainer
+from training.objectives.heads import Prerunner
 
 META = torch.device("meta")
 MODERN = transformers.ModernBertConfig(hidden_size=128, num_attention_heads=2, num_hidden_layers=2)
@@ -61,18 +62,18 @@ def test_steps_on_meta_read_no_value_break_no_graph_and_compile_once(tmp_path, k
 
     monkeypatch.setattr(heads, "cross_entropy", cross_entropy)
     job = train_job(tmp_path, *KINDS[kind], "model.layers=4", "samples.length=128", "model.dropout=0.1", documents=60)
-    model = pretraining_model(job.settings, job.tokenizer, job.start).to(torch.bfloat16)
+    model = pretraining_model(job.settings, job.tokenizer.path, job.start).to(torch.bfloat16)
     compiler = CompileCounterWithBackend("aot_eager")
-    pretrainer = Pretrainer(model, Execution(way, 64, recomputes=way is BucketedAttention, compiler=compiler))
-    stream, settings = SampleStream(job.data[0].shards, 0), OptimizerSettings(steps=6, optimizer="lamb")
-    load = MaskedSteps(Masker(load_vocabulary(job.tokenizer), 0.15), Ranks(META), Capacity(512))
+    prerunner = Prerunner(model, Execution(way, 64, recomputes=way is BucketedAttention, compiler=compiler))
+    stream, settings = SampleStream(job.data[0].shards.files(), 0), OptimizerSettings(steps=6, optimizer="lamb")
+    load = MaskedSteps(Masker(load_vocabulary(job.tokenizer.path), 0.15), Ranks(META), Capacity(512))
     load = load.in_fixed_shapes(stream.take(0, stream.rows), 16)
 
-    trainer = Trainer(pretrainer, settings, Ranks(META), "fp32")
-    steps = trainer.steps(lambda n: load(stream.take(16 * n, 16)), settings)
+    runner = StepRunner(prerunner, settings, Ranks(META), "fp32")
+    steps = runner.steps(Phase(settings, lambda n: load(stream.take(16 * n, 16))))
     tokens, graphs = zip(*((result.lengths.sum(), compiler.frame_count) for result in steps), strict=True)
     assert len(set(tokens)) > 3
-    assert [name for name, weight in model.named_parameters() if not trainer.optimizer.state[weight]] == []
+    assert [name for name, weight in model.named_parameters() if not runner.optimizer.state[weight]] == []
     assert not notices
     # Embeddings, a layer's two halves, the last layer's second half, the head, and ModernBERT's first layer
     assert set(graphs) == {6 if "Modern" in kind else 5}
@@ -97,7 +98,7 @@ def test_a_failing_compiler_costs_a_warning_and_nothing_else(tokenizer, notices,
     plain = copy.deepcopy(ours)
     failing = Execution(compiler=aot_autograd(**{"fw_compiler": lambda graph, inputs: graph, half: fail}))
     for model, execution in ((ours, failing), (plain, Execution())):
-        Pretrainer(model, execution)(batch).sum().backward()
+        Prerunner(model, execution)(batch).sum().backward()
     assert_same_gradients(ours, plain)
     assert not failing.is_compiled
     assert len(notices) == 4
@@ -197,7 +198,7 @@ def test_the_count_of_operations_is_torchs_own(tokenizer):
 
     model, batch = model_and_batch("BertForMaskedLM", tokenizer, "model.layers=24")
     with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
-        Pretrainer(model).logits(batch).sum().backward()
+        Prerunner(model).logits(batch).sum().backward()
     ours = training_flops(shape_of(model.config), torch.tensor(batch.lengths).numpy(), 0.2)
     assert ours == pytest.approx(counter.get_total_flops(), rel=0.02)
 

@@ -10,8 +10,8 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from bert_core.errors import UserError
-from bert_core.scores.wording import one_answer_warning
-from bert_core.settings import EvaluateSettings
+from bert_core.results.scores import TaskScores
+from bert_core.settings import EvaluateSettings, TrainSettings
 from corpus.labelled.glue import read_glue
 from corpus.labelled.task import CORRELATIONS, ENTITY_F1, Example, Task
 from corpus.tokenizer.files import BERT_SPECIALS
@@ -23,11 +23,10 @@ from tests.support.training import CPU
 from training.devices import fast_path
 from training.engine.ranks import Ranks
 from training.evaluation.fill_mask import guesses
-from training.evaluation.finetune import evaluate
 from training.export.huggingface import export
 from training.jobs import EvaluateJob, Start
 from training.model.build import pretraining_model
-from training.objectives.task_model import TaskModel
+from training.objectives.classes import Classification
 
 
 @pytest.fixture
@@ -41,7 +40,7 @@ def scores_of(model, task=None, in_fp32=False, **settings):
     task = task or read_glue("mrpc", texts.write_mrpc(model.parent / "mrpc", train=256))
     settings = EvaluateSettings(**{"seeds": 1, "epochs": 1} | settings)
     job = EvaluateJob(settings=settings, model=model, tasks=[task], folder=model.parent / "out", in_fp32=in_fp32)
-    return evaluate(job)[task.name]
+    return job.run()[task.name]
 
 
 def toy_task(model, example_of, **fields):
@@ -98,9 +97,12 @@ def test_a_long_row_is_read_whole(model):
     draw = random.Random(0)
     rows = [Example("the " * 130 + ("is" if label else "the"), None, label) for label in draw.choices([0, 1], k=48)]
     task = Task(name="toy", train=rows[:32], dev=rows[32:], labels=("no", "yes"), metrics=("accuracy",))
-    tuned = TaskModel(model, task, Ranks(CPU), 0)
-    assert {len(ids) for ids in tuned.train["input_ids"].to_pylist()} == {133}
-    assert tuned.row_counters == {"length": 512, "cut_rows": {"train": 0, "dev": 0}}
+    tuned = Classification(model, task, Ranks(CPU), TrainSettings())
+    assert {len(ids) for ids in tuned.train_rows["input_ids"].to_pylist()} == {133}
+    assert tuned.result().model_dump(include={"length", "cut_rows"}) == {
+        "length": 512,
+        "cut_rows": {"train": 0, "dev": 0},
+    }
 
 
 @pytest.mark.parametrize(
@@ -172,7 +174,7 @@ def test_a_model_with_no_masked_lm_head_guesses_no_words(model, architecture):
 def test_a_learnable_task_is_learned(model):
     scores = scores_of(model, seeds=2, epochs=12, learning_rate=5e-3)
     assert scores["accuracy"] > 0.95 > 0.7 > scores["floor"]["accuracy"]
-    assert one_answer_warning("mrpc", scores) is None
+    assert TaskScores(**scores).one_answer_warning("mrpc") is None
 
 
 def test_a_model_with_one_answer_is_called_out(model):
@@ -180,7 +182,7 @@ def test_a_model_with_one_answer_is_called_out(model):
     weights["bert.pooler.dense.weight"].zero_()
     weights["bert.pooler.dense.bias"].fill_(1)
     save_file(weights, model / "model.safetensors")
-    assert "gave one answer" in one_answer_warning("mrpc", scores_of(model, learning_rate=1e-12))
+    assert "gave one answer" in TaskScores(**scores_of(model, learning_rate=1e-12)).one_answer_warning("mrpc")
 
 
 def test_missing_encoder_weights_are_an_error(model):

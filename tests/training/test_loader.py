@@ -8,7 +8,7 @@ from corpus.samples.masking import Masker
 from tests.support.prepared import plain_vocabulary
 from training.data import loader
 from training.data.batch import IGNORED, Capacity
-from training.data.dealing import deal, snug_room
+from training.data.dealing import deal, tightest_capacity
 from training.data.loader import MaskedSteps, SampleStream
 from training.engine.ranks import Ranks
 
@@ -68,33 +68,33 @@ def test_any_split_of_a_batch_holds_the_same_masked_sequences(
     loaders = [MaskedSteps(masker, Ranks(CPU, rank, workers), Capacity(micro_batch_tokens)) for rank in range(workers)]
     if fixed_shapes:
         loaders = [each.in_fixed_shapes(stream.take(0, ROWS), 20) for each in loaders]
-    room = loaders[0].room
+    capacity = loaders[0].capacity
     for rows in (stream.take(start, 20) for start in range(0, 100, 20)):
         whole, steps = MaskedSteps(masker, Ranks(CPU), Capacity(10**6))(rows), [load(rows) for load in loaders]
         batches = [batch for step in steps for batch in step.micro_batches]
         assert sorted(ids for step in steps for ids in sequences(step)) == sorted(sequences(whole))
         assert sum(step.targets[0] for step in steps) == len(whole.micro_batches[0].masked_labels)
         assert len({len(step.micro_batches) for step in steps}) == 1
-        assert all(sum(batch.lengths) <= room.tokens or len(batch.lengths) == 1 for batch in batches)
+        assert all(sum(batch.lengths) <= capacity.tokens or len(batch.lengths) == 1 for batch in batches)
         if fixed_shapes:
-            assert {(len(b.input_ids), len(b.masked_labels), len(b.first_positions)) for b in batches} == {room}
+            assert {(len(b.input_ids), len(b.masked_labels), len(b.first_positions)) for b in batches} == {capacity}
 
 
 @pytest.mark.parametrize(("ranks", "batch_size"), [(1, 256), (8, 2048), (3, 1000)])
-def test_ranks_get_equal_loads_in_rooms_that_are_nearly_full(ranks, batch_size):
+def test_ranks_get_equal_loads_in_micro_batches_that_are_nearly_full(ranks, batch_size):
     draw = np.random.default_rng(0)
 
     def needs(count):
         lengths = np.minimum(512, draw.integers(10, 1500, count))
         return np.stack([lengths, np.rint(0.15 * lengths), np.ones(count)])
 
-    room, real, offered = snug_room(needs(8192), batch_size, ranks, 32768), 0, 0
+    capacity, real, offered = tightest_capacity(needs(8192), batch_size, ranks, 32768), 0, 0
     for batch in (needs(batch_size) for _ in range(100)):
-        dealt = [deal(batch, room, rank, ranks) for rank in range(ranks)]
+        dealt = [deal(batch, capacity, rank, ranks) for rank in range(ranks)]
         loads = [batch[0, np.concatenate(parts)].sum() for parts in dealt]
         assert max(loads) < 1.01 * min(loads)
-        real, offered = real + sum(loads), offered + ranks * len(dealt[0]) * room.tokens
-    assert room.tokens <= 32768
+        real, offered = real + sum(loads), offered + ranks * len(dealt[0]) * capacity.tokens
+    assert capacity.tokens <= 32768
     assert real / offered > 0.92
 
 

@@ -40,7 +40,7 @@ def test_loss_and_gradients_match_transformers(kind, as_on_a_gpu, tokenizer, mon
     if as_on_a_gpu:
         execution = Execution(BucketedAttention, vocabulary_multiple=64, recomputes=True)
         assert ours.config.vocab_size % 64
-        losses = Pretrainer(ours, execution)(batch.filling(Capacity(704, 128, 16)))
+        losses = Pretrainer(ours, execution)(batch.filled_to(Capacity(704, 128, 16)))
     else:
         losses = Pretrainer(ours)(batch)
     loss = (losses / torch.tensor([len(batch.masked_labels), len(LENGTHS)])).sum()

@@ -15,13 +15,12 @@ from corpus.labelled.glue import read_glue
 from corpus.labelled.task import Example
 from tests.support import texts
 from tests.support.prepared import train_job
-from tests.support.training import CPU, changed, interrupt, metrics, on_workers, pausing, train, weights
+from tests.support.training import changed, interrupt, metrics, on_workers, pausing, train, weights
 from training.devices import fast_path
 from training.engine.checkpoints import read_state
 from training.export.huggingface import export_checkpoint
 from training.jobs import FinetuneJob, Start
 from training.model import encoder
-from training.objectives.task_training import train_on_task
 
 
 @pytest.fixture(scope="module")
@@ -95,13 +94,8 @@ def tuning_job(job, folder, *overrides, rows=97):
     )
 
 
-def tune(job):
-    train_on_task(job, CPU)
-    return metrics(job)
-
-
 def test_fine_tuning_pauses_resumes_and_gives_one_model_on_any_number_of_workers(job, tmp_path):
-    tune(one := tuning_job(job, tmp_path, "train.epochs=15"))
+    train(one := tuning_job(job, tmp_path, "train.epochs=15"))
     two = changed(one, "two")
     on_workers(2, (two, 10), (two, "pause"), (two, None))  # each epoch's last batch has one row, for two ranks
     assert (metrics(two)["resumed_from_step"], metrics(two)["workers"]) == (8, 2)
@@ -121,11 +115,11 @@ def test_fine_tuning_compiles_once_and_recomputes_if_asked_with_the_same_losses(
     graphs, recomputed, checkpoint = [], [], encoder.checkpoint
     monkeypatch.setattr(fast_path, "COMPILER", lambda graph, inputs: graphs.append(graph) or graph)
     monkeypatch.setattr(encoder, "checkpoint", lambda *a, **options: recomputed.append(1) or checkpoint(*a, **options))
-    expected = tune(plain)
+    expected = train(plain)
     assert not graphs + recomputed
 
     torch.compiler.reset()
-    result = tune(changed(plain, "fast", compile=True, activation_checkpointing=True))
+    result = train(changed(plain, "fast", compile=True, activation_checkpointing=True))
     assert (result["compiled"], expected["compiled"]) == (True, False)
     assert len(recomputed) >= 2 * result["steps"]
     assert 0 < len(graphs) <= 5  # the embeddings, and both halves of both layers
@@ -152,15 +146,15 @@ def test_fine_tuning_is_repeated_only_if_it_had_finished_on_cut_rows(job, tmp_pa
     if stop:
         interrupt(tuning, stop)
     else:
-        tune(tuning)
+        train(tuning)
     for checkpoint in list(tuning.checkpoints.glob("step-*")):
         without_row_length(checkpoint)
-    assert tune(tuning)["resumed_from_step"] == resumed
+    assert train(tuning)["resumed_from_step"] == resumed
 
 
 def test_a_fine_tuned_model_and_its_checkpoints_have_the_length_that_rows_were_cut_at(job, tmp_path):
     tuning = tuning_job(job, tmp_path, "train.epochs=1", "evaluate.length=8", rows=20)
-    scores = tune(tuning)["tasks"]["mrpc"]
+    scores = train(tuning)["tasks"]["mrpc"]
     assert (scores["length"], scores["cut_rows"]) == (8, scores["rows"])
     export_checkpoint(max(tuning.checkpoints.glob("step-*")), tmp_path / "exported")
     for folder in (tuning.folder / "model", tmp_path / "exported"):

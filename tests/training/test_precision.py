@@ -21,12 +21,12 @@ from training.devices import capabilities as devices
 from training.devices import precision
 from training.devices.fast_path import choose_path
 from training.devices.precision import autocast, choose_arithmetic
-from training.engine.loss_scale import LossScaler
 from training.engine.ranks import Ranks
-from training.engine.trainer import Trainer
+from training.engine.step_runner import StepRunner
 from training.model.kernels import word_loss
 from training.model.kernels.onednn import use_onednn
 from training.objectives.heads import Classifier, Pretrainer
+from training.optim.loss_scale import LossScaler
 
 ALONE = Ranks(CPU)
 needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="This torch has no oneDNN.")
@@ -229,10 +229,10 @@ def test_fp16_keeps_a_micro_batchs_gradient_in_a_batch_of_millions_of_targets(to
     step = Step([batch], torch.tensor([200_000_000, 0]), np.array(batch.lengths))
     gradients = []
     for each in ("fp32", "fp16"):
-        trainer = Trainer(Pretrainer(copy.deepcopy(model)), OptimizerSettings(), ALONE, each)
-        trainer.accumulate(step)
-        trainer.scaler.unscale_(trainer.optimizer)
-        gradients.append(torch.cat([weight.grad.flatten() for weight in trainer.model.parameters()]))
+        runner = StepRunner(Pretrainer(copy.deepcopy(model)), OptimizerSettings(), ALONE, each)
+        runner.accumulate(step)
+        runner.scaler.unscale_(runner.optimizer)
+        gradients.append(torch.cat([weight.grad.flatten() for weight in runner.model.parameters()]))
     assert (gradients[1] - gradients[0]).norm() < 0.005 * gradients[0].norm()
 
 

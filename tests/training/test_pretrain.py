@@ -15,7 +15,7 @@ from tests.support.prepared import flip_byte, train_job
 from tests.support.training import changed, interrupt, train, weights
 from training.engine import checkpoints
 from training.engine.checkpoints import read_state
-from training.engine.trainer import Trainer
+from training.engine.step_runner import StepRunner
 
 MODERN = ["samples.objective=mlm", "model.architecture=modernbert"]
 DROPOUT = ["model.dropout=0.1", "model.attention_dropout=0.1"]
@@ -93,7 +93,7 @@ def test_short_precisions_follow_fp32_and_resume_exactly(tmp_path, precision, mo
     if precision == "fp8":
         pytest.importorskip("torchao")
     # A scale this high overflows, so the first steps are skipped and the scaler has a state worth restoring.
-    monkeypatch.setattr("training.engine.loss_scale.LOWEST_FIRST_SCALE", 2.0**21)
+    monkeypatch.setattr("training.optim.loss_scale.LOWEST_FIRST_SCALE", 2.0**21)
     exact = train_job(tmp_path, "train.steps=24", "train.checkpoint_every=12", "train.heldout_every=12")
     unbroken, broken = (changed(exact, name, precision=precision) for name in ("a", "b"))
     expected, result = train(exact), train(unbroken)
@@ -126,7 +126,7 @@ def test_a_checkpoint_of_other_settings_or_data_is_refused_by_name_and_kept(tmp_
 
 
 def test_training_goes_on_while_a_checkpoint_is_written_and_hears_if_that_fails(tmp_path, monkeypatch):
-    steps, has_gone_on = Trainer.steps, threading.Event()
+    steps, has_gone_on = StepRunner.steps, threading.Event()
 
     def watched(*arguments):
         for result in steps(*arguments):
@@ -138,7 +138,7 @@ def test_training_goes_on_while_a_checkpoint_is_written_and_hears_if_that_fails(
         assert has_gone_on.wait(60), "training stood still"
         raise SafetensorError("Error while serializing: I/O error: No space left on device (os error 28)")
 
-    monkeypatch.setattr(Trainer, "steps", watched)
+    monkeypatch.setattr(StepRunner, "steps", watched)
     monkeypatch.setattr(checkpoints, "save_file", full_disk)
     with pytest.raises(SafetensorError) as raised:
         train(train_job(tmp_path, "train.steps=4", "train.checkpoint_every=2", documents=20))

@@ -24,11 +24,11 @@ from tests.support.prepared import tiny_settings, train_job
 from tests.support.training import CPU, train
 from training.data.batch import Batch, Capacity
 from training.engine.ranks import Ranks
+from training.evaluation.heldout import Heldout
 from training.export.huggingface import export
 from training.jobs import Start
 from training.model.build import load_model, pretraining_model
 from training.objectives.heads import Pretrainer
-from training.objectives.heldout import Heldout
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 CONFIG = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 48}
@@ -49,7 +49,7 @@ def test_a_public_model_starts_at_its_own_loss_and_lowers_it(tmp_path):
     first, last = train(job.model_copy(update={"start": Start(folder=locate_model(TINY_BERT))}))["curve"]
 
     (batch,) = Heldout(
-        job.data[0].heldout, load_vocabulary(job.tokenizer), Ranks(CPU), Capacity(10**6)
+        job.data[0].heldout.files(), load_vocabulary(job.tokenizer.path), Ranks(CPU), Capacity(10**6)
     ).step.micro_batches
     labels = torch.full_like(batch.input_ids, -100).index_put((batch.masked_positions,), batch.masked_labels)
     inputs = {"input_ids": (batch.input_ids, 0), "attention_mask": (labels * 0 + 1, 0), "labels": (labels, -100)}

@@ -1,1 +1,1 @@
-"""How stored samples and labelled rows become batches."""
+"""Turns stored samples and labelled rows into batches."""

@@ -1,7 +1,7 @@
-"""What the model eats: real tokens, concatenated, with no padding."""
+"""The batches that a model is given. They hold real tokens only, concatenated, with no padding."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import NamedTuple, Self
 
@@ -15,13 +15,13 @@ from corpus.samples.arrays import flatten, offsets_of, positions_within
 from corpus.shards import INPUT_IDS, SECOND_SEGMENT
 
 IGNORED = -100
-"""A label that adds nothing to the loss."""
+"""This label adds nothing to the loss."""
 FILLER_LENGTH = 64
 ROUNDED_MASKS = 16
 
 
 class Capacity(NamedTuple):
-    """The most that a micro-batch holds."""
+    """The most tokens, masked tokens and sequences that a micro-batch holds."""
 
     tokens: int
     masked: int = sys.maxsize
@@ -34,17 +34,18 @@ class Batch:
     position_ids: Tensor
     segment_ids: Tensor
     boundaries: Tensor
-    """Where each sequence starts, and where the last one ends."""
+    """These offsets say where each sequence starts, and where the last one ends."""
     lengths: list[int]
     first_positions: Tensor
     masked_positions: Tensor
+    """These tokens have a label: the masked ones in pre-training, and the first of each word in tagging."""
     masked_labels: Tensor
     sequence_labels: Tensor | None
-    """A next-sentence label, a class or a score for each sequence."""
+    """Each sequence may have a next-sentence label, a class or a score."""
 
     @classmethod
     def of(cls, rows: pa.Table, label_column: str) -> Self:
-        """The rows as they are, with nothing masked."""
+        """Concatenates the rows, with nothing masked. They need not have the label column."""
         ids, lengths = flatten(rows[INPUT_IDS])
         positions = positions_within(lengths)
         has_pairs = SECOND_SEGMENT in rows.column_names
@@ -61,36 +62,38 @@ class Batch:
             sequence_labels=long_tensor(rows[label_column].to_numpy()) if label_column in rows.column_names else None,
         )
 
-    def filling(self, room: Capacity) -> Self:
-        """In the room's shapes exactly, so that compiled code meets no others. The filler counts for nothing."""
+    def filled_to(self, capacity: Capacity) -> Self:
+        """Adds unlabelled filler up to the capacity, so that compiled code always meets the same shapes."""
 
         def filled(values: Tensor, size: int, filler: int = 0) -> Tensor:
             return pad(values, (0, max(0, size - len(values))), value=filler)
 
         # Spare tokens form sequences of their own: the kernel leaves a token that is in none uninitialised.
-        fillers, rest = divmod(max(0, room.tokens - len(self.input_ids)), FILLER_LENGTH)
+        fillers, rest = divmod(max(0, capacity.tokens - len(self.input_ids)), FILLER_LENGTH)
         lengths = self.lengths + [FILLER_LENGTH] * fillers + [rest] * (rest > 0)
         labels = self.sequence_labels
         return replace(
             self,
-            input_ids=filled(self.input_ids, room.tokens),
-            position_ids=filled(self.position_ids, room.tokens),
-            segment_ids=filled(self.segment_ids, room.tokens),
+            input_ids=filled(self.input_ids, capacity.tokens),
+            position_ids=filled(self.position_ids, capacity.tokens),
+            segment_ids=filled(self.segment_ids, capacity.tokens),
             boundaries=long_tensor(offsets_of(np.array(lengths))).int(),
             lengths=lengths,
-            first_positions=filled(self.first_positions, room.sequences),
-            masked_positions=filled(self.masked_positions, room.masked),
-            masked_labels=filled(self.masked_labels, room.masked, IGNORED),
-            sequence_labels=None if labels is None else filled(labels, room.sequences, IGNORED),
+            first_positions=filled(self.first_positions, capacity.sequences),
+            masked_positions=filled(self.masked_positions, capacity.masked),
+            masked_labels=filled(self.masked_labels, capacity.masked, IGNORED),
+            sequence_labels=None if labels is None else filled(labels, capacity.sequences, IGNORED),
         )
 
     def rounded(self) -> Self:
         """Adds a little filler, so that all batches together have only a few numbers of tokens and of masks."""
         tokens, masked = len(self.input_ids), len(self.masked_positions)
         spare = -tokens % FILLER_LENGTH
-        return self.filling(Capacity(tokens + spare, masked + -masked % ROUNDED_MASKS, len(self.lengths) + (spare > 0)))
+        return self.filled_to(
+            Capacity(tokens + spare, masked + -masked % ROUNDED_MASKS, len(self.lengths) + (spare > 0))
+        )
 
-    def ignored(self) -> Self:
+    def without_labels(self) -> Self:
         labels = self.sequence_labels
         return replace(
             self,
@@ -99,34 +102,32 @@ class Batch:
         )
 
     def to(self, device: torch.device) -> Self:
-        return self.changed(lambda values: values.to(device, non_blocking=True))
+        return self.mapped(lambda values: values.to(device, non_blocking=True))
 
-    def changed(self, change: Callable[[Tensor], Tensor]) -> Self:
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> Self:
+        """Returns a copy with `change` applied to each tensor."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return replace(self, **{name: change(value) for name, value in values.items() if isinstance(value, Tensor)})  # type: ignore[arg-type]
 
 
 class Step(NamedTuple):
-    """One rank's share of a global batch."""
+    """One rank's share of the global batch of one optimiser step."""
 
     micro_batches: list[Batch]
     targets: Tensor
-    """How many masked tokens and how many sequence labels they hold."""
+    """For each of the objective's losses, this counts the labels in the micro-batches."""
     lengths: np.ndarray
-    """Of the sequences of all ranks."""
+    """These are the lengths of all ranks' sequences."""
 
     @classmethod
-    def of(cls, micro_batches: list[Batch], lengths: np.ndarray) -> Self:
-        def count(labels: list[Tensor | None]) -> int:
-            return sum(int((each.numpy() != IGNORED).sum()) for each in labels if each is not None)
-
-        masked = count([batch.masked_labels for batch in micro_batches])
-        sequences = count([batch.sequence_labels for batch in micro_batches])
-        return cls(micro_batches, torch.tensor([masked, sequences]), lengths)
+    def of(cls, micro_batches: list[Batch], labels: Sequence[Sequence[Tensor | None]], lengths: np.ndarray) -> Self:
+        """For each micro-batch, `labels` holds the labels of each loss."""
+        counts = [[0 if each is None else (each.numpy() != IGNORED).sum() for each in own] for own in labels]
+        return cls(micro_batches, long_tensor(np.sum(counts, axis=0)), lengths)
 
     def pinned(self) -> "Step":
-        """A device copies from pinned memory without making the host wait."""
-        batches = [batch.changed(Tensor.pin_memory) for batch in self.micro_batches]
+        """Returns a copy in pinned memory, from which a device copies without making the host wait."""
+        batches = [batch.mapped(Tensor.pin_memory) for batch in self.micro_batches]
         return Step(batches, self.targets.pin_memory(), self.lengths)
 
 

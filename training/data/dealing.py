@@ -1,33 +1,49 @@
-"""Deals a global batch to ranks and micro-batches. `needs` has a column for each row, in the order of `Capacity`."""
+"""Deals the rows of a global batch to ranks and micro-batches.
+
+An array of `needs` says what each row takes up. `needs[0]` holds the rows' tokens, and the rest follows `Capacity`.
+"""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
+import pyarrow as pa
 
-from training.data.batch import Capacity
+from training.data.batch import Batch, Capacity
+from training.engine.ranks import Ranks
 
 TRIAL_BATCHES = 100
 ALIGNMENT = Capacity(tokens=64, masked=16, sequences=16)
 """Matrix kernels are fastest on such multiples, and fp8 takes no others."""
 
 
-def deal(needs: np.ndarray, room: Capacity, rank: int = 0, ranks: int = 1) -> list[np.ndarray]:
-    """The rows of this rank's micro-batches: as few as fit the room, and as many on every rank.
+def micro_batches(
+    rows: pa.Table, needs: np.ndarray, capacity: Capacity, ranks: Ranks, batch_of: Callable[[pa.Table], Batch]
+) -> list[Batch]:
+    """Returns this rank's micro-batches. A rank that gets too few rows takes part in each pass with a stand-in."""
+    return [
+        batch_of(rows.take(mine)) if len(mine) else batch_of(rows[:1]).without_labels()
+        for mine in deal(needs, capacity, ranks.rank, ranks.size)
+    ]
+
+
+def deal(needs: np.ndarray, capacity: Capacity, rank: int = 0, ranks: int = 1) -> list[np.ndarray]:
+    """Returns the row numbers of this rank's micro-batches. Every rank gets equally many, and as few as will do.
 
     The rows go out longest first, back and forth, so that all micro-batches hold nearly the same number of tokens.
     """
     order = np.argsort(-needs[0], kind="stable")
-    needs, limits = needs[:, order], room[: len(needs)]
+    needs, limits = needs[:, order], capacity[: len(needs)]
     each = max(1, math.ceil(max(need.sum() / limit for need, limit in zip(needs, limits, strict=True)) / ranks))
     each = min(each, math.ceil(len(order) / ranks))
     while each * ranks < len(order) and (_fullest(needs, each * ranks) > limits).any():
-        each += 1  # in the end, a row that is larger than the room goes alone
+        each += 1  # In the end, a row that exceeds the capacity goes alone.
     places = _places(len(order), each * ranks)
     return [order[places == place] for place in range(rank, each * ranks, ranks)]
 
 
-def snug_room(needs: np.ndarray, batch_size: int, ranks: int, most_tokens: int) -> Capacity:
-    """The room with the least filler, found by dealing batches of rows like these."""
+def tightest_capacity(needs: np.ndarray, batch_size: int, ranks: int, most_tokens: int) -> Capacity:
+    """Finds the capacity that needs the least filler, by dealing trial batches of rows like these."""
     by_length = needs[:, np.argsort(-needs[0], kind="stable")]
     drawn = np.sort(np.random.default_rng(0).integers(needs.shape[1], size=(TRIAL_BATCHES, batch_size)))
     each = max(1, math.floor(needs[0].mean() * batch_size / ranks / most_tokens))
@@ -36,19 +52,20 @@ def snug_room(needs: np.ndarray, batch_size: int, ranks: int, most_tokens: int) 
         if np.quantile(loads[:, 0], 0.9) <= most_tokens or each * ranks >= batch_size:
             break
         each += 1
-    # A smaller room wastes less in most steps, and costs the others one more micro-batch.
+    # A smaller capacity wastes less in most steps, and costs the others one more micro-batch.
     sizes = np.minimum(loads[:, 0], most_tokens)
     tokens = sizes[np.argmin(sizes * (each + (loads[:, 0] > sizes[:, None]).mean(1)))]
-    room = np.maximum(loads[loads[:, 0] <= tokens].max(0, initial=0), needs.max(1))
-    return Capacity(*(math.ceil(size / unit) * unit for size, unit in zip(room, ALIGNMENT, strict=True)))
+    capacity = np.maximum(loads[loads[:, 0] <= tokens].max(0, initial=0), needs.max(1))
+    return Capacity(*(math.ceil(size / unit) * unit for size, unit in zip(capacity, ALIGNMENT, strict=True)))
 
 
-def _places(rows: int, micro_batches: int) -> np.ndarray:
-    turn, seat = np.divmod(np.arange(rows), micro_batches)
-    return np.where(turn % 2, micro_batches - 1 - seat, seat)
+def _places(rows: int, count: int) -> np.ndarray:
+    """Returns the number of each row's micro-batch: 0, 1, 2, 2, 1, 0, 0, 1 and so on if there are three."""
+    turn, seat = np.divmod(np.arange(rows), count)
+    return np.where(turn % 2, count - 1 - seat, seat)
 
 
-def _fullest(needs_by_length: np.ndarray, micro_batches: int) -> np.ndarray:
-    """The most of each need in any micro-batch."""
-    places = _places(needs_by_length.shape[1], micro_batches)
+def _fullest(needs_by_length: np.ndarray, count: int) -> np.ndarray:
+    """Returns the most of each need that any micro-batch gets."""
+    places = _places(needs_by_length.shape[1], count)
     return np.array([np.bincount(places, need).max() for need in needs_by_length])

@@ -1,4 +1,7 @@
-"""Batches as a function of the seed and the step, whatever the number of workers. Resuming is a jump."""
+"""Loads the batches of pre-training.
+
+A batch depends only on the seed and the step, whatever the number of workers, so a resumed run replays nothing.
+"""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,12 +16,12 @@ from corpus.samples.masking import Masker, scramble
 from corpus.samples.stored_masks import has_masks, stored_masks
 from corpus.shards import INPUT_IDS, MASKED_LABELS, NEXT_SENTENCE_LABEL, open_shard
 from training.data.batch import Batch, Capacity, Step, long_tensor
-from training.data.dealing import deal, snug_room
+from training.data.dealing import micro_batches, tightest_capacity
 from training.engine.ranks import Ranks
 
 WINDOW_ROW_GROUPS = 16
 MASK_SEED = "mask_seed"
-"""The column that the stream adds to its rows."""
+"""The stream adds this column to its rows."""
 
 
 class RowGroup(NamedTuple):
@@ -29,7 +32,7 @@ class RowGroup(NamedTuple):
 
 
 class SampleStream:
-    """All epochs end to end. Each permutes the row groups, then the rows within a window of them."""
+    """Lays all epochs end to end. An epoch shuffles the row groups, and then the rows within a window of groups."""
 
     def __init__(self, shards: list[Path], seed: int) -> None:
         self.seed = seed
@@ -43,12 +46,12 @@ class SampleStream:
                 self.rows += self.groups[-1].rows
                 sizes.append(metadata.row_group(number).column(0).total_compressed_size)
         self.fingerprint = json_digest([self.rows, sizes])[:12]
-        """Tells these shards from others without reading them."""
+        """This tells these shards from others without reading them."""
         self._window_span = range(0)
         self._window: pa.Table = None
 
     def take(self, start: int, count: int) -> pa.Table:
-        """The rows at these positions of the stream, each with the seed of its masks."""
+        """Returns the rows at these positions of the stream, each with the seed of its masks."""
         pieces = []
         while count:
             if start not in self._window_span:
@@ -81,25 +84,23 @@ class MaskedSteps:
 
     masker: Masker
     ranks: Ranks
-    room: Capacity
-    fills_room: bool = False
+    capacity: Capacity
+    has_fixed_shapes: bool = False
 
     def in_fixed_shapes(self, sample: pa.Table, batch_size: int) -> Self:
-        """With a room that batches of rows like `sample` nearly fill, and filler in the rest of it."""
-        room = snug_room(self._needs(sample), batch_size, self.ranks.size, self.room.tokens)
-        return replace(self, room=room, fills_room=True)
+        """Returns a loader whose micro-batches all have one shape, which rows like `sample` nearly fill."""
+        capacity = tightest_capacity(self._needs(sample), batch_size, self.ranks.size, self.capacity.tokens)
+        return replace(self, capacity=capacity, has_fixed_shapes=True)
 
     def __call__(self, rows: pa.Table) -> Step:
         needs = self._needs(rows)
-        # A rank with too few rows still takes part in each pass, with a stand-in.
-        batches = [
-            self.batch(rows.take(mine)) if len(mine) else self.batch(rows[:1]).ignored()
-            for mine in deal(needs, self.room, self.ranks.rank, self.ranks.size)
-        ]
-        return Step.of([batch.filling(self.room) for batch in batches] if self.fills_room else batches, needs[0])
+        batches = micro_batches(rows, needs, self.capacity, self.ranks, self.batch)
+        if self.has_fixed_shapes:
+            batches = [batch.filled_to(self.capacity) for batch in batches]
+        return Step.of(batches, [(batch.masked_labels, batch.sequence_labels) for batch in batches], needs[0])
 
     def batch(self, rows: pa.Table) -> Batch:
-        """With the rows' stored masks, or else with new ones."""
+        """Applies the rows' stored masks, or draws new ones if they have none."""
         ids, lengths = flatten(rows[INPUT_IDS])
         masked = stored_masks(rows) if has_masks(rows) else self.masker.mask(ids, lengths, rows[MASK_SEED].to_numpy())
         return replace(

@@ -1,4 +1,4 @@
-"""A task's examples as rows of token ids, under any model's own tokenizer."""
+"""Turns a task's examples into rows of token ids, with the tokenizer of whichever model is fine-tuned."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,12 +16,12 @@ from training.data.batch import IGNORED
 
 LABEL, TAGS, WORDS, IS_CUT = "label", "tags", "words", "is_cut"
 USUAL_LIMIT = 512
-"""For a model that names no limit of its own."""
+"""This is the longest row for a model that names no limit of its own."""
 _IDS = pa.list_(pa.int32())
 
 
 def load_tokenizer(folder: Path, config: Any, *, split_special_tokens: bool = True) -> Any:
-    """Unless told otherwise, a `[SEP]` in a user's text stays text."""
+    """Loads a model's tokenizer. By default it reads a `[SEP]` in a user's text as plain text."""
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, split_special_tokens=split_special_tokens)
     except (OSError, ValueError, TypeError):
@@ -37,20 +37,20 @@ def load_tokenizer(folder: Path, config: Any, *, split_special_tokens: bool = Tr
 
 
 def length_limit(model: Any, tokenizer: Any, asked: int | None = None) -> int:
-    """The most tokens in a row: as `asked`, or else as the tokenizer says, and at most the model's positions."""
+    """Returns the most tokens in a row: `asked` or else the tokenizer's limit, and at most the model's positions."""
     positions = getattr(model.config, "max_position_embeddings", 0)
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
-    if (padding := getattr(table, "padding_idx", None)) is not None:  # RoBERTa's positions start after it
+    if (padding := getattr(table, "padding_idx", None)) is not None:  # RoBERTa's positions start after it.
         positions -= padding + 1
     limits = [limit for limit in (positions, asked or tokenizer.model_max_length) if 0 < limit < LARGE_INTEGER]
     return int(min(limits, default=USUAL_LIMIT))
 
 
 def labelled_rows(examples: list[Example], tokenizer: Any, length: int) -> pa.Table:
-    """One for each example, cut to `length`."""
+    """Returns one row for each example, cut to `length` tokens."""
     encoded = _encoded(examples, tokenizer, length)
     is_cut = np.array([len(ids) == length for ids in encoded["input_ids"]])
-    if is_cut.any():  # some of these may fit exactly
+    if is_cut.any():  # Some of these may fit exactly.
         with_more_room = _encoded([examples[row] for row in np.flatnonzero(is_cut)], tokenizer, length + 1)
         is_cut[is_cut.copy()] = [len(ids) > length for ids in with_more_room["input_ids"]]
     return pa.table(
@@ -64,7 +64,7 @@ def labelled_rows(examples: list[Example], tokenizer: Any, length: int) -> pa.Ta
 
 
 def count_cut(rows: pa.Table) -> int:
-    """Tagged sentences are split into several rows, so none of them is cut."""
+    """Counts the rows that lost tokens. A long tagged sentence is split instead, so it never counts."""
     return int(rows[IS_CUT].to_numpy().sum()) if IS_CUT in rows.column_names else 0
 
 
@@ -75,7 +75,7 @@ def _encoded(examples: list[Example], tokenizer: Any, length: int) -> Any:
 
 
 def tagged_rows(examples: list[Example], tokenizer: Any, length: int) -> pa.Table:
-    """A word's first token has its tag, and its number among all words. A long sentence takes several rows."""
+    """Gives each word's first token the word's tag and its number among all words. A long sentence is split."""
     ids, words = (list(column) for column in zip(*_windows(examples, tokenizer, length), strict=True))
     tags = np.concatenate([np.atleast_1d(example.label) for example in examples])
     tagged = [np.where(row == IGNORED, IGNORED, tags[row.clip(0)]) for row in words]
@@ -85,7 +85,7 @@ def tagged_rows(examples: list[Example], tokenizer: Any, length: int) -> pa.Tabl
 def _windows(examples: list[Example], tokenizer: Any, length: int) -> Iterator[tuple[list[int], np.ndarray]]:
     earlier_words = 0
     for example in examples:
-        # As running text, since BPE tells a word's start by the space before it.
+        # The words are joined into running text, since BPE tells a word's start by the space before it.
         options = {"max_length": length, "return_overflowing_tokens": True, "return_offsets_mapping": True}
         encoded = tokenizer([" ".join(example.first)], truncation=True, **options)
         starts, last_tagged = np.cumsum([0, *(len(word) + 1 for word in example.first)]), -1

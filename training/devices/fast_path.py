@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import pyarrow as pa
 import torch
@@ -14,12 +14,11 @@ from bert_core.hardware.processors import likely_gpu_flops
 from bert_core.settings import Precision, TrainSettings
 from bert_core.storage.manifest import Counters
 from corpus.shards import INPUT_IDS
-from training.data.batch import Batch, Capacity
+from training.data.batch import Batch
 from training.devices.allocator import keep_freed_memory
 from training.devices.capabilities import capability, total_memory
 from training.devices.precision import ONEDNN, SHORT_TYPES, Arithmetic, choose_arithmetic, prepare_for
 from training.engine.ranks import Ranks
-from training.engine.trainer import Trainer
 from training.model.costs import RunSize
 from training.model.encoder import Encoder, runs_unpadded
 from training.model.execution import Execution
@@ -27,7 +26,6 @@ from training.model.kernels.attention import Attention, BucketedAttention, CpuDr
 from training.model.kernels.dropout import use_cpu_dropout
 from training.model.kernels.onednn import use_onednn
 from training.model.sizes import CPU_MICRO_BATCH_TOKENS, ModelShape, fitting_tokens
-from training.objectives.heads import Pretrainer
 
 COMPILER = "inductor"
 CHECKED_LENGTHS = [300, 131, 128, 65, 64, 7, 1]
@@ -39,9 +37,6 @@ LAUNCH_SECONDS_PER_LAYER = 0.002
 """This is the host's time for one layer's kernels in a step. It is what limits a small model on a GPU."""
 
 Head = TypeVar("Head", bound=nn.Module)
-
-
-Work = RunSize  # TEMPORARY
 
 
 @dataclass(frozen=True)
@@ -118,19 +113,6 @@ def compiling_pays(shape: ModelShape, ranks: Ranks, size: RunSize | None) -> boo
     computing_seconds = size.flops(shape) / (likely_gpu_flops(capability(ranks.device)) * ranks.size)
     launching_seconds = size.steps * shape.layers * LAUNCH_SECONDS_PER_LAYER
     return bool(ranks.from_first(max(computing_seconds, launching_seconds) >= SHORTEST_COMPILED_SECONDS))
-
-
-class Setup(NamedTuple):  # TEMPORARY
-    trainer: Trainer
-    room: Capacity
-    fixed_shapes: bool
-    path: FastPath
-
-
-def set_up(model: Any, train: TrainSettings, ranks: Ranks, work: Work | None = None) -> Setup:  # TEMPORARY
-    path = choose_path(model.config, ranks, train, work)
-    trainer = Trainer(path.build(Pretrainer, model), train, ranks, path.precision, train.zero_stage)
-    return Setup(trainer, Capacity(path.micro_batch_tokens(model.config, train, ranks)), path.has_fixed_shapes, path)
 
 
 def offers_variable_length(shape: ModelShape, precision: Precision, device: torch.device) -> bool:

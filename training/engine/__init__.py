@@ -1,1 +1,1 @@
-"""The trainer, with its loop, its checkpoints and its workers."""
+"""The trainer and its parts. Start reading at `trainer.py`, which holds the loop."""

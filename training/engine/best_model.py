@@ -11,7 +11,7 @@ RISE = 1.02
 
 
 def model_to_export(losses: dict[Candidate, float], train: TrainSettings) -> Candidate:
-    """`losses` are on the same held-out samples. The last model is chosen unless another one beats it."""
+    """Chooses the last model unless another one beats it. All `losses` must be on the same held-out samples."""
     if train.export == "last":
         return "last"
     lowest = min(losses, key=losses.__getitem__)

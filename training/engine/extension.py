@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from pydantic import BaseModel
 
 from bert_core.errors import UserError
 from bert_core.settings import LATER_PHASES, Settings, TrainSettings
 
+EXTENDS = "extends"
+"""The training key and a checkpoint's identity hold the extension under this name."""
 REWARMUP_SHARE = 0.05
-"""The share of the added steps in which a rate that had decayed rises again."""
+"""A learning rate that had decayed rises again during this share of the added steps."""
 
 
 class Extension(BaseModel, frozen=True):
@@ -19,6 +22,10 @@ class Extension(BaseModel, frozen=True):
     step: int
     rewarmup_steps: int
     """This is 0 if the checkpoint was saved before the learning rate began to decay."""
+
+    def checkpoints_beside(self, own_checkpoints: Path) -> Path:
+        """Returns the finished run's folder of checkpoints, which lies in the same store as the longer run's."""
+        return own_checkpoints.with_stem(self.checkpoints_key)
 
 
 def plan_extension(

@@ -1,4 +1,4 @@
-"""How the workers share a model: whole copies under DDP, or shards under FSDP2 for ZeRO's stages 1 to 3."""
+"""Spreads a model over the workers: whole copies under DDP, or shards under FSDP2 for ZeRO's stages 1 to 3."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -21,12 +21,15 @@ def replicate(model: nn.Module, ranks: Ranks, zero_stage: int) -> nn.Module:
     mesh = init_device_mesh(ranks.device.type, (ranks.size,))
     for block in [module for module in model.modules() if isinstance(module, Block)]:
         fully_shard(block, mesh=mesh, reshard_after_forward=zero_stage == 3)
-    fully_shard(model, mesh=mesh, reshard_after_forward=False)  # the head's weights are the next that are needed
+    fully_shard(model, mesh=mesh, reshard_after_forward=False)  # The backward pass needs the head's weights first.
     return model
 
 
-def micro_batch_of(replica: nn.Module, zero_stage: int, *, is_last: bool) -> AbstractContextManager[Any]:
-    """Gradients are reduced once in a step, but from stage 2 on no rank has room to add them up whole."""
+def gradient_sync(replica: nn.Module, zero_stage: int, *, is_last: bool) -> AbstractContextManager[Any]:
+    """Wraps a micro-batch's passes, so that gradients are reduced across ranks only after a step's last one.
+
+    From ZeRO's stage 2 on they are reduced after each, since no rank has the memory to add them up whole.
+    """
     if isinstance(replica, FSDPModule):
         replica.set_requires_gradient_sync(is_last or zero_stage >= 2)
         replica.set_reshard_after_backward(is_last or zero_stage == 3)
@@ -36,7 +39,7 @@ def micro_batch_of(replica: nn.Module, zero_stage: int, *, is_last: bool) -> Abs
 
 
 def _moved(model: nn.Module, ranks: Ranks) -> nn.Module:
-    """For some devices `to` makes new parameters, which unties those that were one."""
+    """Moves the model and ties its shared weights again, since for some devices `to` makes new parameters."""
     first_names = {weight: name for name, weight in model.named_parameters()}
     ties = {name: first_names[weight] for name, weight in model.named_parameters(remove_duplicate=False)}
     model.to(ranks.device)

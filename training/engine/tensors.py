@@ -1,4 +1,4 @@
-"""Tensors that may be sharded over the workers. For one that is not, each function here changes nothing."""
+"""Lets the same code handle plain tensors and those that are sharded over the workers."""
 
 import torch
 import torch.distributed as dist
@@ -11,25 +11,25 @@ def is_sharded(tensor: Tensor) -> bool:
 
 
 def local(tensor: Tensor) -> Tensor:
-    """This rank's part, sharing its memory."""
+    """Returns this rank's part, which shares the tensor's memory."""
     return tensor.to_local() if isinstance(tensor, DTensor) else tensor
 
 
 def whole(tensor: Tensor) -> Tensor:
-    """Every rank must call this."""
+    """Gathers the parts of all ranks. Every rank must call this."""
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
 
-def placed_like(values: Tensor, model: Tensor) -> Tensor:
-    """`values`, which every rank has whole, on `model`'s device and sharded as it is."""
-    values = values.to(model.device)
-    if isinstance(model, DTensor):
-        return distribute_tensor(values, model.device_mesh, model.placements, src_data_rank=None)
+def placed_like(values: Tensor, example: Tensor) -> Tensor:
+    """Moves `values`, which every rank has whole, to the device of `example`, and shards them as it is sharded."""
+    values = values.to(example.device)
+    if isinstance(example, DTensor):
+        return distribute_tensor(values, example.device_mesh, example.placements, src_data_rank=None)
     return values
 
 
 def norms(parts: list[Tensor], *, sharded: bool) -> Tensor:
-    """Of each whole tensor, from this rank's parts, in one reduction."""
+    """Returns the norm of each whole tensor, from this rank's parts, with a single reduction."""
     own = torch.stack(torch._foreach_norm(parts))
     if not sharded:
         return own

@@ -1,120 +1,83 @@
-"""The one training loop, for pre-training and fine-tuning. Nothing in a step waits for the device."""
+"""The one training loop. Pre-training, fine-tuning and evaluation all resume, score, save and pause here."""
 
-import time
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
 
-import numpy as np
-import torch
-from torch import Tensor, nn
-
-from bert_core.files import json_digest
-from bert_core.hardware.devices import ACCELERATORS
-from bert_core.settings import OptimizerSettings, Precision
-from training.data.batch import Batch, Step
-from training.devices.precision import autocast
-from training.engine.loss_scale import LossScaler
-from training.engine.ranks import Ranks
-from training.engine.replicas import micro_batch_of, replicate
-from training.engine.tensors import whole
-from training.optim.optimizer import learning_rate_at, make_optimizer
-
-STEPS_AHEAD = 4
-"""Enough to hide the reading of a new window of rows."""
-
-
-class StepResult(NamedTuple):
-    step: int
-    """How many steps are done, those of earlier phases included."""
-    losses: Tensor
-    """This rank's share of the masked-LM and the sequence loss. It stays on the device until someone reads it."""
-    gradient_norm: Tensor
-    learning_rate: float
-    lengths: np.ndarray
-    seconds_waited: float
-    """For the loader."""
+from bert_core.errors import Paused
+from bert_core.events import say
+from training.engine.checkpoints import Checkpoints, TrainingState, read_state
+from training.engine.extension import Extension
+from training.engine.interruptions import InterruptionPoller
+from training.engine.monitor import Monitor
+from training.engine.objective import Objective
+from training.engine.phase import Phase
+from training.trackers.tracker import Tracker
 
 
 class Trainer:
-    """A model on its device, with all that updates it. `model` maps a batch to its two summed losses."""
+    """Every rank makes a trainer, and calls its methods in the same order."""
 
-    def __init__(
-        self, model: nn.Module, settings: OptimizerSettings, ranks: Ranks, precision: Precision, zero_stage: int = 0
-    ) -> None:
-        self.model = model
-        self.ranks = ranks
-        self.precision: Precision = precision
-        self.zero_stage = zero_stage
-        self._replica = replicate(model, ranks, zero_stage)
-        self._parameters = list(model.parameters())
-        self.optimizer = make_optimizer(model, settings)
-        self.scaler = LossScaler(ranks.device.type, enabled=precision == "fp16")
+    def __init__(self, objective: Objective, checkpoints: Checkpoints, extension: Extension | None = None) -> None:
+        self.objective = objective
+        self.checkpoints = checkpoints
+        self.ranks = objective.runner.ranks
+        self.phases = [*objective.phases[:-1], replace(objective.phases[-1], extension=extension)]
+        self.state = self._resume(extension)
 
-    def steps(
-        self, load_step: Callable[[int], Step], settings: OptimizerSettings, done: int = 0, earlier: int = 0
-    ) -> Iterator[StepResult]:
-        """Yields after each update of one schedule, `done` steps into it. Other phases took `earlier` steps."""
-        numbers = range(done, settings.steps)
-        for number, (step, waited) in zip(numbers, _prefetched(load_step, numbers, self.ranks.device), strict=True):
-            # Seeding each step makes dropout resume exactly, with no random state to store.
-            torch.manual_seed(int(json_digest([settings.seed, earlier + number, self.ranks.rank])[:15], 16))
-            losses = self.accumulate(step)
-            learning_rate = learning_rate_at(number, settings)
-            gradient_norm = self._update(learning_rate, settings.clip_norm)
-            yield StepResult(earlier + number + 1, losses, gradient_norm, learning_rate, step.lengths, waited)
+    def train(self, trackers: Sequence[Tracker] = ()) -> None:
+        """Takes all the steps that are left. It raises `Paused`, with a checkpoint on disk, if a pause is requested."""
+        monitor = Monitor(self.objective, self.state, trackers)
+        try:
+            if self.objective.scores_before_training and not self.state.curve:
+                monitor.score()
+            for number, phase in enumerate(self.phases):
+                if self.state.step < phase.last_step:
+                    self._enter_phase(number)
+                    self._train_phase(phase, monitor)
+            monitor.catch_up()
+        finally:
+            self.checkpoints.wait()
 
-    @torch.no_grad()
-    def measure(self, batch: Batch, **options: bool) -> Tensor:
-        """The model's output with no dropout, and no learning."""
-        with autocast(self.precision, self.ranks.device):
-            figures: Tensor = self.model.eval()(batch.to(self.ranks.device), **options)
-        return figures
+    def _train_phase(self, phase: Phase, monitor: Monitor) -> None:
+        poller = InterruptionPoller(self.ranks)
+        for result in self.objective.runner.steps(phase, self.state.step, self.objective.accumulate):
+            monitor.add(result)
+            if phase.scores_after(result.step):
+                monitor.score()
+            interruption = poller.after_step()
+            if interruption or phase.saves_after(result.step):
+                monitor.catch_up()
+                self.checkpoints.save(self.state)
+                monitor.restart_clock()
+                poller.note_checkpoint()
+            if interruption == "pause" and result.step < self.phases[-1].last_step:
+                self.checkpoints.wait()
+                self.ranks.wait_for_all()  # A rank that raised now would end the group while the first still writes.
+                raise Paused(
+                    f"Paused, with a checkpoint of step {result.step:,}. The same command continues from there."
+                )
 
-    def accumulate(self, step: Step) -> Tensor:
-        """Leaves the gradient of the global batch's mean loss, and returns this rank's share of the losses."""
-        ranks = self.ranks
-        if not self.model.training:
-            self.model.train()
-        targets = ranks.sum(step.targets.to(ranks.device, non_blocking=True, copy=True)).clamp(min=1)
-        self.scaler.start_from(targets, ranks.size)
-        losses = torch.zeros(2, device=ranks.device)
-        for number, batch in enumerate(step.micro_batches, 1):
-            with micro_batch_of(self._replica, self.zero_stage, is_last=number == len(step.micro_batches)):
-                with autocast(self.precision, ranks.device):
-                    shares = self._replica(batch.to(ranks.device)) / targets
-                # The ranks' gradients are averaged, and we want their sum.
-                self.scaler.scale(shares.sum() * ranks.size).backward()
-            losses += shares.detach()
-        return losses
+    def _enter_phase(self, number: int) -> None:
+        if self.state.phase == number:
+            return
+        # Losses on other samples cannot be compared, so each phase has its own best checkpoint.
+        self.state.phase, self.state.best_step, self.state.best_loss = number, None, None
+        if self.ranks.is_first:
+            say(f"Phase {number + 1} begins. Its held-out loss is on its own samples and masks.")
 
-    def _update(self, learning_rate: float, clip_norm: float | None) -> Tensor:
-        self.scaler.unscale_(self.optimizer)
-        gradient_norm = whole(nn.utils.clip_grad_norm_(self._parameters, clip_norm or torch.inf))
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
-        self.optimizer.zero_grad()
-        return gradient_norm
-
-
-def _prefetched(load_step: Callable[[int], Step], numbers: range, device: torch.device) -> Iterator[tuple[Step, float]]:
-    """Each step and the seconds spent waiting for it. The next ones are loaded while it runs."""
-
-    def load(number: int) -> Step:
-        if device.type not in ACCELERATORS:
-            return load_step(number)
-        with torch.accelerator.device_index(device.index):  # or each rank's thread would open the first device
-            return load_step(number).pinned()
-
-    with ThreadPoolExecutor(1, "loader") as loader:
-        coming = deque(loader.submit(load, number) for number in numbers[:STEPS_AHEAD])
-        for number in numbers:
-            started = time.perf_counter()
-            step = coming.popleft().result()
-            waited = time.perf_counter() - started
-            if number + STEPS_AHEAD in numbers:
-                coming.append(loader.submit(load, number + STEPS_AHEAD))
-            yield step, waited
+    def _resume(self, extension: Extension | None) -> TrainingState:
+        """Loads this run's newest checkpoint, or else that of the run which it extends, or else nothing."""
+        folder = self.checkpoints.newest()
+        if folder and (reason := self.objective.reason_to_restart(read_state(folder))):
+            if self.ranks.is_first:
+                say(reason)
+            self.checkpoints.discard_all()
+            folder = None
+        if folder:
+            state = self.checkpoints.load(folder)
+        elif extension:
+            state = self.checkpoints.load_extended(extension)
+        else:
+            state = TrainingState(identity=self.checkpoints.identity)
+        state.row_length = self.objective.row_length
+        return state

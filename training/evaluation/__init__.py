@@ -1,1 +1,1 @@
-"""The ways in which a trained model is scored."""
+"""Scores trained models, on held-out text and on labelled tasks."""

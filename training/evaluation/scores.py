@@ -6,20 +6,31 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 import numpy as np
+from pydantic import BaseModel
 
 from bert_core.files import json_digest
+from bert_core.results.scores import RowCounts, SeedScores, TaskScores
 from bert_core.scores.answers import Answers
 from bert_core.scores.bootstrap import Side, compare
 from bert_core.scores.metrics import METRICS, measure
-from bert_core.storage.manifest import Counters
 from corpus.labelled.entities import OUTSIDE
 from corpus.labelled.task import Task
 
 Entity = tuple[str, int, int]
+"""An entity has a type, a first word and an end."""
+
+
+class SeedResult(BaseModel):
+    """What one fine-tuned model answered on the dev set, and how long the rows were that it read."""
+
+    scores: SeedScores
+    answers: list[int | float]
+    length: int
+    cut_rows: RowCounts
 
 
 def score(task: Task, answers: np.ndarray) -> dict[str, float]:
-    """`answers` has one for each dev row, or for each of their words."""
+    """Returns each of the task's metrics, given one answer for each dev row or, in tagging, for each word."""
     by_row, labels = _answers_by_row(task, answers), _labels_by_row(task)
     return {name: measure(METRICS[name], by_row, labels) for name in task.metrics}
 
@@ -29,23 +40,25 @@ def floor(task: Task) -> dict[str, float]:
     return score(task, _commonest_answers(task))
 
 
-def record_scores(task: Task, seeds: list[Counters], folder: Path) -> Counters:
-    """Writes the seeds' `answers` into an output's folder, and returns the task's scores for its counters."""
+def record_scores(task: Task, seeds: list[SeedResult], folder: Path) -> TaskScores:
+    """Writes the seeds' answers into an output's folder, and returns the task's scores over all seeds."""
     metric, labels = task.metrics[0], _labels_by_row(task)
-    answers = np.array([_answers_by_row(task, np.array(seed["answers"])) for seed in seeds])
+    answers = np.array([_answers_by_row(task, np.array(seed.answers)) for seed in seeds])
     dev = json_digest([task.labels, task.dev])
     Answers(dev=dev, metric=metric, labels=labels.tolist(), seeds=answers.tolist()).write(folder, task.name)
 
     commonest = Side(_answers_by_row(task, _commonest_answers(task))[None], is_fixed=True)
-    scores = {name: [seed[name] for seed in seeds] for name in task.metrics}
-    return {
-        **{name: fmean(values) for name, values in scores.items()},
-        "spread": {name: stdev(values) if len(seeds) > 1 else None for name, values in scores.items()},
-        "floor": floor(task),
-        "gain_over_floor": compare(METRICS[metric], Side(answers), commonest, labels).model_dump(),
-        "rows": task.row_counts(),
-        "seeds": [{name: value for name, value in seed.items() if name != "answers"} for seed in seeds],
-    }
+    scores = {name: [seed.scores.metrics[name] for seed in seeds] for name in task.metrics}
+    return TaskScores.of(
+        {name: fmean(values) for name, values in scores.items()},
+        spread={name: stdev(values) if len(seeds) > 1 else None for name, values in scores.items()},
+        floor=floor(task),
+        gain_over_floor=compare(METRICS[metric], Side(answers), commonest, labels),
+        rows=task.row_counts(),
+        seeds=[seed.scores for seed in seeds],
+        length=seeds[0].length,
+        cut_rows=seeds[0].cut_rows,
+    )
 
 
 def _right_answers(task: Task) -> np.ndarray:
@@ -63,7 +76,7 @@ def _labels_by_row(task: Task) -> np.ndarray:
 
 
 def _answers_by_row(task: Task, answers: np.ndarray) -> np.ndarray:
-    """A sentence's tags become two counts: its entities with the type and both ends right, and all that were found."""
+    """Turns a sentence's tags into two counts: the entities that were found exactly, and all that were found."""
     if task.kind != "tags":
         return answers
     pairs = zip(_entities_by_sentence(task, answers), _entities_by_sentence(task, _right_answers(task)), strict=True)

@@ -13,12 +13,10 @@ from tokenizers import Tokenizer
 from bert_core.errors import UserError
 from bert_core.families import longest_sequence, missing_for_transformers_4, reads_segments
 from bert_core.files import write_json
-from bert_core.storage.manifest import Counters
 from corpus.tokenizer.files import CONFIG_FILE, TOKENIZER_CLASS, TOKENIZER_FILE
 from training.engine.checkpoints import MODEL, open_checkpoint
 from training.jobs import MODEL as EXPORTED
-from training.jobs import UntrainedJob
-from training.model.build import load_model, pretraining_class, pretraining_model
+from training.model.build import load_model, pretraining_class
 
 
 def export_checkpoint(checkpoint: Path, folder: Path, tokenizer: Path | None = None) -> Any:
@@ -36,14 +34,6 @@ def export_checkpoint(checkpoint: Path, folder: Path, tokenizer: Path | None = N
         model = load_model(pretraining_class("cls.seq_relationship.weight" in names), checkpoint)
     export(model, tokenizer, folder, state.row_length)
     return model
-
-
-def export_untrained(job: UntrainedJob) -> Counters:
-    """Exports a model with the very weights that training starts from."""
-    job.fetch(job.tokenizer, job.token_counts)
-    model = pretraining_model(job.settings, job.tokenizer, job.start, job.token_counts)
-    export(model, job.tokenizer, job.folder / EXPORTED)
-    return {}
 
 
 def export(model: Any, tokenizer: Path, folder: Path, length: int | None = None) -> None:

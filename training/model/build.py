@@ -32,7 +32,7 @@ def pretraining_model(settings: Settings, tokenizer: Path, start: Start, token_c
     torch.manual_seed(settings.train.seed)
     model_class, vocabulary = pretraining_class(settings.samples.objective == "mlm-nsp"), load_vocabulary(tokenizer)
     if start.folder:
-        model = load_model(model_class, start.folder)
+        model = load_model(model_class, start.folder.read())
         _add_words(model, {} if start.knows_new_words else read_new_words(tokenizer), vocabulary.size)
         return model
     values = _new_config(settings, start, vocabulary)

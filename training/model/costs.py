@@ -43,7 +43,6 @@ class RunSize(NamedTuple):
 
 def training_flops(shape: ModelShape, lengths: np.ndarray, mask_rate: float) -> float:
     """Counts the operations of one step on sequences of these lengths."""
-    shape = shape if isinstance(shape, ModelShape) else ModelShape.of(shape.to_dict())  # TEMPORARY
     tokens = float(lengths.sum())
     return _matrix_flops(shape, tokens, mask_rate * tokens) + _attention_flops(shape, lengths)
 

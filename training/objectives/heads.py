@@ -1,5 +1,6 @@
-"""The things that are trained. Each maps a batch to its summed loss over tokens and its summed loss over sequences."""
+"""The modules that are trained. Each wraps a transformers model, and maps a batch to a vector of summed losses."""
 
+from collections.abc import Sequence
 from typing import Any, cast
 
 import torch
@@ -8,51 +9,53 @@ from torch.nn.functional import cross_entropy, linear, pad
 from torch.nn.utils.rnn import pad_sequence
 
 from training.data.batch import IGNORED, Batch
-from training.model.bert import next_sentence_logits
-from training.model.encoder import ARCHITECTURES, Encoder
+from training.model.encoder import Encoder, runs_unpadded
 from training.model.execution import Execution
 from training.model.kernels.onednn import OneDnnLinear
 from training.model.kernels.word_loss import WordLoss
 
 
 class Pretrainer(nn.Module):
-    """Around the `ForPreTraining` or `ForMaskedLM` class of one of the architectures."""
+    """Wraps a `ForPreTraining` or `ForMaskedLM` model. Its losses are the masked-LM and the next-sentence loss."""
 
     def __init__(self, model: Any, execution: Execution | None = None) -> None:
         super().__init__()
         self.model = model
         self.encoder = Encoder(model, execution or Execution())
-        if hasattr(model, "cls") and model.cls.predictions.bias is not model.get_output_embeddings().bias:
-            model.cls.predictions.bias.requires_grad_(False)  # untied, nothing uses it, and DDP would wait for it
         self.train(model.training)
 
     def forward(self, batch: Batch, *, counts_hits: bool = False) -> Tensor:
         batch = self.encoder.execution.shaped(batch)
-        if counts_hits:  # by way of `forward`, where a sharded model gathers its weights
+        if counts_hits:  # This goes through `forward`, since that is where a sharded model gathers its weights.
             return self._loss_and_hits(batch)
         run = self.encoder.execution.run
         if batch.sequence_labels is None:
             word_loss = run(self._word_loss, self.encoder(batch, batch.masked_positions), batch.masked_labels)
             return torch.stack([word_loss, torch.zeros_like(word_loss)])
-        hidden = self.encoder(batch, torch.cat([batch.masked_positions, batch.first_positions]))
-        masked, first = hidden.split([len(batch.masked_positions), len(batch.first_positions)])
-        pair_loss = _summed_loss(next_sentence_logits(self.model, first), batch.sequence_labels)
+        masked, first = self._masked_and_first_states(batch)
+        pair_loss = _summed_loss(self._pair_logits(first), batch.sequence_labels)
         return torch.stack([run(self._word_loss, masked, batch.masked_labels), pair_loss])
 
     def logits(self, batch: Batch) -> Tensor:
-        """Over the vocabulary, at the masked positions."""
+        """Returns the logits over the vocabulary at the masked positions."""
         return self._word_logits(self.encoder(batch, batch.masked_positions))[:, : self.model.config.vocab_size]
 
     def _loss_and_hits(self, batch: Batch) -> Tensor:
-        """The summed masked-LM loss, and how many words and how many pairs are guessed right."""
-        hidden = self.encoder(batch, torch.cat([batch.masked_positions, batch.first_positions]))
-        masked, first = hidden.split([len(batch.masked_positions), len(batch.first_positions)])
+        """Returns the summed masked-LM loss, and how many words and how many pairs are guessed right."""
+        masked, first = self._masked_and_first_states(batch)
         logits = self._word_logits(masked)
         word_hits = (logits.argmax(1) == batch.masked_labels).sum().float()
         pair_hits = torch.zeros_like(word_hits)
         if batch.sequence_labels is not None:
-            pair_hits += (next_sentence_logits(self.model, first).argmax(1) == batch.sequence_labels).sum()
+            pair_hits += (self._pair_logits(first).argmax(1) == batch.sequence_labels).sum()
         return torch.stack([_summed_loss(logits, batch.masked_labels), word_hits, pair_hits])
+
+    def _masked_and_first_states(self, batch: Batch) -> Sequence[Tensor]:
+        hidden: Tensor = self.encoder(batch, torch.cat([batch.masked_positions, batch.first_positions]))
+        return hidden.split([len(batch.masked_positions), len(batch.first_positions)])
+
+    def _pair_logits(self, first: Tensor) -> Tensor:
+        return self.encoder.architecture.next_sentence_logits(self.model, first)
 
     def _word_loss(self, hidden: Tensor, labels: Tensor) -> Tensor:
         decoder, execution = self.model.get_output_embeddings(), self.encoder.execution
@@ -61,13 +64,13 @@ class Pretrainer(nn.Module):
         is_plain = not (execution.compiler or execution.vocabulary_multiple > 1 or number_type == torch.float16)
         if is_plain and hidden.is_cpu and hidden.requires_grad and decoder.bias is not None:
             states = self.encoder.architecture.before_decoder(self.model, hidden)
-            how = number_type, isinstance(decoder, OneDnnLinear)
-            loss: Tensor = WordLoss.apply(states, decoder.weight, decoder.bias, labels, *how)  # type: ignore[no-untyped-call]
+            arithmetic = number_type, isinstance(decoder, OneDnnLinear)
+            loss: Tensor = WordLoss.apply(states, decoder.weight, decoder.bias, labels, *arithmetic)  # type: ignore[no-untyped-call]
             return loss
         return _summed_loss(self._word_logits(hidden), labels)
 
     def _word_logits(self, hidden: Tensor) -> Tensor:
-        """The vocabulary is padded here and not in the weights, with words whose probability is exactly zero."""
+        """Pads the vocabulary to a size that is fast to multiply, with words whose probability is exactly zero."""
         decoder = self.model.get_output_embeddings()
         weight, bias = decoder.weight, decoder.bias
         states = self.encoder.architecture.before_decoder(self.model, hidden)
@@ -78,34 +81,40 @@ class Pretrainer(nn.Module):
 
 
 class Classifier(nn.Module):
-    """Around any of transformers' sequence classifiers. Those that are none of our architectures run padded."""
+    """Wraps any sequence classifier. One of a family that we do not know runs in transformers' own code, padded."""
 
     def __init__(self, model: Any, execution: Execution | None = None) -> None:
         super().__init__()
         self.model = model
-        self.encoder = Encoder(model, execution or Execution()) if model.config.model_type in ARCHITECTURES else None
+        self.encoder = Encoder(model, execution or Execution()) if runs_unpadded(model.config) else None
         self.train(model.training)
+
+    @property
+    def pools_by_mean(self) -> bool:
+        return bool(self.encoder and self.encoder.architecture.pools_by_mean(self.model.config))
+
+    def labels(self, batch: Batch) -> Tensor | None:
+        return batch.sequence_labels
 
     def logits(self, batch: Batch) -> Tensor:
         if not (encoder := self.encoder):
             return self._padded_logits(batch)
-        if encoder.architecture.pools_by_mean(self.model.config):
+        if self.pools_by_mean:
             pooled = torch.stack([sequence.mean(0) for sequence in encoder(batch, None).split(batch.lengths)])
         else:
             pooled = encoder(batch, batch.first_positions)
         return encoder.architecture.class_logits(self.model, pooled)
 
     def forward(self, batch: Batch) -> Tensor:
-        batch = self._shaped(batch)
-        logits, labels = self.logits(batch), batch.sequence_labels
+        """Returns the squared error if the labels are scores, and else the cross-entropy."""
+        if self.encoder:
+            batch = self.encoder.execution.shaped(batch)
+        logits, labels = self.logits(batch), self.labels(batch)
         if labels is not None and labels.is_floating_point():
             loss = ((logits[:, 0].float() - labels).square() * (labels != IGNORED)).sum()
         else:
             loss = _summed_loss(logits, labels)
-        return torch.stack([torch.zeros_like(loss), loss])
-
-    def _shaped(self, batch: Batch) -> Batch:
-        return self.encoder.execution.shaped(batch) if self.encoder else batch
+        return torch.stack([loss])
 
     def _padded_logits(self, batch: Batch) -> Tensor:
         def padded(values: Tensor, filler: int = 0) -> Tensor:
@@ -123,18 +132,16 @@ class Classifier(nn.Module):
 
 
 class Tagger(Classifier):
-    """Around a token classifier. The tagged positions take the place of the masked ones."""
+    """Wraps a token classifier. The tagged positions take the place of the masked ones."""
+
+    def labels(self, batch: Batch) -> Tensor:
+        return batch.masked_labels
 
     def logits(self, batch: Batch) -> Tensor:
         if not (encoder := self.encoder):
             rows = zip(self._padded_logits(batch), batch.lengths, strict=True)
             return torch.cat([row[:length] for row, length in rows])[batch.masked_positions]
         return encoder.architecture.tag_logits(self.model, encoder(batch, batch.masked_positions))
-
-    def forward(self, batch: Batch) -> Tensor:
-        batch = self._shaped(batch)
-        loss = _summed_loss(self.logits(batch), batch.masked_labels)
-        return torch.stack([loss, torch.zeros_like(loss)])
 
 
 def _summed_loss(logits: Tensor, labels: Tensor | None) -> Tensor:

@@ -1,1 +1,1 @@
-"""The logs that training writes for other programs to read."""
+"""Trackers write training's curves and logs for other programs to read."""

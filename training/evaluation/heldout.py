@@ -1,4 +1,4 @@
-"""Scores on documents that training never sees, with masks that never change."""
+"""Scores a masked language model on documents that training never sees, with masks that never change."""
 
 import math
 from dataclasses import replace
@@ -9,17 +9,18 @@ import pyarrow as pa
 import torch
 from tokenizers import Tokenizer
 
+from bert_core.results.training import BlockLosses, FilledIn, HeldoutScores
 from corpus.samples.masking import Masker, log_frequencies, scramble
 from corpus.shards import open_shard
 from corpus.tokenizer.files import Vocabulary
 from training.data.batch import Batch, Capacity
 from training.data.loader import MASK_SEED, MaskedSteps
 from training.engine.ranks import Ranks
-from training.engine.trainer import Trainer
+from training.engine.step_runner import StepRunner
 from training.objectives.heads import Pretrainer
 
 MASK_RATE = 0.15
-"""Whatever the training rate, so that runs can be compared."""
+"""This does not follow the training's mask rate, so that runs can be compared."""
 MAX_SAMPLES = 2048
 MAX_BLOCKS = 256
 """A bootstrap needs no more units than this, and a block of samples is quicker to score than each one alone."""
@@ -27,48 +28,46 @@ CONTEXT_TOKENS = 8
 
 
 class Heldout:
-    def __init__(self, parts: list[Path], vocabulary: Vocabulary, ranks: Ranks, room: Capacity) -> None:
+    """An evenly spaced choice of the held-out samples, masked once and dealt to the ranks."""
+
+    def __init__(self, parts: list[Path], vocabulary: Vocabulary, ranks: Ranks, capacity: Capacity) -> None:
         stride = -(-sum(open_shard(part).metadata.num_rows for part in parts) // MAX_SAMPLES)
         rows = pa.concat_tables(open_shard(part).read()[::stride] for part in parts).combine_chunks()
         self.rows = rows.append_column(MASK_SEED, [scramble(np.arange(len(rows)))])
         self.vocabulary = vocabulary
         self.ranks = ranks
-        self.masked_steps = MaskedSteps(Masker(vocabulary, MASK_RATE), ranks, room)
+        self.masked_steps = MaskedSteps(Masker(vocabulary, MASK_RATE), ranks, capacity)
         self.step = self.masked_steps(self.rows)
 
-    def scores(self, trainer: Trainer) -> dict[str, float]:
-        """Every rank must call this."""
-        sums = torch.stack([trainer.measure(batch, counts_hits=True) for batch in self.step.micro_batches]).sum(0)
-        loss, word_hits, pair_hits, words, pairs = self.ranks.sum(
-            torch.cat([sums, self.step.targets.to(sums)])
-        ).tolist()
-        scores = {"heldout_loss": loss / max(words, 1), "heldout_accuracy": word_hits / max(words, 1)}
-        return scores | ({"next_sentence_accuracy": pair_hits / pairs} if pairs else {})
+    def scores(self, runner: StepRunner) -> HeldoutScores:
+        """Returns the loss and the accuracies over all ranks. Every rank must call this."""
+        sums = torch.stack([runner.measure(batch, counts_hits=True) for batch in self.step.micro_batches]).sum(0)
+        totals = self.ranks.sum(torch.cat([sums, self.step.targets.to(sums)]))
+        loss, word_hits, pair_hits, words, pairs = totals.tolist()
+        scores = HeldoutScores(heldout_loss=loss / max(words, 1), heldout_accuracy=word_hits / max(words, 1))
+        return scores.model_copy(update={"next_sentence_accuracy": pair_hits / pairs}) if pairs else scores
 
-    def loss(self, trainer: Trainer) -> float:
-        return self.scores(trainer)["heldout_loss"]
-
-    def losses_by_block(self, trainer: Trainer) -> dict[str, list[float]]:
+    def losses_by_block(self, runner: StepRunner) -> BlockLosses:
         """Returns the summed loss and the number of targets of each block of samples. It is for a single rank."""
         size = -(-len(self.rows) // MAX_BLOCKS)
         steps = [self.masked_steps(self.rows[start : start + size]) for start in range(0, len(self.rows), size)]
-        return {
-            "sums": [sum(trainer.measure(batch)[0].item() for batch in step.micro_batches) for step in steps],
-            "targets": [step.targets[0].item() for step in steps],
-        }
+        return BlockLosses(
+            sums=[sum(runner.measure(batch)[0].item() for batch in step.micro_batches) for step in steps],
+            targets=[step.targets[0].item() for step in steps],
+        )
 
     def unigram_scores(self, token_counts: np.ndarray) -> dict[str, float]:
-        """On the same targets, of guessing by the training text's word frequencies."""
+        """Scores, on the same targets, a guess from nothing but the training text's word frequencies."""
         targets = self.masked_steps.batch(self.rows).masked_labels.numpy()
         guesses = log_frequencies(token_counts, self.vocabulary)
         loss, accuracy = float(-guesses[targets].mean()), float(np.mean(targets == guesses.argmax()))
         return {"unigram_loss": loss, "unigram_perplexity": math.exp(loss), "unigram_accuracy": accuracy}
 
     @torch.no_grad()
-    def filled_in(self, model: Pretrainer, tokenizer: Tokenizer, count: int = 4) -> list[dict[str, object]]:
-        """A word hidden in each of a few evenly spaced samples, and the model's guesses. Not picked for looks."""
+    def filled_in(self, model: Pretrainer, tokenizer: Tokenizer, count: int = 4) -> list[FilledIn]:
+        """Hides one word in each of a few evenly spaced samples, and returns the model's guesses, good or bad."""
         model.eval()
-        examples: list[dict[str, object]] = []
+        examples = []
         for index in np.unique(np.linspace(0, len(self.rows) - 1, count + 2).astype(int)[1:-1]):
             batch = Batch.of(self.rows[index : index + 1], label_column="")
             ids = batch.input_ids.tolist()
@@ -81,11 +80,11 @@ class Heldout:
             batch.input_ids[position] = self.vocabulary.mask
             logits = model.logits(replace(batch, masked_positions=torch.tensor([position])))
             examples.append(
-                {
-                    "before": tokenizer.decode(ids[max(0, position - CONTEXT_TOKENS) : position]),
-                    "word": pieces[position],
-                    "after": tokenizer.decode(ids[position + 1 : position + 1 + CONTEXT_TOKENS]),
-                    "guesses": [tokenizer.decode([token]).strip() for token in logits[0].topk(3).indices.tolist()],
-                }
+                FilledIn(
+                    before=tokenizer.decode(ids[max(0, position - CONTEXT_TOKENS) : position]),
+                    word=pieces[position],
+                    after=tokenizer.decode(ids[position + 1 : position + 1 + CONTEXT_TOKENS]),
+                    guesses=[tokenizer.decode([token]).strip() for token in logits[0].topk(3).indices.tolist()],
+                )
             )
         return examples

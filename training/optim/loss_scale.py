@@ -1,4 +1,4 @@
-"""Loss scaling for fp16, with a first scale that fits the size of the batch."""
+"""Scales the loss for fp16, starting from a scale that fits the size of the batch."""
 
 import math
 from typing import Any

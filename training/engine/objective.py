@@ -1,0 +1,83 @@
+"""The interface between the trainer and what it trains a model to do."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from bert_core.errors import Diverged
+from bert_core.results.training import TrainingMetrics
+from training.data.batch import Step
+from training.devices.fast_path import FastPath
+from training.engine.checkpoints import Checkpoints, TrainingState
+from training.engine.phase import Phase
+from training.engine.step_runner import StepRunner
+from training.jobs import WorkerJob
+
+Figures = dict[str, float | None]
+
+
+class Objective(ABC):
+    """Gives the trainer a model, batches, losses and scores. Every rank has one, and calls it in the same order."""
+
+    loss_names: ClassVar[tuple[str, ...]] = ("loss",)
+    """These name what `accumulate` returns. The first is the loss that progress and curves show."""
+    scores_before_training: ClassVar[bool] = False
+
+    label: str = "Training"
+    """Progress is shown under this label."""
+    model: Any
+    """This is the transformers model whose weights the checkpoints hold."""
+    path: FastPath
+    runner: StepRunner
+    phases: list[Phase]
+    row_length: int | None = None
+    """A task's rows are cut to this many tokens."""
+
+    def accumulate(self, step: Step) -> Tensor:
+        """Leaves one step's gradients on the model, and returns this rank's share of each mean loss.
+
+        Override this if a loss is no sum over micro-batches, as with in-batch negatives.
+        """
+        return self.runner.accumulate(step)
+
+    @abstractmethod
+    def score(self, state: TrainingState) -> Figures:
+        """Returns the next row of the curve. It may name the present step in `state` as the best one."""
+
+    @abstractmethod
+    def export(self, job: WorkerJob, state: TrainingState, checkpoints: Checkpoints) -> TrainingMetrics:
+        """Writes the trained model into the job's folder, and returns the run's metrics. Only the first rank does."""
+
+    def scalars_of(self, scores: Figures) -> Figures:
+        """Returns a row of the curve under the names that trackers show."""
+        return scores
+
+    def flops(self, lengths: np.ndarray, phase: int) -> float:
+        """Returns the operations that training on sequences of these lengths takes, or 0 if that is not known."""
+        return 0
+
+    def data_identity(self) -> dict[str, str]:
+        """Returns fingerprints of the data, by which the checkpoint of another run is recognised and refused."""
+        return {}
+
+    def reason_to_restart(self, state: TrainingState) -> str | None:
+        """Returns a sentence for the user if training must start again, and not resume from this state."""
+        return None
+
+    def diverged(self, sign: str, step: int) -> Diverged:
+        return Diverged(
+            f"Training diverged by step {step}: {sign}. Lower train.learning_rate. Earlier checkpoints are kept."
+        )
+
+    def common_metrics(self, state: TrainingState) -> dict[str, Any]:
+        """Returns the arguments of `TrainingMetrics` that are the same for every objective."""
+        return {
+            "steps": state.step,
+            "resumed_from_step": state.resumed_from_step,
+            "tokens": state.tokens,
+            "workers": self.runner.ranks.size,
+            "device": self.runner.ranks.device.type,
+            **self.path.counters(),
+        }

@@ -1,0 +1,126 @@
+"""Takes optimiser steps: the forward and backward passes, and the update. Nothing here waits for the device."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bert_core.files import json_digest
+from bert_core.hardware.devices import ACCELERATORS
+from bert_core.processes.threads import ThreadPool
+from bert_core.settings import OptimizerSettings, Precision
+from training.data.batch import Batch, Step
+from training.devices.precision import autocast
+from training.engine.phase import Phase
+from training.engine.ranks import Ranks
+from training.engine.replicas import gradient_sync, replicate
+from training.engine.tensors import whole
+from training.optim.loss_scale import LossScaler
+from training.optim.optimizer import make_optimizer
+
+STEPS_AHEAD = 4
+"""The loader prepares this many steps in advance, which hides the reading of a new window of rows."""
+
+
+class StepResult(NamedTuple):
+    step: int
+    """The number of finished steps, those of earlier phases included."""
+    losses: Tensor
+    """This rank's share of each mean loss. It stays on the device until someone reads it."""
+    gradient_norm: Tensor
+    learning_rate: float
+    lengths: np.ndarray
+    seconds_waited: float
+    """The time for which the step had to wait for its batches."""
+
+
+class StepRunner:
+    """Holds a model on its device, with its optimiser and its loss scaler."""
+
+    def __init__(
+        self, model: nn.Module, settings: OptimizerSettings, ranks: Ranks, precision: Precision, zero_stage: int = 0
+    ) -> None:
+        self.model = model
+        self.ranks = ranks
+        self.precision: Precision = precision
+        self.zero_stage = zero_stage
+        self.replica = replicate(model, ranks, zero_stage)
+        self.optimizer = make_optimizer(model, settings)
+        self.scaler = LossScaler(ranks.device.type, enabled=precision == "fp16")
+        self._parameters = list(model.parameters())
+
+    def steps(
+        self, phase: Phase, after_step: int = 0, accumulate: Callable[[Step], Tensor] | None = None
+    ) -> Iterator[StepResult]:
+        """Takes the phase's steps that follow `after_step`, and yields after each update."""
+        accumulate, settings = accumulate or self.accumulate, phase.settings
+        numbers = range(max(0, after_step - phase.earlier_steps), settings.steps)
+        loaded = _prefetched(phase.load_step, numbers, self.ranks.device)
+        for done, (step, waited) in enumerate(loaded, phase.earlier_steps + numbers.start):
+            # Seeding each step makes dropout resume exactly, with no random state to store.
+            torch.manual_seed(int(json_digest([settings.seed, done, self.ranks.rank])[:15], 16))
+            if not self.model.training:
+                self.model.train()
+            losses = accumulate(step)
+            learning_rate = phase.learning_rate_after(done)
+            gradient_norm = self._update(learning_rate, settings.clip_norm)
+            yield StepResult(done + 1, losses, gradient_norm, learning_rate, step.lengths, waited)
+
+    def accumulate(self, step: Step) -> Tensor:
+        """Computes the gradient of the global batch's mean losses, and returns this rank's share of those losses.
+
+        The model must map a micro-batch to its summed losses, one for each count in `step.targets`.
+        """
+        ranks = self.ranks
+        targets = ranks.sum(step.targets.to(ranks.device, non_blocking=True, copy=True)).clamp(min=1)
+        self.scaler.start_from(targets, ranks.size)
+        losses = torch.zeros(len(targets), device=ranks.device)
+        for number, batch in enumerate(step.micro_batches, 1):
+            with gradient_sync(self.replica, self.zero_stage, is_last=number == len(step.micro_batches)):
+                with autocast(self.precision, ranks.device):
+                    shares = self.replica(batch.to(ranks.device)) / targets
+                # The ranks' gradients are averaged, and we want their sum.
+                self.scaler.scale(shares.sum() * ranks.size).backward()
+            losses += shares.detach()
+        return losses
+
+    @torch.no_grad()
+    def measure(self, batch: Batch, **options: bool) -> Tensor:
+        """Returns the model's output without dropout and without gradients."""
+        with autocast(self.precision, self.ranks.device):
+            figures: Tensor = self.model.eval()(batch.to(self.ranks.device), **options)
+        return figures
+
+    def _update(self, learning_rate: float, clip_norm: float | None) -> Tensor:
+        self.scaler.unscale_(self.optimizer)
+        gradient_norm = whole(nn.utils.clip_grad_norm_(self._parameters, clip_norm or torch.inf))
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        return gradient_norm
+
+
+def _prefetched(load_step: Callable[[int], Step], numbers: range, device: torch.device) -> Iterator[tuple[Step, float]]:
+    """Yields each step with the seconds spent waiting for it. A thread loads the next ones meanwhile."""
+
+    def load(number: int) -> Step:
+        if device.type not in ACCELERATORS:
+            return load_step(number)
+        with torch.accelerator.device_index(device.index):  # Otherwise every rank's thread would open device 0.
+            return load_step(number).pinned()
+
+    with ThreadPool(1, "loader") as loader:
+        coming = deque(loader.submit(load, number) for number in numbers[:STEPS_AHEAD])
+        for number in numbers:
+            started = time.perf_counter()
+            step = coming.popleft().result()
+            waited = time.perf_counter() - started
+            if number + STEPS_AHEAD in numbers:
+                coming.append(loader.submit(load, number + STEPS_AHEAD))
+            yield step, waited

@@ -1,0 +1,174 @@
+"""What the objectives of labelled tasks share. Fine-tuning mode and evaluation both train with them."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from bert_core.errors import Diverged
+from bert_core.events import say
+from bert_core.results.scores import METRIC_NAMES, RowCounts, SeedScores
+from bert_core.results.training import DevPoint, FinetuneMetrics
+from bert_core.settings import TrainSettings
+from corpus.labelled.task import Example, Task
+from corpus.samples.arrays import flatten
+from corpus.shards import INPUT_IDS
+from training.data.batch import Batch, Capacity, Step
+from training.data.dealing import deal, micro_batches, tightest_capacity
+from training.data.task_rows import count_cut, length_limit, load_tokenizer
+from training.devices.fast_path import choose_path
+from training.devices.precision import autocast
+from training.engine.checkpoints import Checkpoints, TrainingState
+from training.engine.objective import Figures, Objective
+from training.engine.phase import Phase
+from training.engine.ranks import Ranks
+from training.engine.step_runner import StepRunner
+from training.evaluation.scores import SeedResult, record_scores, score
+from training.export.huggingface import export, export_with_loaded_tokenizer
+from training.jobs import MODEL, WorkerJob
+from training.model.build import load_model
+from training.objectives.heads import Classifier
+
+MICRO_BATCH_TOKENS = 4096
+UNRECORDED_LENGTH = 128
+"""A checkpoint that does not record its `row_length` was trained on rows cut to this length, unless one was set."""
+
+
+class FineTuning(Objective):
+    """Trains an encoder with a new head on a task's training rows, and scores it on the dev rows."""
+
+    model_class: ClassVar[Any]
+    """This is the `AutoModelFor...` class of transformers that adds the head."""
+    head_class: ClassVar[type[Classifier]]
+    label = "Fine-tuning"
+
+    def __init__(self, folder: Path, task: Task, ranks: Ranks, train: TrainSettings, length: int | None = None) -> None:
+        """Loads the model in `folder`. Rows are cut to `length` tokens, or else to as many as the model reads."""
+        self.task, self.ranks, self._train, self._asked_length = task, ranks, train, length
+        labels = dict(enumerate(task.labels or ["score"]))
+        torch.manual_seed(train.seed)
+        self.model = load_model(
+            self.model_class,
+            folder,
+            id2label=labels,
+            label2id={name: number for number, name in labels.items()},
+            problem_type=None,  # A model that was fine-tuned before names the type of its old task.
+        )
+        config = self.model.config
+        self.path = choose_path(config, ranks, train)
+        self.head = self.path.build(self.head_class, self.model)
+        self.runner = StepRunner(self.head, train, ranks, self.path.precision)
+        self.tokenizer = load_tokenizer(folder, config)
+        if config.pad_token_id is None:  # A decoder finds a row's last token by it.
+            config.pad_token_id = self.tokenizer.pad_token_id or self.tokenizer.eos_token_id
+        self.row_length: int = length_limit(self.model, self.tokenizer, length)
+        self.train_rows, self.dev_rows = self.rows_of(task.train), self.rows_of(task.dev)
+
+        longest = max(int(_needs(rows)[0].max()) for rows in (self.train_rows, self.dev_rows))
+        tokens = max(train.micro_batch_tokens or MICRO_BATCH_TOKENS, longest)
+        # A padded model pads each row to the longest, so for it short rows cost as much as long ones.
+        self._capacity = Capacity(tokens, sequences=tokens // longest) if self.path.is_padded else Capacity(tokens)
+        self._fixed_capacity = None
+        if self.path.execution.compiler:
+            self._fixed_capacity = tightest_capacity(_needs(self.train_rows), train.batch_size, ranks.size, tokens)
+
+        self.epoch_steps = math.ceil(len(self.train_rows) / train.batch_size)
+        steps = math.ceil(round(train.epochs * self.epoch_steps, 6)) if train.epochs else train.steps
+        schedule = train.model_copy(update={"steps": steps})
+        self.phases = [Phase(schedule, self._load_step, save_every=train.checkpoint_every or self.epoch_steps)]
+
+    @abstractmethod
+    def rows_of(self, examples: list[Example]) -> pa.Table:
+        """Tokenizes the examples."""
+
+    @abstractmethod
+    def batch_of(self, rows: pa.Table) -> Batch:
+        """Concatenates the rows, with their labels."""
+
+    @abstractmethod
+    def dev_answers(self) -> np.ndarray:
+        """Returns the model's answer for each label of the dev set."""
+
+    def filled_to(self, batch: Batch, capacity: Capacity) -> Batch:
+        """Gives a batch the one shape for which the model is compiled."""
+        return batch.filled_to(capacity)
+
+    def dev_logits(self) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """Yields the numbers of some dev rows with the model's outputs for them, until all have been seen."""
+        self.head.eval()
+        for part in deal(_needs(self.dev_rows), self._capacity):
+            with torch.no_grad(), autocast(self.path.precision, self.ranks.device):
+                logits = self.head.logits(self.batch_of(self.dev_rows.take(part)).to(self.ranks.device)).float().cpu()
+            if not logits.isfinite().all():
+                raise self.diverged("the outputs are no longer numbers", 0)
+            yield part, logits
+
+    def result(self) -> SeedResult:
+        answers, schedule = self.dev_answers(), self.phases[-1].settings
+        scores = SeedScores.of(
+            score(self.task, answers),
+            seed=schedule.seed,
+            learning_rate=schedule.learning_rate,
+            one_answer=len(set(answers)) == 1,
+            **self.path.counters(),
+        )
+        cut_rows = RowCounts(train=count_cut(self.train_rows), dev=count_cut(self.dev_rows))
+        return SeedResult(scores=scores, answers=answers.tolist(), length=self.row_length, cut_rows=cut_rows)
+
+    def save(self, folder: Path) -> None:
+        """Writes a plain Hugging Face folder, with the model's own tokenizer. Do not use the objective afterwards."""
+        export_with_loaded_tokenizer(self.model, self.tokenizer, folder, self.row_length)
+
+    def score(self, state: TrainingState) -> Figures:
+        scores = score(self.task, self.dev_answers())  # Every rank scores, so that all stop if the model has diverged.
+        scored_step = (state.curve[-1]["step"] or 0) if state.curve else 0
+        epoch, loss = (state.step - 1) // self.epoch_steps, state.loss_sum / (state.step - scored_step)
+        if self.ranks.is_first:
+            listed = ", ".join(f"{METRIC_NAMES[name]} {value:.4f}" for name, value in scores.items())
+            say(f"epoch {epoch}: {listed}, training loss {loss:.4f}")
+        return {"epoch": epoch, "train_loss": loss, **scores}
+
+    def export(self, job: WorkerJob, state: TrainingState, checkpoints: Checkpoints) -> FinetuneMetrics:
+        scores = record_scores(self.task, [self.result()], job.folder)
+        export(self.model, job.tokenizer.read(), job.folder / MODEL, self.row_length)
+        return FinetuneMetrics(
+            **self.common_metrics(state),
+            exported="last",  # The dev scores are reported, so they must not choose the model.
+            epochs=state.step / self.epoch_steps,
+            curve=[DevPoint.model_validate(row) for row in state.curve],
+            tasks={self.task.name: scores},
+        )
+
+    def reason_to_restart(self, state: TrainingState) -> str | None:
+        """A run that has steps left never restarts, since it reads the longer rows in those steps."""
+        if state.row_length or state.step < self.phases[-1].last_step:
+            return None
+        old_length = min(self._asked_length or UNRECORDED_LENGTH, length_limit(self.model, self.tokenizer))
+        if _needs(self.train_rows)[0].max() <= old_length:
+            return None
+        return "The finished checkpoint was trained on rows that were cut shorter, so fine-tuning starts again."
+
+    def diverged(self, sign: str, step: int) -> Diverged:
+        return Diverged(f"Fine-tuning diverged: {sign}. Lower the learning rate.")
+
+    def _load_step(self, step: int) -> Step:
+        epoch, index = divmod(step, self.epoch_steps)
+        order = np.random.default_rng([self._train.seed, epoch]).permutation(len(self.train_rows))
+        rows = self.train_rows.take(order[index * self._train.batch_size :][: self._train.batch_size])
+        needs = _needs(rows)
+        batches = micro_batches(rows, needs, self._fixed_capacity or self._capacity, self.ranks, self.batch_of)
+        if self._fixed_capacity:
+            batches = [self.filled_to(batch, self._fixed_capacity) for batch in batches]
+        return Step.of(batches, [[self.head.labels(batch)] for batch in batches], needs[0])
+
+
+def _needs(rows: pa.Table) -> np.ndarray:
+    """Returns what each row takes of a `Capacity`: its tokens, one target and one sequence."""
+    lengths = flatten(rows[INPUT_IDS])[1]
+    return np.stack([lengths, np.ones_like(lengths), np.ones_like(lengths)])
