@@ -1,4 +1,4 @@
-"""The user's own copy of the model and the logs, in `train.output_dir`."""
+"""Copies a trained model and its logs to the user's own folder, `train.output_dir`."""
 
 import shutil
 from pathlib import Path
@@ -13,7 +13,7 @@ from training.jobs import LOGS, MODEL
 
 
 def copy_to_output_dir(trained: Output, output_dir: str | None, workspace: Workspace) -> None:
-    """The logs lie at the top, where other systems' scripts look for them."""
+    """Puts the logs at the top of the folder, where other systems' scripts look for them."""
     if not (folder := absolute(output_dir)):
         return
     copies = {

@@ -1,38 +1,47 @@
-"""Stage 3: samples become shuffled shards of equal size."""
+"""Stage 3 shuffles the samples into shards of equal size."""
 
 from pathlib import Path
 
+from prefect import task
+
+from bert_core.cluster.inputs import Input
+from bert_core.results.data import BalanceCounts, parse_samples
+from bert_core.settings import BalanceSettings, Settings
 from bert_core.storage.record import in_phase
-from bert_pipeline.reports import markdown as report
+from bert_core.storage.store import Output
+from bert_pipeline.emit import emit_shards
+from bert_pipeline.plan import keys
+from bert_pipeline.reports import stage_reports
+from bert_pipeline.session import current_session
+from bert_pipeline.stage_results import Samples, Shards
 from corpus.balance import BalanceJob
 from corpus.shards import TRAIN
-from tasks.emit import emit
-from tasks.run import Run
+from tasks.runtime.artifacts import describe
+from tasks.runtime.stage import retried, stage
 
 RAY_FROM_TOKENS = 200_000_000
-"""Below this, starting Ray takes longer than it saves."""
+"""For fewer tokens, starting Ray takes longer than it saves."""
 
 
-def balance(run: Run) -> None:
-    if run.settings.train.mode == "finetune":
-        return
-    for phase in range(len(run.settings.phases)):
-        _make_shards(run, phase)
-        if run.settings.balance.emit:
-            emit(run, run.settings.balance.emit, phase)
+@task(**retried())
+@stage
+def balance(samples: Samples, settings: Settings) -> Shards:
+    """Shuffles each phase's samples into equal shards, and converts those if `balance.emit` names a format."""
+    phases, emitted = [], []
+    for phase, output in enumerate(samples.phases):
+        phases.append(_make_shards(output, settings.balance, phase))
+        if settings.balance.emit:
+            emitted.append(emit_shards(output, phases[-1], settings.phases[phase], phase))
+    return Shards.of(phases, samples, emitted[0] if emitted else None)
 
 
-def _make_shards(run: Run, phase: int) -> None:
-    samples, settings = run.outputs[in_phase("preprocess", phase)], run.settings.balance
-    tokens = samples.counters["train_tokens"]
+def _make_shards(samples: Output, settings: BalanceSettings, phase: int) -> Output:
+    tokens = parse_samples(samples.counters).train_tokens
 
-    def job(folder: Path) -> BalanceJob:
-        return BalanceJob(
-            parts=run.handover.files(samples, f"{TRAIN}/"), tokens=tokens, settings=settings, folder=folder
-        )
+    def make_job(folder: Path) -> BalanceJob:
+        return BalanceJob(parts=Input.of(samples, TRAIN), tokens=tokens, settings=settings, folder=folder)
 
-    spec = run.specs.balance(phase)
-    shards = run.job_stage(
-        spec, "corpus.balance:balance", job, is_large=tokens >= RAY_FROM_TOKENS, resume=True, phase=phase
-    )
-    run.describe("balance", report.balance(shards.counters), phase)
+    spec, name = keys.balance(samples, settings), in_phase("balance", phase)
+    shards = current_session().run_job(spec, name, make_job, is_large=tokens >= RAY_FROM_TOKENS, resume=True)
+    describe("balance", stage_reports.balance(BalanceCounts.model_validate(shards.counters)), phase)
+    return shards

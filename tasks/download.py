@@ -1,40 +1,48 @@
-"""Stage 1: the corpus and the tasks come onto this machine."""
+"""Stage 1 brings the corpus and the labelled tasks into the store."""
 
 from pathlib import Path
 
+from prefect import task
+
 from bert_core.errors import UserError
+from bert_core.results.data import DownloadCounts, DownloadedFile
 from bert_core.storage.manifest import Counters
-from bert_core.storage.store import USES
-from bert_pipeline.reports import markdown as report
-from bert_pipeline.scoring import fetch_tasks
+from bert_core.storage.store import Store
+from bert_pipeline.evaluation import fetch_tasks
+from bert_pipeline.plan import keys
+from bert_pipeline.plan.plan import Plan
+from bert_pipeline.reports import stage_reports
+from bert_pipeline.session import current_session
+from bert_pipeline.stage_results import Corpus
 from corpus.download import Downloader
 from corpus.labelled.task import write_task
-from tasks.run import Run
+from tasks.runtime.artifacts import describe
+from tasks.runtime.stage import retried, stage
 
 
-def download(run: Run) -> None:
-    plan, corpus = run.plan, run.settings.corpus
-
-    def build(folder: Path) -> Counters:
-        tasks = fetch_tasks(plan.fetched_tasks, run.store)  # first, so that a dead link shows at once
-        for task in tasks:
-            write_task(task, folder)
-        counters: Counters = {"task_rows": {task.name: [len(task.train), len(task.dev)] for task in tasks}}
-        files = Downloader(run.store, corpus, plan.sources).fetch_all()
-        counters["files"] = [
-            file.model_dump(include={"name", "size", "digest", "max_documents", "key"}) for file in files
-        ]
-        counters[USES] = {
-            name: digest
-            for file in files
-            if file.key
-            for name, digest in run.store.get("file", file.key).as_used.items()
-        }
-        return counters
-
+@task(**retried())
+@stage
+def download(plan: Plan) -> Corpus:
+    """Downloads the corpus and the labelled tasks. Local files are read where they lie."""
+    session = current_session()
     try:
-        output = run.cached_stage(run.specs.download(), build)
+        output = session.build(keys.download(plan), "download", lambda folder: _fetch(plan, session.store, folder))
     except UserError:
-        run.release_pins()  # the pinned dump may be gone or broken, and the next run should look anew
+        if session.run_folder:  # The pinned dump may be gone or broken, so the next run should look for another.
+            session.run_folder.recorder.release_pins()
         raise
-    run.describe("download", report.download(output.counters))
+    describe("download", stage_reports.download(DownloadCounts.model_validate(output.counters)))
+    return keys.corpus_in(output, plan, session.store)
+
+
+def _fetch(plan: Plan, store: Store, folder: Path) -> Counters:
+    tasks = fetch_tasks(plan.downloaded_tasks, store)  # These come first, so that a dead link shows at once.
+    for labelled in tasks:
+        write_task(labelled, folder)
+    files = Downloader(store, plan.settings.corpus, plan.sources).fetch_all()
+    stored = [store.get("file", file.key) for file in files if file.key]
+    return DownloadCounts(
+        task_rows={each.name: [len(each.train), len(each.dev)] for each in tasks},
+        files=[DownloadedFile.model_validate(file, from_attributes=True) for file in files],
+        uses={name: digest for output in stored for name, digest in output.as_used.items()},
+    ).model_dump()

@@ -1,34 +1,40 @@
-"""All that can be known of a run before it starts: for `bert-pipeline check`, and as the flow's first task."""
+"""Finds out all that can be known of a run before it starts, for `bert-pipeline check` and the flow's first task."""
 
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import psutil
+from attrs import evolve
 from rich.filesize import decimal
 
+from bert_core.cluster.ray_resources import DevicesJob
 from bert_core.errors import DamagedOutput, Problems, UserError
 from bert_core.events import warn
 from bert_core.files import bytes_in
-from bert_core.hardware.devices import Devices, Workers
+from bert_core.hardware.devices import Devices, Workers, choose_workers, usable_devices
 from bert_core.settings import STAGES, Settings, Stage
-from bert_core.storage.record import latest_run
-from bert_core.workspace import Workspace
-from bert_pipeline.cluster import Ray, find_workers
-from bert_pipeline.nightly.night import Night, plan_night
+from bert_core.storage.record import RunRecord
+from bert_core.storage.store import Output, Spec, Store
+from bert_pipeline.plan import keys
 from bert_pipeline.plan.estimates import Estimates, estimate
-from bert_pipeline.plan.keys import Specs
+from bert_pipeline.plan.night_plan import plan_night
 from bert_pipeline.plan.plan import Plan, make_plan
+from bert_pipeline.plan.request import Request
+from bert_pipeline.plan.training_plan import LabelledData, TrainingPlan
+from bert_pipeline.session import current_session
+from bert_pipeline.stage_results import Samples, Shards
+from training.jobs import MODEL
 
 SURELY_NEEDED = 0.6
-"""A run is refused only if not even this share of the estimated disk is free."""
+"""A run is refused only if less than this share of the estimated disk space is free."""
 
 
 @dataclass
-class Findings:
+class CheckResult:
     problems: Problems = field(default_factory=Problems)
     plan: Plan | None = None
-    night: Night | None = None
     cached: list[Stage] = field(default_factory=list)
     workers: Workers | None = None
     estimates: Estimates | None = None
@@ -41,56 +47,110 @@ class Findings:
         return rows + (self.estimates.rows() if self.estimates else [])
 
 
-def check(settings: Settings, workspace: Workspace, ray: Ray, *, only_looks: bool = False) -> Findings:
-    """If it `only_looks`, no run follows, and the estimates may take their time."""
-    found, devices = Findings(), Devices()
+def check_request(request: Request, *, dry_run: bool = False) -> CheckResult:
+    """Collects the problems instead of raising them. In a dry run nobody waits, so the estimates take more care."""
+    found, devices, workspace, is_trained = CheckResult(), Devices(), request.workspace, False
     with found.problems.noted():
-        found.plan = make_plan(settings, workspace)
-        if settings.nightly:
-            found.plan, found.night = plan_night(found.plan, settings, workspace, only_looks=only_looks)
-            if found.night.is_unchanged:
-                return found
-        with suppress(DamagedOutput):  # its stage will mend it
-            found.cached = Specs(settings, found.plan, workspace.store).find_cached()
-    earlier = latest_run(workspace.runs, settings)  # if it was restored, its shards are not there to tell
-    is_restored = found.plan and earlier and earlier.name == found.plan.record.name and "train" in earlier.outputs
-    is_trained = "train" in found.cached or is_restored
-    if settings.trains and not is_trained:
+        plan = make_plan(request)
+        found.plan = plan = plan_night(plan, workspace, dry_run=dry_run) if plan.settings.nightly else plan
+        if plan.night and plan.night.is_unchanged:
+            return found
+        with suppress(DamagedOutput):  # The search ends at the first output that is missing or damaged.
+            for stage in _cached_stages(plan, workspace.store):
+                found.cached.append(stage)
+        earlier = RunRecord.find(workspace.runs / plan.record.name)  # A restored run has a model but no shards.
+        is_trained = "train" in found.cached or bool(earlier and "train" in earlier.outputs)
+    if request.settings.trains and not is_trained:
         with found.problems.noted():
-            found.workers, devices = find_workers(settings, ray)
+            found.workers, devices = find_workers(request.settings)
+    if not found.plan:
+        return found
 
-    to_do = [stage for stage in STAGES if settings.reaches(stage) and stage not in found.cached]
-    if found.plan and (only_looks or (to_do and not is_trained)):
+    found.plan = plan = evolve(found.plan, workers=found.workers)
+    done = [*found.cached, "train", "backup"] if is_trained else found.cached
+    to_do = [stage for stage in STAGES if plan.settings.reaches(stage) and stage not in done]
+    if dry_run or (to_do and not is_trained):
         with found.problems.noted():
-            workers = found.workers or Workers(1)
-            to_do = [stage for stage in to_do if not (is_trained and stage in ("train", "backup"))]
-            found.estimates = estimate(settings, found.plan, to_do, workers, devices, thorough=only_looks)
-        if found.estimates:
-            with found.problems.noted():
-                _require_disk(found.estimates, workspace, shares_no_disk=ray.shares_no_disk)
-            with found.problems.noted():
-                if found.workers:
-                    _require_memory(found.estimates, found.workers, devices, is_here=not ray.address)
+            found.estimates = estimate(
+                plan.settings,
+                to_do,
+                found.workers or Workers(1),
+                devices,
+                sources=plan.sources,
+                tokenizer=plan.tokenizer,
+                start=plan.start,
+                tasks=plan.tasks,
+                baselines=len(plan.baselines),
+                thorough=dry_run,
+            )
+    if found.estimates:
+        with found.problems.noted():
+            _require_disk(found.estimates)
+        with found.problems.noted():
+            if found.workers:
+                _require_memory(found.estimates, found.workers, devices)
     return found
 
 
-def _require_disk(estimates: Estimates, workspace: Workspace, *, shares_no_disk: bool) -> None:
-    free = shutil.disk_usage(workspace.home).free
-    if shares_no_disk or estimates.disk_bytes <= free:
+def find_workers(settings: Settings) -> tuple[Workers, Devices]:
+    """Looks for GPUs where training will run: on the given Ray cluster, or else on this machine."""
+    ray = current_session().ray
+    devices = Devices(*ray.call(DevicesJob())) if ray.address else usable_devices()
+    place = f"the Ray cluster at {ray.address}" if ray.address else "this machine"
+    return choose_workers(settings.train, devices, place), devices
+
+
+def _cached_stages(plan: Plan, store: Store) -> Iterator[Stage]:
+    """Yields the stages that the store has, in order, and raises DamagedOutput at the first that it lacks."""
+
+    def get(spec: Spec) -> Output:
+        return store.get(spec.kind, spec.key)
+
+    settings, corpus = plan.settings, keys.corpus_in(get(keys.download(plan)), plan, store)
+    yield "download"
+    if settings.is_finetuning:
+        assert plan.tokenizer
+        get(TrainingPlan(settings, plan.start, LabelledData(corpus.output, plan.tokenizer), store, plan.extension).spec)
+        yield "train"
+        return
+    samples = Samples.of([get(keys.preprocess(corpus, plan, phase, store)) for phase in range(len(settings.phases))])
+    yield "preprocess"
+    shards = Shards.of([get(keys.balance(each, settings.balance)) for each in samples.phases], samples)
+    yield "balance"
+    trained = get(TrainingPlan(settings, plan.start, shards, store, plan.extension).spec)
+    yield "train"
+    if plan.tasks:
+        digests = [trained.digest(f"{MODEL}/")]
+        for model in plan.baselines.values():
+            digests.append(model.digest or get(keys.untrained_model(samples.phases[0], plan)).digest(f"{MODEL}/"))
+        for digest in digests:
+            get(keys.evaluate(digest, keys.task_digests(corpus, samples, plan), settings))
+        yield "evaluate"
+
+
+def _require_disk(estimates: Estimates) -> None:
+    session = current_session()
+    home = session.workspace.home
+    free = shutil.disk_usage(home).free
+    if session.ray.shares_no_disk or estimates.disk_bytes <= free:
         return
     message = (
-        f"The run needs about {decimal(estimates.disk_bytes)} in {workspace.home}, and {decimal(free)} are free. "
+        f"The run needs about {decimal(estimates.disk_bytes)} in {home}, and {decimal(free)} are free. "
         "Free some with `bert-pipeline gc`, or name another workspace with --home."
     )
     # The store may hold much of it already, as parts and checkpoints.
-    if SURELY_NEEDED * estimates.disk_bytes > free + bytes_in(workspace.store.root):
+    if SURELY_NEEDED * estimates.disk_bytes > free + bytes_in(session.store.root):
         raise UserError(message)
     warn(message)
 
 
-def _require_memory(estimates: Estimates, workers: Workers, devices: Devices, *, is_here: bool) -> None:
-    on_cpu = workers.device == "cpu"
-    memory = psutil.virtual_memory().total // workers.number * is_here if on_cpu else devices.memory
+def _require_memory(estimates: Estimates, workers: Workers, devices: Devices) -> None:
+    if workers.device != "cpu":
+        memory = devices.memory
+    elif current_session().ray.address:
+        return  # A cluster does not tell us how much memory its machines have.
+    else:
+        memory = psutil.virtual_memory().total // workers.number
     if not memory or (estimates.memory_bytes or 0) <= memory:
         return
     message = f"Each worker needs about {decimal(estimates.memory_bytes or 0)} of memory, and has {decimal(memory)}."

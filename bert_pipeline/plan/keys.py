@@ -1,155 +1,134 @@
-"""All that decides each stage's output. Raise a version when a change of code changes that stage's result."""
+"""The spec of each stage's output: all that decides its content, and so its key in the store.
 
-from dataclasses import dataclass, field
+Raise a stage's version when a change of code changes its result. Training's spec is in `training_plan`.
+"""
 
 from bert_core.errors import DamagedOutput
 from bert_core.files import json_digest
-from bert_core.settings import Settings, Stage
+from bert_core.results.data import DownloadCounts
+from bert_core.settings import BalanceSettings, Settings
 from bert_core.storage.record import in_phase
 from bert_core.storage.store import Output, Spec, Store
 from bert_pipeline.plan.plan import Plan
-from bert_pipeline.plan.training_plan import TrainingPlan
-from bert_pipeline.scoring import scores_spec
-from corpus import extract, shard_import
+from bert_pipeline.stage_results import Corpus, Samples
+from corpus import shard_import
 from corpus.download import Downloader
-from corpus.filters import overlap
 from corpus.labelled.glue import GLUE
 from corpus.labelled.task import read_task, task_file
-from corpus.preprocess import TOKEN_COUNTS, TOKENIZER, corpus_digest
+from corpus.preprocess import TOKEN_COUNTS, TOKENIZER, corpus_digest, step_versions
 from corpus.readers.options import ReadOptions
 from corpus.shards import HELDOUT_DOCUMENTS, TRAIN
-from corpus.sources.files import CorpusFile
-from corpus.tokenizer import encode
-from training.jobs import MODEL
 
-VERSIONS = {"download": 1, "preprocess": 1, "balance": 1, "model": 1, "rescore": 1}
+VERSIONS = {"download": 1, "preprocess": 1, "balance": 1, "emit": 1, "model": 1, "evaluate": 3, "rescore": 1}
+UNKEYED_IN_EVALUATE = ("tasks", "text_columns", "label_column", "regression", "baselines")
+"""The tasks' digests stand for the first four of these settings, and each baseline has an output of its own."""
 
 
 def spec_of(kind: str, settings: dict[str, object], inputs: dict[str, str]) -> Spec:
     return Spec(kind, VERSIONS[kind], settings, inputs)
 
 
-@dataclass(frozen=True)
-class Specs:
-    """Each needs the `outputs` of the stages before it."""
+def download(plan: Plan) -> Spec:
+    corpus = plan.settings.corpus
+    inputs = {"sources": json_digest([source.identity for source in plan.sources])}
+    for name, task in plan.downloaded_tasks.items():
+        inputs[name if name in GLUE else f"task {name}"] = json_digest(task.model_dump()) if task else "public"
+    cap = {"max_documents": corpus.max_documents, **ReadOptions.of(corpus, "").model_dump()}
+    return spec_of("download", cap if corpus.max_documents else {}, inputs)
 
-    settings: Settings
-    plan: Plan
-    store: Store
-    outputs: dict[str, Output] = field(default_factory=dict)
 
-    def download(self) -> Spec:
-        plan, corpus = self.plan, self.settings.corpus
-        inputs = {"sources": json_digest([source.identity for source in plan.sources])}
-        for name, task in plan.fetched_tasks.items():
-            inputs[name if name in GLUE else f"task {name}"] = json_digest(task.model_dump()) if task else "public"
-        cap = {"max_documents": corpus.max_documents, **ReadOptions.of(corpus, "").model_dump()}
-        return spec_of("download", cap if corpus.max_documents else {}, inputs)
+def corpus_in(downloaded: Output, plan: Plan, store: Store) -> Corpus:
+    """Finds the files that the download stage's output lists. With `max_documents` it may list fewer than the plan."""
+    downloader = Downloader(store, plan.settings.corpus, plan.sources)
+    pairs = zip(plan.sources, DownloadCounts.model_validate(downloaded.counters).files, strict=False)
+    return Corpus(downloaded, [downloader.corpus_file(source, file.key, file.max_documents) for source, file in pairs])
 
-    def preprocess(self, phase: int) -> Spec:
-        return self.samples_from_before_upgrade(phase) or self._preprocess(phase)
 
-    def samples_from_before_upgrade(self, phase: int) -> Spec | None:
-        """Training that an earlier release began goes on with its samples, since no checkpoint would fit others."""
-        if not (key := self.plan.begun_with.get(in_phase("preprocess", phase))):
-            return None
-        try:
-            made = self.store.get("preprocess", key).manifest
-        except DamagedOutput:
-            return None
-        if made.settings["versions"] == self._preprocess(phase).settings["versions"]:
-            return None
-        return Spec(made.kind, made.version, made.settings, made.inputs)
+def dev_sentences(corpus: Corpus, plan: Plan) -> tuple[str, ...]:
+    """Returns the texts of the tasks' dev sets, which are kept out of the samples."""
+    names = plan.downloaded_tasks if plan.settings.corpus.decontaminate else {}
+    return tuple(text for name in names for text in read_task(corpus.output, name).dev_texts())
 
-    def _preprocess(self, phase: int) -> Spec:
-        settings, tokenizer, files = self.settings.phases[phase], self.plan.tokenizer, self.corpus_files()
-        if shard_import.are_shards(files, self.store):
-            return self._import(files)
-        keyed: dict[str, object] = {
-            "versions": {"text": extract.VERSION, "tokens": encode.VERSION, "overlap": overlap.VERSION},
-            "corpus": settings.corpus.keyed() | {"language": settings.corpus.sentence_language},
-            "weights": json_digest([file.weight for file in files]),
-            "samples": settings.samples.keyed(),
-            "tokenizer": tokenizer.digest() if tokenizer else settings.tokenizer.keyed(),
-        }
-        if settings.samples.static_masks:
-            keyed["masks"] = settings.train.model_dump(include={"mask_rate", "whole_word_masking", "max_predictions"})
-        if self.plan.least_heldout_limit:
-            keyed["least_heldout_limit"] = self.plan.least_heldout_limit
-        if self.plan.rotation:
-            keyed["rotation"] = self.plan.rotation
-        inputs = {"corpus": corpus_digest(files), "dev": json_digest(self.evaluation_sentences())}
-        return spec_of("preprocess", keyed, inputs)
 
-    def balance(self, phase: int) -> Spec:
-        samples = self.outputs[in_phase("preprocess", phase)]
-        return spec_of("balance", self.settings.balance.keyed(), {"samples": samples.digest(f"{TRAIN}/")})
+def preprocess(corpus: Corpus, plan: Plan, phase: int, store: Store) -> Spec:
+    return samples_from_before_upgrade(corpus, plan, phase, store) or _new_samples(corpus, plan, phase, store)
 
-    @property
-    def training(self) -> TrainingPlan:
-        return TrainingPlan(self.settings, self.plan.start, self.outputs, self.store)
 
-    def untrained(self) -> Spec:
-        settings, samples = self.settings, self.outputs["preprocess"]
-        keyed: dict[str, object] = {
-            "untrained": self.plan.start.digest or settings.model.keyed(),
-            "seed": settings.train.seed,
-            "objective": settings.samples.objective,
-            "positions": self.plan.start.longest_sequence(settings),
-        }
-        return spec_of("model", keyed, {name: samples.digest(name) for name in (f"{TOKENIZER}/", TOKEN_COUNTS)})
+def samples_from_before_upgrade(corpus: Corpus, plan: Plan, phase: int, store: Store) -> Spec | None:
+    """Returns the spec of the samples that an earlier release began training on. Its checkpoints fit no others."""
+    if not (key := plan.kept_outputs.get(in_phase("preprocess", phase))):
+        return None
+    try:
+        made = store.get("preprocess", key).manifest
+    except DamagedOutput:
+        return None
+    if made.settings["versions"] == _new_samples(corpus, plan, phase, store).settings["versions"]:
+        return None
+    return Spec(made.kind, made.version, made.settings, made.inputs)
 
-    def evaluate(self, model_digest: str) -> Spec:
-        tasks = {name: self.outputs["download"].digest(task_file(name)) for name in self.plan.fetched_tasks}
-        for made in self.plan.tasks.keys() - tasks.keys():
-            tasks[made] = self.outputs["preprocess"].digest(f"{HELDOUT_DOCUMENTS}/")
-        return scores_spec(self.settings, model_digest, tasks)
 
-    def corpus_files(self) -> list[CorpusFile]:
-        downloader = Downloader(self.store, self.settings.corpus, self.plan.sources)
-        pairs = zip(
-            self.plan.sources, self.outputs["download"].counters["files"], strict=False
-        )  # a cap leaves some out
-        return [downloader.corpus_file(source, file["key"], file["max_documents"]) for source, file in pairs]
+def balance(samples: Output, settings: BalanceSettings) -> Spec:
+    return spec_of("balance", settings.keyed(), {"samples": samples.digest(f"{TRAIN}/")})
 
-    def evaluation_sentences(self) -> tuple[str, ...]:
-        names = self.plan.fetched_tasks if self.settings.corpus.decontaminate else {}
-        return tuple(text for name in names for text in read_task(self.outputs["download"], name).dev_texts())
 
-    def find_cached(self) -> list[Stage]:
-        """The stages that are done, up to the first that is not. It fills `outputs` with theirs."""
+def untrained_model(samples: Output, plan: Plan) -> Spec:
+    """Returns the spec of a new model before its first step, which is the baseline `start` of a run from scratch."""
+    settings = plan.settings
+    keyed: dict[str, object] = {
+        "untrained": plan.start.digest or settings.model.keyed(),
+        "seed": settings.train.seed,
+        "objective": settings.samples.objective,
+        "positions": plan.start.longest_sequence(settings),
+    }
+    return spec_of("model", keyed, {name: samples.digest(name) for name in (f"{TOKENIZER}/", TOKEN_COUNTS)})
 
-        def find(name: str, spec: Spec) -> bool:
-            if output := self.store.find(spec):
-                self.outputs[name] = output
-            return output is not None
 
-        if not find("download", self.download()):
-            return []
-        cached: list[Stage] = ["download"]
-        if self.settings.train.mode == "finetune":
-            assert self.plan.tokenizer
-            self.outputs["tokenizer"] = self.plan.tokenizer
-            return ["download", "train"] if find("train", self.training.spec) else cached
-        phases = range(len(self.settings.phases))
-        if not all(find(in_phase("preprocess", phase), self.preprocess(phase)) for phase in phases):
-            return cached
-        if not all(find(in_phase("balance", phase), self.balance(phase)) for phase in phases):
-            return [*cached, "preprocess"]
-        cached += ["preprocess", "balance"]
-        if not find("train", self.training.spec):
-            return cached
-        is_evaluated = self.plan.tasks and find("evaluate", self.evaluate(self.outputs["train"].digest(f"{MODEL}/")))
-        return [*cached, "train", "evaluate"] if is_evaluated else [*cached, "train"]
+def task_digests(corpus: Corpus, samples: Samples, plan: Plan) -> dict[str, str]:
+    """Returns the digest of each task's data. The demo's own task is made from the held-out documents."""
+    digests = {name: corpus.output.digest(task_file(name)) for name in plan.downloaded_tasks}
+    for name in plan.tasks.keys() - digests.keys():
+        digests[name] = samples.phases[0].digest(f"{HELDOUT_DOCUMENTS}/")
+    return digests
 
-    def _import(self, files: list[CorpusFile]) -> Spec:
-        shard_import.check_settings(self.settings, files[0].name)
-        assert self.plan.tokenizer
-        keyed: dict[str, object] = {
-            "versions": {"import": shard_import.VERSION},
-            "heldout_fraction": self.settings.corpus.heldout_fraction,
-            "samples": self.settings.samples.model_dump(include={"objective", "bin_size", "seed"}),
-            "tokenizer": self.plan.tokenizer.digest(),
-        }
-        inputs = {"shards": shard_import.shards_digest(files), "dev": json_digest(self.evaluation_sentences())}
-        return spec_of("preprocess", keyed, inputs)
+
+def evaluate(model_digest: str, task_digests: dict[str, str], settings: Settings) -> Spec:
+    keyed = {name: value for name, value in settings.evaluate.keyed().items() if name not in UNKEYED_IN_EVALUATE}
+    if settings.train.precision == "fp32":
+        keyed["precision"] = "fp32"
+    tasks = {f"task {name}": digest for name, digest in task_digests.items()}
+    return spec_of("evaluate", keyed, {"model": model_digest} | tasks)
+
+
+def _new_samples(corpus: Corpus, plan: Plan, phase: int, store: Store) -> Spec:
+    if shard_import.are_shards(corpus.files, store):
+        return _imported_shards(corpus, plan)
+    settings = plan.settings.phases[phase]
+    keyed: dict[str, object] = {
+        "versions": step_versions(settings.corpus),
+        "corpus": settings.corpus.keyed() | {"language": settings.corpus.sentence_language},
+        "weights": json_digest([file.weight for file in corpus.files]),
+        "samples": settings.samples.keyed(),
+        "tokenizer": plan.tokenizer.digest() if plan.tokenizer else settings.tokenizer.keyed(),
+    }
+    if settings.samples.static_masks:
+        keyed["masks"] = settings.train.model_dump(include={"mask_rate", "whole_word_masking", "max_predictions"})
+    if plan.least_heldout_limit:
+        keyed["least_heldout_limit"] = plan.least_heldout_limit
+    if plan.rotation:
+        keyed["rotation"] = plan.rotation
+    inputs = {"corpus": corpus_digest(corpus.files), "dev": json_digest(dev_sentences(corpus, plan))}
+    return spec_of("preprocess", keyed, inputs)
+
+
+def _imported_shards(corpus: Corpus, plan: Plan) -> Spec:
+    settings = plan.settings
+    shard_import.check_settings(settings, corpus.files[0].name)
+    assert plan.tokenizer
+    keyed: dict[str, object] = {
+        "versions": {"import": shard_import.VERSION},
+        "heldout_fraction": settings.corpus.heldout_fraction,
+        "samples": settings.samples.model_dump(include={"objective", "bin_size", "seed"}),
+        "tokenizer": plan.tokenizer.digest(),
+    }
+    inputs = {"shards": shard_import.shards_digest(corpus.files), "dev": json_digest(dev_sentences(corpus, plan))}
+    return spec_of("preprocess", keyed, inputs)

@@ -1,4 +1,4 @@
-"""The checks that need no network and take a moment."""
+"""The checks of a request that need no network and take only a moment."""
 
 import glob
 import tempfile
@@ -10,7 +10,8 @@ from bert_core.hardware.devices import may_have_gpu, require_gpu_if_needed
 from bert_core.hub import is_path
 from bert_core.settings import Settings
 from bert_core.storage.record import latest_run
-from bert_core.workspace import Workspace
+from bert_core.storage.recorder import check_alias
+from bert_pipeline.plan.request import Request
 from corpus.formats.shard_files import Candidate, a_shard_among
 from corpus.readers import read_documents
 from corpus.readers.files.text_file import TextFile
@@ -20,15 +21,18 @@ from corpus.sources import local, resolve
 from training.jobs import MODEL
 
 
-def check_locally(settings: Settings, workspace: Workspace) -> None:
-    problems = Problems()
-    earlier = latest_run(workspace.runs, settings)  # torchrun may have trained it, on other machines
+def check_locally(request: Request) -> None:
+    settings, runs, problems = request.settings, request.workspace.runs, Problems()
+    if request.alias:
+        with problems.noted():
+            check_alias(runs, request.alias)
+    earlier = latest_run(runs, settings)  # torchrun may have trained it on other machines, so it needs no GPU here.
     if settings.trains and not settings.ray_address and not (earlier and "train" in earlier.outputs):
         with problems.noted():
             require_gpu_if_needed(settings.train, may_have_gpu(), "this machine")
             if settings.train.precision == "fp8" and not find_spec("torchao"):
                 raise UserError("fp8 needs torchao: pip install 'bert-pipeline[fp8]'.")
-    if settings.train.mode != "finetune":
+    if not settings.is_finetuning:
         with problems.noted():
             _check_corpus(settings)
     for name in ("output_dir", "tensorboard_dir"):
@@ -39,13 +43,14 @@ def check_locally(settings: Settings, workspace: Workspace) -> None:
     problems.raise_any()
 
 
-def require_absolute_paths(settings: Settings) -> None:
-    """A deployment runs in a temporary folder, unless its job names another. A backup there would go with it."""
+def require_absolute_paths(settings: Settings, home: str | Path | None) -> None:
+    """Refuses relative paths in a deployment, which runs in a temporary folder unless its job names another."""
     inputs = [*filter(resolve.is_local, settings.corpus.sources), settings.evaluate.mrpc]
     inputs += [settings.model.config, settings.tokenizer.new_words, settings.evaluate.glue]
     inputs += [task for task in settings.evaluate.tasks if is_path(task) or "." in task]
     missing = [path for path in inputs if path and not glob.glob(path) and not Path(path).exists()]  # noqa: PTH207
-    for path in [*missing, settings.backup.url, settings.train.output_dir, settings.train.tensorboard_dir]:
+    outputs = [home and str(home), settings.backup.url, settings.train.output_dir, settings.train.tensorboard_dir]
+    for path in [*missing, *outputs]:
         if path and "://" not in path and not Path(path).expanduser().is_absolute():
             raise UserError(f"{path} is relative, and a deployment runs in a temporary folder. Give an absolute path.")
 

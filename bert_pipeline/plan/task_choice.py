@@ -1,4 +1,4 @@
-"""Which tasks and baselines a run evaluates with. What is at hand is read at once, so that a mistake shows early."""
+"""Chooses a run's tasks and baselines. Local ones are read at once, so that a mistake in them shows early."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +10,8 @@ from bert_core.hub import MODEL_CARD, OLD_WEIGHTS, locate_model
 from bert_core.recipes import DEMO
 from bert_core.settings import Settings
 from bert_core.storage.store import Store
+from bert_core.workspace import Workspace
+from bert_pipeline.runs.models import find_model
 from corpus.labelled.glue import GLUE, glue_name, read_glue, task_folder
 from corpus.labelled.glue_download import how_to_give, is_reachable, public_origins
 from corpus.labelled.own_task import read_own_task
@@ -21,7 +23,7 @@ START = "start"
 TOKENIZER_FILES = ["tokenizer.json", "vocab.*", "*.model"]
 
 Tasks = dict[str, Task | None]
-"""By name. None for one that is still to be downloaded, or to be made."""
+"""The tasks by name. A task is None if it is still to be downloaded or made."""
 
 
 def given_tasks(settings: Settings) -> Tasks:
@@ -45,14 +47,14 @@ def given_tasks(settings: Settings) -> Tasks:
 
 def choose_tasks(settings: Settings, store: Store) -> Tasks:
     tasks = given_tasks(settings)
-    if settings.train.mode == "finetune" and any(_has_no_classes(*each) for each in tasks.items()):
+    if settings.is_finetuning and any(_has_no_classes(*each) for each in tasks.items()):
         raise UserError("train.mode=finetune takes a task with classes. For any other, see evaluate.keep_model.")
     for name in [name for name, task in tasks.items() if not task and not _can_fetch(name, settings, store)]:
         del tasks[name]
         if not _needs_tasks(settings):
             continue
         if not _has_stand_in(name, settings):
-            skip = "" if settings.train.mode == "finetune" else ", or skip evaluation with --set 'evaluate.tasks=[]'"
+            skip = "" if settings.is_finetuning else ", or skip evaluation with --set 'evaluate.tasks=[]'"
             origins = "the Hub or from its original site" if name == MRPC else "the Hub"
             raise UserError(f"{GLUE[name].title} cannot be downloaded, from {origins}. {how_to_give(name)}{skip}.")
         say(f"MRPC is not reachable and no --mrpc was given, so the demo evaluates on its own task, {SAME_DOCUMENT}.")
@@ -60,21 +62,26 @@ def choose_tasks(settings: Settings, store: Store) -> Tasks:
     return tasks
 
 
-def choose_baselines(settings: Settings, start: Start, store: Store) -> dict[str, Start]:
-    """By the names that they were given. One with no folder is the run's own model, untrained."""
+def choose_baselines(settings: Settings, start: Start, workspace: Workspace) -> dict[str, Start]:
+    """Returns the baselines by the names given. One with no folder stands for the run's own model, untrained."""
     if not (settings.reaches("evaluate") and settings.evaluate.tasks):
         return {}
-    folders = {name: start.folder if name == START else name for name in settings.evaluate.baselines or []}
-    return {name: foreign_model(str(folder), store) if folder else Start() for name, folder in folders.items()}
+    baselines = {}
+    for name in settings.evaluate.baselines or []:
+        if name != START:
+            baselines[name] = model_to_score(name, workspace)
+        else:
+            baselines[name] = model_to_score(str(start.folder.path), workspace) if start.folder else Start()
+    return baselines
 
 
-def foreign_model(name: str, store: Store) -> Start:
-    """With the digest that it would have as a run's own model, so that scores are shared."""
-    folder = locate_model(name)
+def model_to_score(name: str, workspace: Workspace) -> Start:
+    """Finds a model and gives it the digest that it would have as a run's own, so that their scores are shared."""
+    folder = find_model(name, workspace) or locate_model(name)
     for what, patterns in (("weights", ["*.safetensors", OLD_WEIGHTS]), ("tokenizer", TOKENIZER_FILES)):
         if not any(any(folder.glob(pattern)) for pattern in patterns):
             raise UserError(f"{name} holds no {what}. Save the whole model into it.")
-    digests = store.digests_of(file for file in files_under(folder) if file != folder / MODEL_CARD)
+    digests = workspace.store.digests_of(file for file in files_under(folder) if file != folder / MODEL_CARD)
     listing = [(file.relative_to(folder).as_posix(), sha256) for file, sha256 in digests.items()]
     return Start(folder=folder, digest=json_digest(listing))
 
@@ -94,16 +101,16 @@ def _has_no_classes(name: str, task: Task | None) -> bool:
 
 
 def _needs_tasks(settings: Settings) -> bool:
-    return settings.reaches("evaluate") or settings.train.mode == "finetune"
+    return settings.reaches("evaluate") or settings.is_finetuning
 
 
 def _has_stand_in(name: str, settings: Settings) -> bool:
-    return name == MRPC and settings.recipe == DEMO and settings.train.mode != "finetune"
+    return name == MRPC and settings.recipe == DEMO and not settings.is_finetuning
 
 
 def _can_fetch(name: str, settings: Settings, store: Store) -> bool:
     if _needs_tasks(settings) and not _has_stand_in(name, settings):
         return is_reachable(store, name, public_origins(name), seconds=15)
-    with suppress(TransientError):  # this run can do without, so it does not wait
+    with suppress(TransientError):  # This run can do without the task, so it does not wait.
         return is_reachable(store, name, public_origins(name), seconds=4)
     return False

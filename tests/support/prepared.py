@@ -61,7 +61,7 @@ def train_job(root, *overrides, documents=120):
     settings = tiny_settings(*overrides)
     corpus = texts.write_corpus(root / "corpus.jsonl", texts.documents(documents))
     data = [phase_data(root, corpus, phase) for phase in settings.phases]
-    samples = data[0].heldout[0].parents[1]
+    samples = data[0].heldout.path.parent
     (root / "output").mkdir()
     return TrainJob(
         settings=settings,

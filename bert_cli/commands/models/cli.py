@@ -20,10 +20,7 @@ def evaluate(options: EvaluationOptions, as_json: bool) -> None:
     """Fine-tune a model on MRPC, another GLUE task or your own, and report its dev scores."""
     from bert_cli.commands.models.evaluate import print_scores
 
-    named = {name: value for name, value in options.given().items() if name not in ("model", "set", "home")}
-    tuning = [f"{key}={value}" for key, value in options.overrides().items() if isinstance(value, int | float)]
-    named = {name: named.get(name) for name in ("mrpc", "task", "baseline")}
-    print_scores(str(options.model), named, [*(options.set or []), *tuning], as_json)
+    print_scores(options, as_json)
 
 
 @commands.command()

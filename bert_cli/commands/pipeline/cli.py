@@ -38,7 +38,7 @@ def check(options: RunOptions, as_json: bool) -> None:
     """Report every problem of a run, what is cached, and what the rest will take. It does no work."""
     from bert_cli.commands.pipeline.check import check_run
 
-    check_run(options.given(), as_json)
+    check_run(options, as_json)
 
 
 @commands.command()
@@ -47,7 +47,7 @@ def train(options: RunOptions, as_json: bool) -> None:
     """Train under torchrun, as the PET_* variables say. Give the options of an earlier `run --until balance`."""
     from bert_cli.commands.pipeline.train import train_stage
 
-    train_stage(options.given(), as_json)
+    train_stage(options, as_json)
 
 
 @commands.command()

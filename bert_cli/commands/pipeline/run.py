@@ -6,7 +6,6 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from bert_cli.display import summary
 from bert_cli.display.terminal import showing_progress
@@ -18,6 +17,8 @@ from bert_core.settings.options import SweepOptions
 from bert_core.storage.disk import naming_a_full_disk
 from bert_core.workspace import Workspace
 from bert_pipeline.plan.plan import refuse_early
+from bert_pipeline.plan.request import Request
+from bert_pipeline.results import RunResult, SweepResult
 
 
 def run_flow(options: SweepOptions, as_json: bool) -> None:
@@ -31,18 +32,15 @@ def run_flow(options: SweepOptions, as_json: bool) -> None:
     except KeyboardInterrupt:
         print("Stopped. The same command continues from here.", file=sys.stderr)
         raise
-    if as_json:
-        summary.print_json(result)
-    else:
-        summary.print_run(result)
+    summary.print_result(result, as_json)
 
 
-def _run(options: SweepOptions) -> dict[str, Any]:
+def _run(options: SweepOptions) -> RunResult | SweepResult:
     runs = [each.options for each in options.combinations()] if options.sweep else [options]
     workspace = Workspace.current()
     with pause.on_signal(signal.SIGUSR1), naming_a_full_disk(workspace.home):
         for run in runs:  # the flow checks again, but only once a server is up
-            refuse_early(run.settings(), workspace)
+            refuse_early(Request.of(run))
         with showing_progress(workspace.log_file), _prefect_server(workspace):
             return _call_flow(options)
 
@@ -63,20 +61,21 @@ def _prefect_server(workspace: Workspace) -> Iterator[None]:
         yield
 
 
-def _call_flow(options: SweepOptions) -> dict[str, Any]:
+def _call_flow(options: SweepOptions) -> RunResult | SweepResult:
     from prefect.logging.handlers import PrefectConsoleHandler
 
     from flows.pipeline import pipeline
-    from tasks.logs import flush_to_server
-    from tasks.withdrawal import Withdrawn
+    from flows.sweep import sweep
+    from tasks.runtime.logs import flush_to_server
+    from tasks.runtime.withdrawal import Withdrawn
 
     for handler in logging.getLogger().handlers:
         if isinstance(handler, PrefectConsoleHandler):  # the flow writes its log file itself
             handler.setLevel(logging.ERROR)
+    given = {name: value for name, value in options.given().items() if name != "home"}  # The environment has that.
     try:
-        result: Any = pipeline(**{name: value for name, value in options.given().items() if name != "home"})
+        return sweep(**given) if options.sweep else pipeline(**given)
     except Withdrawn as withdrawn:
         raise PipelineError(f"{withdrawn} The same command continues from here.") from None
     finally:
         flush_to_server()
-    return dict(result)

@@ -1,10 +1,12 @@
-"""`bert-pipeline train`: the training stage of a prepared run, under torchrun. It needs neither Ray nor Prefect."""
+"""`bert-pipeline train` runs the training stage of a prepared run under torchrun, with neither Ray nor Prefect.
+
+The command first replaces itself with torchrun, which then starts the same command once for each rank.
+"""
 
 import os
 import signal
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
-from typing import Any
 
 from bert_cli.commands.pipeline.torchrun import FOLDER_VARIABLE, become_torchrun, is_one_machine
 from bert_cli.display import summary
@@ -20,27 +22,28 @@ from bert_core.files import locked
 from bert_core.hardware.devices import Devices, Workers, choose_workers, usable_devices
 from bert_core.hardware.gpu_locks import GpuLocks
 from bert_core.settings import Settings
-from bert_core.settings.options import resolve_settings
+from bert_core.settings.options import RunOptions
 from bert_core.storage.record import RunRecord, in_phase, latest_run
+from bert_core.storage.recorder import RunRecorder
+from bert_core.storage.store import Output
 from bert_core.workspace import Workspace
-from bert_pipeline.handover import Handover
 from bert_pipeline.plan.start import check_start
-from bert_pipeline.plan.training_plan import TrainingPlan
-from bert_pipeline.plan.worker_count import worth_starting
+from bert_pipeline.plan.training_plan import LabelledData, TrainingPlan
+from bert_pipeline.stage_results import Samples, Shards
 from training.jobs import MODEL
 
 _PREPARE = "First give the same options, and the same workspace, to: bert-pipeline run --until balance"
 
 
-def train_stage(parameters: dict[str, Any], as_json: bool) -> None:
-    settings = resolve_settings(**parameters)
+def train_stage(options: RunOptions, as_json: bool) -> None:
+    settings = options.settings()
     workspace = Workspace.current(settings.store)
-    if settings.train.mode == "loader":
+    if settings.only_times_loader:
         raise UserError("With train.mode=loader there is nothing to train. Use bert-pipeline run.")
     if not (record := latest_run(workspace.runs, settings)):
         raise UserError(f"No run with these settings is prepared in {workspace.home}. {_PREPARE}")
     if "RANK" not in os.environ or "WORLD_SIZE" not in os.environ or "LOCAL_RANK" not in os.environ:
-        plan = _plan(settings, record, workspace)  # torchrun would bury a mistake in its own report
+        plan = _plan(settings, record, workspace)  # This finds mistakes that torchrun would bury in its own report.
         with showing_progress(workspace.log_file):
             workers, gpus = _workers_here(plan), GpuLocks()
             if workers.device != "cpu":
@@ -50,8 +53,7 @@ def train_stage(parameters: dict[str, Any], as_json: bool) -> None:
     from training.launch.torchrun import joined
 
     with ExitStack() as stack:
-        # torchrun asks so before it regroups, and passes a scheduler's request on.
-        signal.signal(signal.SIGTERM, lambda number, frame: pause.requested.set())
+        stack.enter_context(pause.on_signal(signal.SIGTERM))  # torchrun sends it before it regroups or stops.
         group = stack.enter_context(joined(settings.train, os.environ.get(FOLDER_VARIABLE)))
         if not group.is_first:
             group.follow()
@@ -65,12 +67,11 @@ def train_stage(parameters: dict[str, Any], as_json: bool) -> None:
         say(f"Run {record.name}, on {group.workers}")
         if settings.backup.url and not store.find(plan.spec):
             restore_if_unfinished(workspace, open_destination(settings.backup.url), record.name)
-        record.training = plan.checkpoints_key
-        record.write(workspace.runs / record.name)
+        recorder = RunRecorder(workspace.runs, record)
+        recorder.note_training(plan.checkpoints_key)
         with nullcontext() if store.find(plan.spec) else backing_up_checkpoints(workspace, record, settings):
-            output = store.build(plan.spec, lambda folder: group.lead(plan.job(group.workers, Handover(store))))
-        record.outputs["train"] = output.manifest.key
-        record.write(workspace.runs / record.name)
+            output = store.build(plan.spec, lambda folder: group.lead(plan.job(group.workers)))
+        recorder.note_output("train", output.manifest.key)
         group.dismiss()
     model = str(output.read_folder(MODEL))
     if as_json:
@@ -80,25 +81,33 @@ def train_stage(parameters: dict[str, Any], as_json: bool) -> None:
 
 
 def _plan(settings: Settings, record: RunRecord, workspace: Workspace) -> TrainingPlan:
+    """Rebuilds the training plan from the outputs that the run's record lists."""
     store, pins = workspace.store, record.pins
-    names = [in_phase(stage, phase) for stage in ("preprocess", "balance") for phase in range(len(settings.phases))]
-    names = ["download", "tokenizer"] if settings.train.mode == "finetune" else names
+
+    def phases_of(kind: str) -> list[Output]:
+        return [store.get(kind, record.outputs[in_phase(kind, phase)]) for phase in range(len(settings.phases))]
+
+    data: Shards | LabelledData
     try:
-        outputs = {name: store.get(name.partition("-")[0], record.outputs[name]) for name in names}
         tokenizer = store.get("tokenizer", pins["tokenizer"]) if pins["tokenizer"] else None
+        if settings.is_finetuning and tokenizer:
+            data = LabelledData(phases_of("download")[0], tokenizer)
+        else:
+            data = Shards.of(phases_of("balance"), Samples.of(phases_of("preprocess")))
     except (KeyError, DamagedOutput):
         raise UserError(f"The data of the run {record.name} is not all there. {_PREPARE}") from None
     start = check_start(settings, pins["start_from"] and Path(pins["start_from"]), tokenizer, store)
-    return TrainingPlan(settings, start, outputs, store)
+    return TrainingPlan(settings, start, data, store)
 
 
 def _workers_here(plan: TrainingPlan) -> Workers:
+    """Returns the ranks that torchrun is to start on this machine."""
     train = plan.settings.train
     devices = Devices() if train.device == "cpu" else usable_devices()
     if (given := os.environ.get("PET_NPROC_PER_NODE", "")).isdecimal():
         train = train.model_copy(update={"workers": int(given), "min_workers": None})
-    elif given or not is_one_machine():  # `--workers` counts those of all nodes
+    elif given or not is_one_machine():  # `--workers` counts the ranks of all machines together.
         train = train.model_copy(update={"workers": None, "min_workers": None})
     else:
-        return worth_starting(choose_workers(train, devices, "this machine"), plan)
+        return plan.worth_starting(choose_workers(train, devices, "this machine"))
     return choose_workers(train, devices, "this machine")

@@ -1,4 +1,4 @@
-"""S3's credentials from a Prefect block.
+"""Takes S3's credentials from a Prefect block.
 
 They go into this process's environment, where boto3, s3fs and every child process find them. The block is read as a
 plain document, so prefect-aws need not be installed.
@@ -6,6 +6,7 @@ plain document, so prefect-aws need not be installed.
 
 import json
 import os
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -31,12 +32,13 @@ _VARIABLES = {
 }
 """This gives the environment variable for each of prefect-aws's fields."""
 _IDENTITY = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN", "AWS_PROFILE")
-"""The block's replace all of these, since a key of one identity does not work with the token of another."""
+"""A block replaces all these variables, since the key of one identity does not work with the token of another."""
+_one_block_at_a_time = threading.RLock()
 
 
 @contextmanager
 def credentials_from(block: str | None) -> Iterator[None]:
-    """`block` is `TYPE/NAME`. It is read again whenever S3 says that the credentials have expired."""
+    """Uses the block `TYPE/NAME` inside the `with` statement, and reads it again whenever its credentials expire."""
     if not block:
         yield
         return
@@ -45,17 +47,18 @@ def credentials_from(block: str | None) -> Iterator[None]:
         _set(dict.fromkeys(_IDENTITY) | _variables_of(block, _read(block)))
 
     def renew() -> None:
-        with suppress(PipelineError):  # S3's refusal is the one to report
+        with suppress(PipelineError):  # If the block cannot be read, S3's own refusal is reported.
             load()
 
-    before = {name: os.environ.get(name) for name in (*_IDENTITY, *_VARIABLES.values())}
-    load()
-    s3.renewals.append(renew)
-    try:
-        yield
-    finally:
-        s3.renewals.remove(renew)
-        _set(before)
+    with _one_block_at_a_time:
+        before = {name: os.environ.get(name) for name in (*_IDENTITY, *_VARIABLES.values())}
+        load()
+        s3.renewals.append(renew)
+        try:
+            yield
+        finally:
+            s3.renewals.remove(renew)
+            _set(before)
 
 
 def _read(block: str) -> dict[str, Any]:
@@ -72,7 +75,7 @@ def _read(block: str) -> dict[str, Any]:
 
 
 def _variables_of(block: str, fields: Any) -> dict[str, str]:
-    """No message quotes a value."""
+    """Returns the block's fields as environment variables. No error message may quote one of their values."""
     if block.startswith("secret/"):
         fields = fields.get("value")
         with suppress(TypeError, ValueError):

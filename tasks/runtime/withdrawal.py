@@ -29,11 +29,11 @@ SILENT = "The run has stopped sending heartbeats. Start it again to continue it.
 
 
 class Withdrawn(Abort):
-    """Like Ctrl-C, it is no `Exception`: nothing retries it, and training saves a checkpoint first."""
+    """The flow run was deleted or cancelled. Like Ctrl-C, this is never retried, and training saves a checkpoint."""
 
 
 def stop_if_withdrawn() -> None:
-    """Every task starts with this, so that a run which nobody wants is never backed up or promoted."""
+    """Raises Withdrawn if the flow run is no longer wanted, so that such a run is never backed up or promoted."""
     with get_client(sync_client=True) as client:
         if reason := _reason_to_stop(client, UUID(flow_run.id)):
             raise Withdrawn(reason)
@@ -55,14 +55,14 @@ def stopping_when_withdrawn() -> Iterator[None]:
 
 @contextmanager
 def _interrupted_when_withdrawn(client: SyncPrefectClient, run_id: UUID) -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():  # no signal reaches it, so it stops at its next task
+    if threading.current_thread() is not threading.main_thread():  # No signal reaches it, so it stops at its next task.
         yield
         return
     reason, is_over = None, threading.Event()
 
     def watch() -> None:
         nonlocal reason
-        with suppress(RuntimeError):  # the flow has ended during a request, and closed the client
+        with suppress(RuntimeError):  # The flow has ended during a request, and closed the client.
             while not is_over.wait(LOOK_SECONDS):
                 if (reason := _reason_to_stop(client, run_id)) and not is_over.is_set():
                     signal.pthread_kill(main_thread, signal.SIGUSR2)
@@ -73,21 +73,23 @@ def _interrupted_when_withdrawn(client: SyncPrefectClient, run_id: UUID) -> Iter
             raise Withdrawn(reason)
 
     main_thread = threading.get_ident()
-    signal.signal(signal.SIGUSR2, interrupt)  # it stays, since a late signal would otherwise kill the process
+    callers_handler = signal.signal(signal.SIGUSR2, interrupt)
     threading.Thread(target=watch, daemon=True).start()
     try:
         yield
     finally:
         is_over.set()
+        if not reason:  # Otherwise a signal may still be on its way, and would kill the process.
+            signal.signal(signal.SIGUSR2, callers_handler)
 
 
 def _reason_to_stop(client: SyncPrefectClient, run_id: UUID) -> str | None:
-    """A server that is away is no reason. Nor is a 404, which a proxy in front of it may give: hence the search."""
+    """Searches for the flow run instead of reading it, since a proxy may answer 404 while the server is away."""
     with suppress(httpx.HTTPError):
         if not (found := client.read_flow_runs(flow_run_filter=FlowRunFilter(id=FlowRunFilterId(any_=[run_id])))):
             return DELETED
         if (state := found[0].state) and (state.is_cancelling() or state.is_cancelled()):
             return CANCELLED
-        if state and state.is_crashed() and state.message == SILENT:  # the server was away, or the machine asleep
+        if state and state.is_crashed() and state.message == SILENT:  # The server was away, or the machine was asleep.
             client.set_flow_run_state(run_id, Running(), force=True)
     return None

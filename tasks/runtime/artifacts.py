@@ -1,4 +1,4 @@
-"""What a run shows in the Prefect UI. An artifact that cannot be sent never fails the run."""
+"""Sends a run's artifacts to the Prefect UI. An artifact that cannot be sent never fails the run."""
 
 import json
 import logging
@@ -21,8 +21,11 @@ from prefect.client.schemas.actions import ArtifactUpdate
 from prefect.runtime import flow_run
 
 from bert_core.events import Curve, Event, Progress
+from bert_core.results.training import FinetuneMetrics, PretrainMetrics
+from bert_core.storage.record import in_phase
 from bert_pipeline.reports.curves import loss_picture
-from bert_pipeline.reports.markdown import without_excerpts
+from bert_pipeline.reports.stage_reports import without_excerpts
+from bert_pipeline.session import current_session
 
 PROGRESS_INTERVAL_SECONDS = 5
 PICTURE_INTERVAL_SECONDS = 60
@@ -36,14 +39,24 @@ DESCRIPTIONS = {
     "train": "Loss and speed",
     "evaluate": "Scores, the floor and the baselines",
     "verdict": "Whether the model is any good",
+    "sweep": "The runs, from the best",
     "backup": "What was backed up, and where",
 }
 
 
 def publish_markdown(key: str, markdown: str) -> None:
-    """`key` starts with a stage's name. Others may read the server, so excerpts of the user's text are left out."""
+    """Leaves out any excerpts of the user's text, since others may read the server. `key` starts with a stage."""
     with _never_failing():
         create_markdown_artifact(without_excerpts(markdown), key, DESCRIPTIONS[key.partition("-")[0]])
+
+
+def describe(stage: str, markdown: str, phase: int = 0) -> None:
+    """Publishes a stage's artifact, and adds the same text to the run's Markdown report."""
+    if phase:
+        markdown = markdown.replace("\n", f", phase {phase + 1}\n", 1)
+    publish_markdown(in_phase(stage, phase), markdown)
+    if run_folder := current_session().run_folder:
+        run_folder.add_to_report(in_phase(stage, phase), markdown)
 
 
 class TrainingArtifacts:
@@ -64,6 +77,12 @@ class TrainingArtifacts:
             isinstance(event, Progress) and event.total and time.monotonic() - self._sent_at > PROGRESS_INTERVAL_SECONDS
         ):
             self.show_progress(event.done, event.total)
+
+    def show_result(self, metrics: PretrainMetrics | FinetuneMetrics) -> None:
+        curve = Curve(rows=[point.model_dump() for point in metrics.curve])
+        self.show_progress(metrics.steps, metrics.steps)
+        self.show_curve(curve)
+        self.draw_curve(curve, metrics.unigram_loss if isinstance(metrics, PretrainMetrics) else None)
 
     def show_progress(self, step: int, steps: int) -> None:
         self._sent_at = time.monotonic()
@@ -94,7 +113,7 @@ class TrainingArtifacts:
 
 
 def name_flow_run(name: str) -> None:
-    """In place of Prefect's random one, which is two words and a dash. Any other was the user's choice."""
+    """Replaces Prefect's random name, which is two words and a dash. Any other name was the user's choice."""
     with _never_failing(), get_client(sync_client=True) as client:
         if re.fullmatch(r"[A-Za-z]+-[A-Za-z]+", flow_run.name or ""):
             client.update_flow_run(flow_run.id, name=name)

@@ -1,0 +1,1 @@
+"""What the tasks need from Prefect while they run: retries, logs, artifacts, credentials and cancellation."""
