@@ -22,6 +22,13 @@ class Hub(LoopbackServer):
         """The statuses and headers that the next requests get, by the end of their path."""
         self.requests = []
 
+    def replace_the_real_one(self, monkeypatch, cache):
+        """Points this process's huggingface_hub at this server, and at an empty cache."""
+        template = self.url + "/{repo_id}/resolve/{revision}/{filename}"
+        values = {"ENDPOINT": self.url, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_CACHE": str(cache)}
+        for name, value in (values | {"HF_HUB_OFFLINE": False}).items():
+            monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
+
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):

@@ -48,9 +48,9 @@ def nothing_compiled():
 @pytest.mark.parametrize(
     ("kind", "way"),
     [
-        ("BertForPreTraining", VariableLengthAttention),
+        pytest.param("BertForPreTraining", VariableLengthAttention, marks=pytest.mark.slow),
         ("ModernBertForMaskedLM", VariableLengthAttention),
-        ("MegatronBertForPreTraining", BucketedAttention),
+        pytest.param("MegatronBertForPreTraining", BucketedAttention, marks=pytest.mark.slow),
     ],
 )
 def test_steps_on_meta_read_no_value_break_no_graph_and_compile_once(tmp_path, kind, way, notices, monkeypatch):
@@ -79,6 +79,7 @@ def test_steps_on_meta_read_no_value_break_no_graph_and_compile_once(tmp_path, k
     assert set(graphs) == {6 if "Modern" in kind else 5}
 
 
+@pytest.mark.slow
 def test_a_run_compiled_by_inductor_has_the_losses_of_a_plain_one(tmp_path, notices):
     plain = train_job(tmp_path, "train.steps=6", "train.checkpoint_every=6", "train.heldout_every=6", documents=20)
     torch._dynamo.utils.counters.clear()
