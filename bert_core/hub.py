@@ -37,12 +37,6 @@ def locate(name: str, files: list[str], what: str) -> Path:
     return fetched[0].parent
 
 
-def locate_config(name: str) -> Path:  # TEMPORARY
-    return (
-        locate_model(name) / _CONFIG if Path(name).expanduser().exists() else locate(name, [_CONFIG], "model") / _CONFIG
-    )
-
-
 def locate_model(name: str, check_config: Callable[[Path], None] | None = None) -> Path:
     """Returns the folder that holds a model's config, tokenizer and weights.
 

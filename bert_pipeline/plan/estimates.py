@@ -83,20 +83,7 @@ class _MeasuredCorpus(NamedTuple):
         return self.weighted_tokens * phase.samples.passes * growth * (1 + 2 / phase.samples.length)
 
 
-def estimate(settings, *arguments, **options):  # TEMPORARY
-    if len(arguments) == 4:
-        plan, *arguments = arguments
-        options |= dict(
-            sources=plan.sources,
-            tokenizer=plan.tokenizer,
-            start=plan.start,
-            tasks=plan.tasks,
-            baselines=len(plan.baselines),
-        )
-    return _estimate(settings, *arguments, **options)
-
-
-def _estimate(
+def estimate(
     settings: Settings,
     stages: Sequence[Stage],
     workers: Workers,

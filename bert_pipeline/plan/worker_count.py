@@ -12,20 +12,11 @@ FLOPS_PER_GPU = 1e16
 """An A100 does this in about 90 seconds. With less work, one more worker takes longer to start than it saves."""
 
 
-def worth_starting(
-    available: Workers, settings: Settings, start: Start = None, data: Sequence[tuple[int, int]] = ()
-) -> Workers:
+def worth_starting(available: Workers, settings: Settings, start: Start, data: Sequence[tuple[int, int]]) -> Workers:
     """Returns the workers that the run should take. `data` holds each phase's number of rows and of tokens.
 
     A run that names its workers, is elastic or is sharded takes all that are available.
     """
-    if not isinstance(settings, Settings):  # TEMPORARY
-        plan, settings = settings, settings.settings
-        start, data = (
-            plan.start,
-            [(o.counters["rows"], o.counters["tokens"]) for n, o in plan.outputs.items() if n.startswith("balance")]
-            or [(1, 1)],
-        )
     train = settings.train
     if available.device == "cpu" or train.workers or train.min_workers or train.zero_stage:
         return available

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,8 +20,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has 
 
 OTHER_RUN = """
 import sys
-from bert_core import gpu_locks, hardware
-hardware.device_names = lambda: sys.argv[1:]
+from bert_core.hardware import devices, gpu_locks
+devices.device_names = lambda: sys.argv[1:]
 (locks := gpu_locks.GpuLocks()).acquire(len(sys.argv) - 1, len(sys.argv) - 1)
 print(flush=True)
 input()
@@ -76,14 +75,11 @@ def test_a_run_waits_without_holding_any_and_goes_on_when_the_other_is_killed(mo
     assert [event.text for event in told] == ["Waiting for another run's GPUs: this one needs 2, and 1 of 2 are free"]
 
 
-def test_a_waiting_run_can_be_paused():
-    with machine_with_gpus("0") as uuids, other_run(*uuids), ThreadPoolExecutor(1) as pool:
-        waiting = pool.submit(GpuLocks().acquire, 1, 1)
-        pause.requested.set()
-        try:
-            assert isinstance(waiting.exception(), Paused)
-        finally:
-            pause.requested.clear()
+def test_a_waiting_run_can_be_paused(monkeypatch):
+    with machine_with_gpus("0") as uuids, other_run(*uuids), pause.scope() as request:
+        monkeypatch.setattr(gpu_locks, "sleep", lambda seconds: request.set())
+        with pytest.raises(Paused):
+            GpuLocks().acquire(1, 1)
 
 
 def probe_with(error, folder):

@@ -145,7 +145,6 @@ def first_sound(
 
 def attention_error(kind: type[Attention], shape: ModelShape, number_type: torch.dtype, device: torch.device) -> float:
     """Returns the worst relative error in a sequence's output or gradients, against fp32 on the CPU."""
-    shape = shape if isinstance(shape, ModelShape) else ModelShape.of(shape.to_dict())  # TEMPORARY
     batch = Batch.of(pa.table({INPUT_IDS: [[0] * length for length in CHECKED_LENGTHS]}), "")
     dimensions = (4, sum(CHECKED_LENGTHS), shape.heads, shape.width // shape.heads)
     inputs = torch.randn(dimensions, generator=torch.Generator().manual_seed(0)).to(number_type)

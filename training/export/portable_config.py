@@ -1,1 +1,0 @@
-from bert_core.families import missing_for_transformers_4 as missing_for_transformers_4
