@@ -3,13 +3,16 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 PACKAGES := import site; print(site.getsitepackages()[0])
 
-.PHONY: run test drills lint docs install
+.PHONY: run test test-slow drills lint docs install
 
 run: .venv/installed  ## Run the demo. ARGS="--steps 200" passes options on.
 	@$(BIN)/bert-pipeline run $(ARGS)
 
-test: .venv/installed-dev  ## Run the tests. ARGS="tests/corpus" picks some.
+test: .venv/installed-dev  ## Run the quick tests. ARGS="tests/corpus" picks some.
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder $(ARGS)
+
+test-slow:  ## Run the other tests: whole runs, Ray, torchrun, the compiler and the browser.
+	$(MAKE) test ARGS="-m slow $(ARGS)"
 
 drills: .venv/installed-dev .venv/cluster/installed .venv/wheel/installed  ## Clusters in network namespaces, as root. ARGS="-k slurm" picks some.
 	@# The manual's commands name this model, and the drills have no network.

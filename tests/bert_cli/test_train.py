@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from bert_cli.commands.pipeline.torchrun import FOLDER_VARIABLE
 from tests.support import texts
 from tests.support.commands import Command, run, wait_until
@@ -13,12 +15,13 @@ from tests.support.prepared import TINY
 
 NODE = """
 import os, sys, pathlib
-from bert_cli.torchrun import enter_shared
+from bert_cli.commands.pipeline.torchrun import enter_shared
 enter_shared(pathlib.Path(sys.argv[1]))
 os.execvp("sh", ["sh", "-c", "echo; read line"])
 """
 
 
+@pytest.mark.slow
 def test_the_workers_meet_in_a_private_folder_and_nothing_listens_beyond_loopback(tmp_path):
     options = ["--recipe=bert-tiny", f"--corpus={texts.write_corpus(tmp_path / 'a.jsonl', texts.documents(60))}"]
     options += [f"--home={tmp_path}/home", f"--tokenizer={texts.write_vocabulary(tmp_path)}", "--workers=2"]

@@ -12,8 +12,9 @@ from bert_core.storage.record import RunRecord
 from bert_core.workspace import Workspace
 from bert_pipeline.nightly.line_sources import require_related, sources_of
 from bert_pipeline.nightly.model_line import Attempt, ModelLine
-from bert_pipeline.nightly.night import plan_night
+from bert_pipeline.plan.night_plan import plan_night
 from bert_pipeline.plan.plan import make_plan
+from bert_pipeline.plan.request import Request
 from tests.support.released import write_documents
 
 ARCHIVE = Path(__file__).parents[1] / "fixtures/release-1/workspace.tar.xz"
@@ -29,7 +30,8 @@ def tonight(tmp_path, monkeypatch):
     def plan(*overrides, corpus="nights", mode="continue"):
         given = {"corpus": corpus, "task": "labelled.csv", "nightly": mode, "backup": "backup"}
         settings, workspace = resolve_settings("nightly.yaml", list(overrides), **given), Workspace(tmp_path / "home")
-        return plan_night(make_plan(settings, workspace), settings, workspace, only_looks=False)
+        planned = plan_night(make_plan(Request(settings, workspace)), workspace)
+        return planned, planned.night
 
     return plan
 

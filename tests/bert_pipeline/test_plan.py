@@ -4,10 +4,15 @@ import pytest
 
 from bert_core.errors import UserError
 from bert_core.settings.options import resolve_settings
-from bert_core.storage.record import UNFINISHED, release_pins
+from bert_core.storage.recorder import RunRecorder
 from bert_core.workspace import Workspace
 from bert_pipeline.plan.plan import make_plan
+from bert_pipeline.plan.request import Request
 from tests.support import texts
+
+
+def plan_of(settings, workspace):
+    return make_plan(Request(settings, workspace))
 
 
 @pytest.fixture(autouse=True)
@@ -19,14 +24,13 @@ def test_latest_stays_pinned_until_the_run_is_finished(tmp_path, mirror):
     workspace = Workspace(tmp_path)
     settings = resolve_settings("demo", f"corpus.mirror={mirror.url}", corpus="wikipedia:en")
     mirror.add_dump("20260101", [bz2.compress(b"old")])
-    first = make_plan(settings, workspace)
-    first.record.write(workspace.runs / first.record.name)
-    (marker := workspace.runs / first.record.name / UNFINISHED).touch()
+    first = plan_of(settings, workspace)
+    recorder = RunRecorder.begin(workspace.runs, first.record)
 
     mirror.add_dump("20260201", [bz2.compress(b"new")])
-    assert make_plan(settings, workspace).record == first.record
-    marker.unlink()
-    fresh = make_plan(settings, workspace).record
+    assert plan_of(settings, workspace).record == first.record
+    recorder.finish()
+    fresh = plan_of(settings, workspace).record
     assert fresh.pins["dumps"]["wikipedia:en"]["date"] == "20260201"
     assert fresh.name != first.record.name
 
@@ -36,52 +40,50 @@ def test_a_dump_stays_pinned_across_until_and_a_changed_rate_but_not_once_releas
 
     def plan(*settings):
         given = resolve_settings("demo", [f"corpus.mirror={mirror.url}", *settings], corpus="wikipedia:en")
-        return make_plan(given, workspace).record
+        return plan_of(given, workspace).record
 
     def date(*settings):
         return plan(*settings).pins["dumps"]["wikipedia:en"]["date"]
 
     mirror.add_dump("20260101", [bz2.compress(b"old")])
     first = plan("until=balance")
-    first.write(workspace.runs / first.name)
-    (workspace.runs / first.name / UNFINISHED).write_text("balance")
+    (recorder := RunRecorder.begin(workspace.runs, first)).finish()
     mirror.add_dump("20260201", [bz2.compress(b"new")])
     assert [date(), date("train.learning_rate=0.1"), date("until=balance")] == ["20260101", "20260101", "20260201"]
-    release_pins(workspace.runs, first.request)
+    recorder.release_pins()
     assert date() == "20260201"
 
 
 def test_a_night_that_broke_off_in_training_keeps_its_files_while_they_last(tmp_path):
     workspace, old = Workspace(tmp_path), texts.write_corpus(tmp_path / "text/1.jsonl", ["Old."])
     settings = resolve_settings("demo", corpus=str(old.parent), nightly="retrain")
-    first = make_plan(settings, workspace)
-    first.record.write(folder := workspace.runs / first.record.name)
-    (folder / UNFINISHED).touch()
+    first = plan_of(settings, workspace)
+    recorder = RunRecorder.begin(workspace.runs, first.record.model_copy())
     texts.write_corpus(tmp_path / "text/2.jsonl", ["New."])
-    assert len(make_plan(settings, workspace).sources) == 2
+    assert len(plan_of(settings, workspace).sources) == 2
 
-    first.record.model_copy(update={"training": "key"}).write(folder)
-    again = make_plan(settings, workspace)
+    recorder.note_training("key")
+    again = plan_of(settings, workspace)
     assert (again.record, again.sources) == (first.record, first.sources)
     texts.write_corpus(old, ["Corrected."])
-    assert len(make_plan(settings, workspace).sources) == 2
+    assert len(plan_of(settings, workspace).sources) == 2
 
 
 def test_only_the_demo_substitutes_a_task(tmp_path, notices):
-    assert make_plan(resolve_settings("demo"), Workspace(tmp_path)).tasks == {"same-document": None}
+    assert plan_of(resolve_settings("demo"), Workspace(tmp_path)).tasks == {"same-document": None}
     assert "MRPC is not reachable" in notices[0]
     corpus = str(texts.write_corpus(tmp_path / "corpus.jsonl", ["Text."]))
     (tmp_path / "demo.yaml").write_text("train:\n  steps: 1\n")
     for recipe in ("bert-tiny", str(tmp_path / "demo.yaml")):
         with pytest.raises(UserError, match="MRPC cannot be downloaded"):
-            make_plan(resolve_settings(recipe, corpus=corpus), Workspace(tmp_path))
-    assert make_plan(resolve_settings("bert-tiny", "evaluate.tasks=[]", corpus=corpus), Workspace(tmp_path)).tasks == {}
+            plan_of(resolve_settings(recipe, corpus=corpus), Workspace(tmp_path))
+    assert plan_of(resolve_settings("bert-tiny", "evaluate.tasks=[]", corpus=corpus), Workspace(tmp_path)).tasks == {}
 
 
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ('{"model_type": "gpt2"}', "takes a BERT or a ModernBERT"),
+        ('{"model_type": "gpt2"}', "takes a BERT, a Megatron-BERT or a ModernBERT"),
         ('{"model_type": "bert", "max_position_embeddings": 16}', "Lower samples.length"),
         ('{"model_type": "bert", "vocab_size": 8}', "more tokens than"),
         ('{"model_type": "bert"}', "holds no weights"),
@@ -90,7 +92,7 @@ def test_only_the_demo_substitutes_a_task(tmp_path, notices):
 def test_a_model_that_does_not_fit_is_refused_at_the_start(tmp_path, config, message):
     texts.write_vocabulary(tmp_path / "model").with_name("config.json").write_text(config)
     with pytest.raises(UserError, match=message):
-        make_plan(resolve_settings("demo", init_from=str(tmp_path / "model")), Workspace(tmp_path))
+        plan_of(resolve_settings("demo", init_from=str(tmp_path / "model")), Workspace(tmp_path))
 
 
 def test_results_are_not_written_over_inputs(tmp_path):
@@ -98,13 +100,13 @@ def test_results_are_not_written_over_inputs(tmp_path):
     for folder, message in [("text/out", "lies in the corpus"), ("out", "would write over the model")]:
         given = {"corpus": corpus, "init_from": str(tmp_path / "out/model")}
         with pytest.raises(UserError, match=message):
-            make_plan(resolve_settings("demo", f"train.output_dir={tmp_path / folder}", **given), Workspace(tmp_path))
+            plan_of(resolve_settings("demo", f"train.output_dir={tmp_path / folder}", **given), Workspace(tmp_path))
 
 
 def test_a_recipes_mrpc_is_glues_also_beside_a_folder_of_that_name_and_a_broken_baseline_shows_at_once(tmp_path):
     texts.write_mrpc(tmp_path / "mrpc")
     (recipe := tmp_path / "r.yaml").write_text("corpus: {sources: [python:docs]}\nevaluate: {tasks: [mrpc]}")
-    assert make_plan(resolve_settings(str(recipe)), Workspace(tmp_path)).tasks["mrpc"].metrics == ("accuracy", "f1")
+    assert plan_of(resolve_settings(str(recipe)), Workspace(tmp_path)).tasks["mrpc"].metrics == ("accuracy", "f1")
     (tmp_path / "config.json").write_text("{}")
     with pytest.raises(UserError, match="holds no weights"):
-        make_plan(resolve_settings(str(recipe), baseline=str(tmp_path)), Workspace(tmp_path))
+        plan_of(resolve_settings(str(recipe), baseline=str(tmp_path)), Workspace(tmp_path))

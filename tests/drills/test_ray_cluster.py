@@ -63,6 +63,7 @@ def start(server, options):
     return start
 
 
+@pytest.mark.quick
 def test_with_only_s3_in_common_a_run_is_attached_to_again_and_cancelled(nodes, folder, start, s3, bucket):
     def keys():
         return " ".join(found["Key"] for found in s3.list_objects_v2(Bucket=bucket).get("Contents", []))

@@ -14,6 +14,7 @@ def agent(node, options, sizes):
     return Command("train", *options, "--json", inside=node.inside, **variables)
 
 
+@pytest.mark.quick
 def test_two_agents_train_from_the_pet_variables_and_the_flow_does_the_rest(nodes, options, server, folder):
     options = [*options, "--steps=60"]
     assert "--until balance" in run("train", *options).error

@@ -10,12 +10,13 @@ from bert_core.files import files_under
 from tests.support import texts
 from tests.support.commands import run
 
+pytestmark = pytest.mark.slow
 NO_ACCESS = {"AWS_SECRET_ACCESS_KEY": "wrong", "AWS_SESSION_TOKEN": "wrong", "AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
 USE_EACH_BLOCK = """
 import os, subprocess, sys
 from bert_core.backup.destinations import open_destination
 from bert_core.errors import UserError
-from tasks.credentials import credentials_from
+from tasks.runtime.credentials import credentials_from
 
 url, before = sys.argv[1], dict(os.environ)
 child = f"from bert_core.cluster.mailbox import Mailbox; Mailbox({url!r}).put('letter')"

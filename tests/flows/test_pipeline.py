@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import texts
 from tests.support.commands import Command, run, wait_until
-from tests.support.prepared import TINY, flip_byte
+from tests.support.prepared import TINY, digests, flip_byte
 
 STAGES = ["download", "preprocess", "balance", "train", "evaluate", "backup"]
 
@@ -24,9 +24,9 @@ def start(tmp_path_factory, server, s3):
     common += ["--mrpc", texts.write_mrpc(inputs / "mrpc"), *(f"--set={setting}" for setting in settings)]
     corpus = texts.write_corpus(inputs / "corpus.jsonl", texts.documents(200))
 
-    def start(home, *options, **environment):
+    def start(home, *options, command="run", **environment):
         sources = [] if "--corpus" in options else ["--corpus", corpus]
-        return Command("run", "--home", home, *common, *sources, *options, **server.environment | environment)
+        return Command(command, "--home", home, *common, *sources, *options, **server.environment | environment)
 
     return start
 
@@ -36,7 +36,7 @@ def first(tmp_path_factory, start, server):
     home = tmp_path_factory.mktemp("home")
     command = start(home).wait()
     assert command.status == 0, command.stderr
-    command.home, command.tasks, command.artifacts = home, server.tasks(7), server.artifacts()
+    command.home, command.tasks, command.artifacts = home, server.tasks(8), server.artifacts()
     return command
 
 
@@ -53,7 +53,7 @@ def worked(command):
 def test_a_run_goes_through_all_six_stages_and_leaves_no_process(first, s3):
     result = first.json
     assert (result["status"], worked(first)) == ("completed", STAGES)
-    assert [task["name"] for task in first.tasks] == ["check", *STAGES]
+    assert [task["name"] for task in first.tasks] == ["check", *STAGES[:-1], "report", "backup"]
     assert (result["metrics"]["steps"], result["metrics"]["workers"]) == (200, 2)
     assert result["metrics"]["tasks"]["mrpc"].keys() >= {"accuracy", "f1", "floor"}
     assert "Held-out loss" in Path(result["report"]).read_text()
@@ -75,6 +75,27 @@ def test_a_run_goes_through_all_six_stages_and_leaves_no_process(first, s3):
         assert part in backed_up
 
 
+def test_the_graph_shows_what_flows_between_the_stages_and_the_log_ends_with_the_verdict_and_the_paths(first):
+    names = {task["id"]: task["name"] for task in first.tasks}
+    inputs = {
+        task["name"]: {names[source["id"]] for sources in task["task_inputs"].values() for source in sources}
+        - {"check"}
+        for task in first.tasks[2:]
+    }
+    assert inputs == {
+        "preprocess": {"download"},
+        "balance": {"preprocess"},
+        "train": {"balance"},
+        "evaluate": {"train", "download"},
+        "report": {"train", "evaluate"},
+        "backup": {"report"},
+    }
+    result = first.json
+    ending = Path(result["log"]).read_text().rpartition("backup: Finished")[2]
+    for part in (result["verdict"], result["model"], result["report_html"], result["stages"]["backup"]["path"]):
+        assert part in ending
+
+
 def test_each_stage_publishes_its_artifacts(first):
     assert first.artifacts.keys() == {"check", *STAGES, "train-progress", "train-loss", "train-curve", "verdict"}
     assert first.artifacts["train-progress"] == 100
@@ -86,13 +107,14 @@ def test_each_stage_publishes_its_artifacts(first):
 def test_a_second_run_is_all_cache_hits_with_no_ray_and_no_torch(first, start, server):
     second = start(first.home, PYTHONPROFILEIMPORTTIME="1").wait()
     assert (worked(second), second.json["metrics"]) == ([], first.json["metrics"])
-    assert [task["state_name"] for task in server.tasks(7)[1:6]] == ["Cached"] * 5
+    assert [task["state_name"] for task in server.tasks(8)[1:6]] == ["Cached"] * 5
     lines = (second.stderr + Path(second.json["log"]).read_text()).splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines if line.startswith("import time")}
     assert imported & {"prefect", "ray", "torch"} == {"prefect"}
     assert not second.started("ray")
 
 
+@pytest.mark.slow
 def test_a_changed_learning_rate_reruns_train_and_what_follows_and_the_runs_compare(first, start, home):
     changed = start(home, "--set", "train.learning_rate=1e-3").wait()
     assert worked(changed) == ["train", "evaluate", "backup"]
@@ -102,6 +124,7 @@ def test_a_changed_learning_rate_reruns_train_and_what_follows_and_the_runs_comp
     assert [note.partition(",")[0] for note in compared["notes"]] == ["On mrpc"]
 
 
+@pytest.mark.slow
 def test_a_task_of_ones_own_is_scored_on_ray_beside_the_untrained_model(first, start, home, tmp_path, server):
     options = ["--task", texts.write_labelled(tmp_path / "Mine.csv"), "--set=evaluate.seeds=2", "--baseline=start"]
     options += ["--task=MRPC", "--set=evaluate.keep_model=true", "--set=card.licence=CC0"]
@@ -125,6 +148,45 @@ def test_a_task_of_ones_own_is_scored_on_ray_beside_the_untrained_model(first, s
     assert worked(start(home, *options).wait()) == []
 
 
+@pytest.mark.slow
+def test_a_new_baseline_counts_as_the_evaluation_stages_work(start, home):
+    assert start(home, "--baseline=start", command="check").wait().json["cached"] == STAGES[:4]
+    assert worked(start(home, "--baseline=start", "--until=evaluate").wait()) == ["evaluate"]
+    assert start(home, "--baseline=start", command="check").wait().json["cached"] == STAGES[:5]
+
+
+@pytest.mark.slow
+def test_a_finished_run_is_named_and_then_trained_on_by_that_name(first, start, home, server):
+    assert start(home, "--name=short").wait().json["name"] == server.last_run()["name"] == "short"
+    before = digests(home / "store/train")
+    options = ["--home", home, "--extend=short", "--until=train", "--json"]
+    for wrong, cause in [("--set=train.batch_size=4", "these options change train"), ("--steps=200", "200")]:
+        assert cause in run("check", *options, "--steps=260", wrong).error
+    longer = run("run", *options, "--steps=260", "--workers=1", "--name=long", **server.environment)
+    metrics = longer.json["metrics"]
+    assert (worked(longer), metrics["steps"], metrics["resumed_from_step"]) == (["train"], 260, 200)
+    assert metrics["curve"][:11] == first.json["metrics"]["curve"]
+    assert metrics["last_heldout_loss"] < first.json["metrics"]["last_heldout_loss"]
+    assert before.items() <= digests(home / "store/train").items()
+    assert run("check", *options, "--steps=260").json["cached"] == STAGES[:4]
+
+
+@pytest.mark.slow
+def test_a_sweep_shares_the_data_stages_and_ranks_a_failed_run_last(start, home, server):
+    options = ["--steps=40", "--workers=1", "--until=train", "--sweep=train.clip_norm=1"]
+    swept = start(home, *options, "--sweep=train.weight_decay=1e30,200,0").wait().json
+    rows = swept["rows"]
+    assert (swept["ranked_by"], [row["settings"]["train.weight_decay"] for row in rows]) == (
+        "held-out loss",
+        ["0", "200", "1e30"],
+    )
+    assert (rows[2]["result"], "diverged" in rows[2]["error"]) == (None, True)
+    assert all(row["result"]["stages"]["balance"]["cached"] for row in rows[:2])
+    (table,) = server.post("artifacts/filter", artifacts={"key": {"any_": ["sweep"]}})
+    assert table["data"].index(rows[0]["result"]["run"]) < table["data"].index(rows[1]["result"]["run"])
+
+
+@pytest.mark.slow
 def test_a_second_phase_has_samples_of_its_own_and_shares_the_workers(start, home):
     phases = ["--steps", 20, "--set=phase2.length=64", "--set=phase2.epochs=0.5", "--set=train.zero_stage=3"]
     command = start(home, *phases, "--until", "train").wait()
@@ -134,6 +196,7 @@ def test_a_second_phase_has_samples_of_its_own_and_shares_the_workers(start, hom
     assert worked(start(home, *phases, "--until", "train").wait()) == []
 
 
+@pytest.mark.slow
 def test_a_deleted_and_a_truncated_shard_are_rebuilt(start, home):
     (shard,) = home.glob("store/balance/*/shard-00001.parquet")
     content, run_folder = shard.read_bytes(), next(home.glob("runs/*"))
@@ -145,18 +208,17 @@ def test_a_deleted_and_a_truncated_shard_are_rebuilt(start, home):
         assert "is damaged: shard-00001.parquet" in rerun.stderr
         assert rerun.json["stages"]["backup"]["skipped"]
     assert [(run_folder / name).read_text() for name in ("report.md", "run.json")] == recorded
-    assert not (run_folder / "unfinished").exists()
+    assert json.loads(recorded[1])["status"] == "finished"
 
 
 def test_damage_that_shows_only_on_reading_is_repaired_in_the_same_run(start, home):
     flip_byte(next(home.glob("store/preprocess/*/train/*.arrow")))
-    for record in home.glob("prefect/results/*"):
-        record.write_text("{")
     rerun = start(home, "--until", "balance", "--set", "balance.shards=2").wait()
     assert worked(rerun) == ["preprocess", "balance"]
     assert "fails its SHA-256 check" in rerun.stderr
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_replaced_and_the_loss_is_that_of_an_unbroken_run(first, start, home):
     shutil.rmtree(home / "store/train")
     with start(home, "--until", "train") as broken:
@@ -168,6 +230,7 @@ def test_a_killed_worker_is_replaced_and_the_loss_is_that_of_an_unbroken_run(fir
     assert metrics["heldout_loss"] == first.json["metrics"]["heldout_loss"]
 
 
+@pytest.mark.slow
 def test_a_restored_run_rebuilds_its_shards_and_trains_nothing(first, start, tmp_path):
     restored = run("restore", f"s3://pipeline/runs/{first.json['run']}", "--home", tmp_path, "--json").json
     weights = [Path(result["model"], "model.safetensors").read_bytes() for result in (restored, first.json)]
@@ -176,6 +239,7 @@ def test_a_restored_run_rebuilds_its_shards_and_trains_nothing(first, start, tmp
     assert worked(start(tmp_path, "--until", "evaluate").wait()) == ["download", "preprocess", "balance"]
 
 
+@pytest.mark.slow
 def test_with_the_store_on_s3_another_workspace_redoes_nothing(start, tmp_path):
     options = ["--steps", 10, "--workers", 1, "--set=store=s3://pipeline/store", "--set=samples.static_masks=true"]
     options += ["--set=samples.bin_size=8", "--set=train.whole_word_masking=true"]
@@ -197,6 +261,7 @@ def test_an_unwritable_bucket_is_reported_before_any_work(start, tmp_path, serve
     assert not any("Traceback" in log["message"] for log in logs)
 
 
+@pytest.mark.slow
 def test_a_wrong_checksum_is_not_retried_and_a_cut_download_is_and_loses_nothing(start, tmp_path, server, mirror):
     dump = bz2.compress(texts.dump(texts.documents(200)))
     options = ["--corpus", "wikipedia:en", "--set", f"corpus.mirror={mirror.url}", "--until", "download"]

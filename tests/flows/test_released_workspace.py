@@ -66,6 +66,7 @@ def test_the_commands_read_its_runs_and_gc_takes_none(root, before):
     assert command("gc")["runs"] == []
 
 
+@pytest.mark.slow
 def test_the_finished_run_is_not_trained_again(root, before, server):
     (root / "home/runs" / before["finished"]["run"] / "unfinished").touch()  # A rerun that was stopped leaves this.
     again = run("run", *options_of("finished"), cwd=root, **server.environment).json
@@ -74,6 +75,7 @@ def test_the_finished_run_is_not_trained_again(root, before, server):
     assert again["metrics"]["heldout_loss"] == before["finished"]["metrics"]["heldout_loss"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("home", ["home", "empty"])
 def test_the_paused_run_resumes_from_its_workspace_or_from_its_backup_alone(root, server, home):
     (folder,) = root.glob("home/runs/paused-*")
@@ -86,6 +88,7 @@ def test_the_paused_run_resumes_from_its_workspace_or_from_its_backup_alone(root
     assert result["stages"]["preprocess"]["cached"] == (home == "home")
 
 
+@pytest.mark.slow
 def test_the_nightly_line_continues_from_its_latest_model(root, before, server):
     write_documents(root / "nights/3.jsonl", seed=4)
     # The task has 22 dev rows, and its score moves by half with the processor's rounding.

@@ -17,6 +17,7 @@ from tests.support import texts
 from tests.support.commands import run
 from tests.support.prepared import digests
 
+pytestmark = pytest.mark.slow
 SMALL = ["--set=model.size=tiny", "--set=train.batch_size=2", "--until=train"]
 TINY_MODEL = "google/bert_uncased_L-2_H-128_A-2"
 
@@ -47,7 +48,6 @@ def test_lddl_phase2_makes_lddls_shards_from_text_and_times_the_loader(flow, rea
     assert loaders[0]["samples"] == loaders[1]["samples"] > 500
 
 
-@pytest.mark.slow
 def test_lddl_phase2_trains_on_lddls_own_shards_and_leaves_them_alone(flow, real_data):
     folder = real_data / "golden/lddl-512-binned-masked"
     before = digests(folder)
@@ -75,7 +75,6 @@ def test_nlpl_phase1_takes_tfrecords_and_a_config_and_fills_the_model_folder(flo
     assert (logged[0]["data"]["learning_rate"], type(logged[0]["data"]["loss_scaler"])) == ("0.0016", int)
 
 
-@pytest.mark.slow
 def test_the_deepspeed_job_runs_sharded_from_its_json_and_nvidias_hdf5(flow, real_data, tmp_path):
     config = json.loads((real_data / "formats/aws-do-eks/deepspeed_config_bert_1.5b.json").read_text())
     config["tensorboard"]["output_path"] = str(tmp_path / "efs")
@@ -88,7 +87,6 @@ def test_the_deepspeed_job_runs_sharded_from_its_json_and_nvidias_hdf5(flow, rea
     assert list(scalars(tmp_path / "efs/tensorboard", "train/loss")) == [1, 2]
 
 
-@pytest.mark.slow
 def test_intels_benchmark_leaves_what_its_parsers_read(flow, real_data, tmp_path):
     options = ["--corpus", real_data / "golden/hdf5-mlperf-varlength", f"--set=train.output_dir={tmp_path}/out"]
     command = flow("intel-bert-large", *options, *SMALL, "--steps=12", "--set=model.hidden_size=32")
@@ -121,7 +119,6 @@ def test_accelerate_mrpc_fine_tunes_on_two_workers_and_backs_up_each_epoch(serve
 
 
 @pytest.mark.parametrize(("name", "emit"), [("lddl-128", "tfrecord"), ("hdf5-mlperf-fixed", "hdf5-varlength")])
-@pytest.mark.slow
 def test_the_other_golden_folders_train_and_can_be_emitted(flow, real_data, name, emit):
     options = ["--corpus", real_data / "golden" / name, f"--set=balance.emit={emit}", "--set=model.hidden_size=32"]
     result = flow("bert-tiny", *options, *SMALL, "--steps=3").json

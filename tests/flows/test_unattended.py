@@ -13,6 +13,8 @@ from tests.support import texts
 from tests.support.commands import Command, run, wait_until
 from tests.support.prepared import TINY
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def start(tmp_path, server):

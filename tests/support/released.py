@@ -20,8 +20,11 @@ from bert_core.storage.manifest import FileEntry, Manifest
 from bert_core.storage.record import in_phase
 from bert_core.storage.store import Output
 from bert_core.workspace import Workspace
-from bert_pipeline.plan.keys import Specs
+from bert_pipeline.plan import keys
 from bert_pipeline.plan.plan import make_plan
+from bert_pipeline.plan.request import Request
+from bert_pipeline.plan.training_plan import LabelledData, TrainingPlan
+from bert_pipeline.stage_results import Samples, Shards
 from corpus.labelled.task import write_task
 from tests.support import texts
 from tests.support.commands import Command, run, wait_until
@@ -120,27 +123,29 @@ def specs_of(recipe, folder):
             until="balance",  # With a later stage, the published recipes ask for a GPU.
         )
         workspace = Workspace(folder / "home")
-        plan = make_plan(settings, workspace)
+        plan = make_plan(Request(settings, workspace))
 
     def write_tasks(output):
-        for task in plan.fetched_tasks.values():
+        for task in plan.downloaded_tasks.values():
             write_task(task, output)
-        return {"files": [{"key": None, "max_documents": None} for _ in plan.sources]}
+        return {
+            "files": [{"name": "", "digest": "", "size": 0, "key": None, "max_documents": None} for _ in plan.sources]
+        }
 
-    specs = Specs(settings, plan, workspace.store)
-    found = {"download": specs.download()}
-    specs.outputs["download"] = workspace.store.build(found["download"], write_tasks)
-    if settings.train.mode == "finetune":
-        specs.outputs["tokenizer"] = plan.tokenizer
-    for phase in range(len(settings.phases)) if settings.train.mode != "finetune" else []:
-        files = ["train/0", "heldout/0", "heldout-documents/0", "tokenizer/0"]
-        specs.outputs[in_phase("preprocess", phase)] = _output_with(files, phase)
-        specs.outputs[in_phase("balance", phase)] = _output_with(["shard"], phase)
-        found[in_phase("preprocess", phase)] = specs.preprocess(phase)
-        found[in_phase("balance", phase)] = specs.balance(phase)
-    found["train"] = specs.training.spec
-    if plan.tasks and settings.train.mode != "finetune":
-        found["evaluate"] = specs.evaluate("a model's digest")
+    store, found = workspace.store, {"download": keys.download(plan)}
+    corpus = keys.corpus_in(store.build(found["download"], write_tasks), plan, store)
+    if settings.is_finetuning:
+        training = TrainingPlan(settings, plan.start, LabelledData(corpus.output, plan.tokenizer), store)
+        return plan.record, found | {"train": training.spec}
+    phases, files = range(len(settings.phases)), ["train/0", "heldout/0", "heldout-documents/0", "tokenizer/0"]
+    samples = Samples.of([_output_with(files, phase) for phase in phases])
+    shards = Shards.of([_output_with(["shard"], phase) for phase in phases], samples)
+    for phase in phases:
+        found[in_phase("preprocess", phase)] = keys.preprocess(corpus, plan, phase, store)
+        found[in_phase("balance", phase)] = keys.balance(samples.phases[phase], settings.balance)
+    found["train"] = TrainingPlan(settings, plan.start, shards, store).spec
+    if plan.tasks:
+        found["evaluate"] = keys.evaluate("a model's digest", keys.task_digests(corpus, samples, plan), settings)
     return plan.record, found
 
 
@@ -150,13 +155,13 @@ def _output_with(names, phase):
 
 
 def write_keys(file):
-    keys = {}
+    by_recipe = {}
     for recipe in built_in_recipes():
         with tempfile.TemporaryDirectory() as scratch:
             record, specs = specs_of(recipe, Path(scratch))
         stages = {name: {"key": spec.key, **asdict(spec)} for name, spec in specs.items()}
-        keys[recipe] = {"run": record.name, "request": record.request, "stages": stages}
-    file.write_text(json.dumps(keys, indent=1) + "\n")
+        by_recipe[recipe] = {"run": record.name, "request": record.request, "stages": stages}
+    file.write_text(json.dumps(by_recipe, indent=1) + "\n")
 
 
 if __name__ == "__main__":
