@@ -16,10 +16,14 @@ from safetensors.torch import load_file
 
 from bert_core import pause
 from bert_core.errors import Paused
+from bert_core.hardware.devices import Workers
+from bert_core.settings.options import resolve_settings
+from corpus.labelled.glue import read_glue
+from tests.support import texts
 from training.devices import fast_path
 from training.engine import interruptions
 from training.engine.step_runner import StepRunner
-from training.jobs import FinetuneJob, TrainJob
+from training.jobs import FinetuneJob, Start, TrainJob
 
 CPU = torch.device("cpu")
 
@@ -46,18 +50,54 @@ def changed(job, name=None, **settings):
     return job.model_copy(update=update)
 
 
-def interrupt(job, step):
-    """Trains until that step is taken, and then stops as Ctrl-C does, before anything is saved for it."""
+def tuning_job(job, folder, *overrides, rows=97):
+    """Returns a job that fine-tunes the model of a finished job on a toy MRPC."""
+    model, task = job.folder / "model", read_glue("mrpc", texts.write_mrpc(folder / "mrpc", train=rows))
+    overrides = ["train.precision=fp32", "train.batch_size=16", "train.learning_rate=3e-3", *overrides]
+    return FinetuneJob(
+        settings=resolve_settings("accelerate-mrpc", overrides, init_from=str(model)),
+        workers=Workers(1),
+        tokenizer=job.tokenizer,
+        start=Start(folder=model),
+        task=task,
+        checkpoints=folder / "one.checkpoints",
+        folder=folder / "one",
+    )
+
+
+def logged_lines(job):
+    lines = (job.folder / "logs/dllogger.json").read_text().splitlines()
+    assert all(line.startswith("DLLL {") for line in lines)
+    return [json.loads(line[5:]) for line in lines]
+
+
+def logged_steps(job):
+    return [(line["step"], line["data"]) for line in logged_lines(job) if line["type"] == "LOG"]
+
+
+@contextmanager
+def after_each_step(action):
+    """Calls `action` with the number of each step that is taken, before anything is saved for that step."""
     steps = StepRunner.steps
 
-    def stopping(*arguments):
+    def watched(*arguments):
         for result in steps(*arguments):
-            if result.step == step:
-                raise KeyboardInterrupt
+            action(result.step)
             yield result
 
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(StepRunner, "steps", stopping)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(StepRunner, "steps", watched)
+        yield
+
+
+def interrupt(job, step):
+    """Trains until that step is taken, and then stops as Ctrl-C does."""
+
+    def stop(done):
+        if done == step:
+            raise KeyboardInterrupt
+
+    with after_each_step(stop), pytest.raises(KeyboardInterrupt):
         job.train(CPU)
 
 

@@ -116,7 +116,7 @@ class Checkpoints:
             writing.result()
 
     def discard_all(self) -> None:
-        """Deletes the oldest first, so that after an interruption the newest is still there to be judged again."""
+        """Deletes all checkpoints and updates the mirror. The newest goes last, so an interruption leaves that one."""
         self._ranks.wait_for_all()  # The others may still be reading.
         if not self._ranks.is_first:
             return

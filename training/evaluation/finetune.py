@@ -82,7 +82,7 @@ def fine_tune(job: EvaluateJob, part: tuple[int, int]) -> SeedResult:
     Trainer(objective, checkpoints).train()
     result = objective.result()
     folder.write_result(result, objective if job.settings.keep_model and seed == 0 else None)
-    checkpoints.discard_all()
+    checkpoints.discard_all()  # With the store on S3, this also sends the result.
     return result
 
 
@@ -128,8 +128,6 @@ class SeedFolder:
             return {}
 
         publish(self.path / RESULT, Spec("checkpoint", 1), build)
-        if self.mirror:
-            self.mirror.push()
 
     def move_model(self, target: Path) -> None:
         shutil.copytree(self._verified_result() / MODEL, target, copy_function=shutil.move, dirs_exist_ok=True)

@@ -8,6 +8,8 @@ import torch
 from tests.support.prepared import train_job
 from tests.support.training import changed, interrupt, metrics, on_workers, train, weights
 
+pytestmark = pytest.mark.slow
+
 # With that epsilon Adam is no longer blind to the gradients' scale.
 SENSITIVE = ["train.epsilon=1", "train.learning_rate=0.3", "train.clip_norm=100"]
 SHORT = ["train.steps=12", "train.checkpoint_every=4", "train.heldout_every=4", "train.batch_size=7"]

@@ -12,10 +12,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from bert_core.errors import UserError, explained, no_room
 from tests.support.commands import run
 from tests.support.prepared import flip_byte, train_job
-from tests.support.training import changed, interrupt, train, weights
+from tests.support.training import after_each_step, changed, interrupt, train, weights
 from training.engine import checkpoints
 from training.engine.checkpoints import read_state
-from training.engine.step_runner import StepRunner
 
 MODERN = ["samples.objective=mlm", "model.architecture=modernbert"]
 DROPOUT = ["model.dropout=0.1", "model.attention_dropout=0.1"]
@@ -28,7 +27,7 @@ def assert_same_end(resumed, unbroken):
     torch.testing.assert_close(weights(resumed), weights(unbroken), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("architecture", [[], MODERN])
+@pytest.mark.parametrize("architecture", [[], pytest.param(MODERN, marks=pytest.mark.slow)])
 def test_training_beats_word_frequency_and_leaves_its_books(tmp_path, architecture):
     job = train_job(tmp_path, *architecture, "train.steps=400", "train.learning_rate=5e-3", "train.mask_rate=0.25")
     metrics = train(job)
@@ -45,7 +44,7 @@ def test_training_beats_word_frequency_and_leaves_its_books(tmp_path, architectu
     assert metrics["flops_utilisation"] is None
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "lamb", "muon"])
+@pytest.mark.parametrize("optimizer", ["adamw", "lamb", pytest.param("muon", marks=pytest.mark.slow)])
 def test_a_resumed_run_ends_on_the_same_weights_with_dropout_on(tmp_path, notices, optimizer):
     settings = ["train.steps=60", "train.checkpoint_every=12", *DROPOUT]
     settings.append(f"train.optimizer={optimizer}")
@@ -126,21 +125,18 @@ def test_a_checkpoint_of_other_settings_or_data_is_refused_by_name_and_kept(tmp_
 
 
 def test_training_goes_on_while_a_checkpoint_is_written_and_hears_if_that_fails(tmp_path, monkeypatch):
-    steps, has_gone_on = StepRunner.steps, threading.Event()
+    has_gone_on = threading.Event()
 
-    def watched(*arguments):
-        for result in steps(*arguments):
-            if result.step == 4:
-                has_gone_on.set()
-            yield result
+    def note(step):
+        if step == 4:
+            has_gone_on.set()
 
     def full_disk(tensors, path, metadata):
         assert has_gone_on.wait(60), "training stood still"
         raise SafetensorError("Error while serializing: I/O error: No space left on device (os error 28)")
 
-    monkeypatch.setattr(StepRunner, "steps", watched)
     monkeypatch.setattr(checkpoints, "save_file", full_disk)
-    with pytest.raises(SafetensorError) as raised:
+    with after_each_step(note), pytest.raises(SafetensorError) as raised:
         train(train_job(tmp_path, "train.steps=4", "train.checkpoint_every=2", documents=20))
     assert str(explained(raised.value)) == str(no_room(None))
 
@@ -163,6 +159,7 @@ def test_learning_by_heart_is_warned_of_and_the_last_model_exported_if_asked_for
     assert result["heldout_loss"] == result["curve"][-1]["heldout_loss"] > 1.02 * result["best_heldout_loss"]
 
 
+@pytest.mark.slow
 def test_any_kept_checkpoint_can_be_exported(tmp_path):
     job = train_job(tmp_path, "train.steps=2", documents=20)
     train(job)
@@ -174,4 +171,4 @@ def test_any_kept_checkpoint_can_be_exported(tmp_path):
     assert len(transformers.AutoTokenizer.from_pretrained(target)) == model.config.vocab_size
 
     assert "exists already" in run("export", checkpoint, target).error
-    assert "step-00000001, step-00000002" in run("export", job.checkpoints, target).error
+    assert "step-00000001, step-00000002" in run("export", job.checkpoints, tmp_path / "other").error

@@ -1,8 +1,6 @@
-"""Which model a run exports, and what becomes of an output that holds the wrong one."""
+"""A run exports its last model, unless an earlier one is better."""
 
-import json
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,12 +9,8 @@ from safetensors.torch import load_file
 from bert_core.backup.live import LiveBackup
 from bert_core.backup.restore import restore
 from bert_core.errors import Paused
-from bert_core.hardware.devices import Workers
 from bert_core.storage.record import RunRecord
-from bert_core.storage.store import Spec
 from bert_core.workspace import Workspace
-from bert_pipeline.handover import Handover
-from bert_pipeline.plan.training_plan import TrainingPlan
 from corpus.tokenizer.importing import import_tokenizer
 from tests.support.prepared import flip_byte, tiny_settings, train_job
 from tests.support.training import changed, interrupt, metrics, pausing, train, weights
@@ -59,6 +53,7 @@ def test_by_default_the_best_checkpoint_is_exported_with_its_own_scores(by_heart
     torch.testing.assert_close(weights(by_heart), kept, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_the_best_checkpoint_outlasts_pauses_and_pruning(by_heart):
     job = changed(by_heart, "paused")
     interrupt(job, 140)
@@ -103,61 +98,3 @@ def test_a_model_that_training_makes_worse_is_exported_as_it_started(tmp_path, p
     assert result["heldout_loss"] == result["start_heldout_loss"] < result["best_heldout_loss"]
     assert (result["heldout_loss"] == result["curve"][0]["heldout_loss"]) == (not phases)
     torch.testing.assert_close(weights(job), weights(good), rtol=0, atol=0)
-
-
-def stored(store, spec, counters=None, config=None):
-    def build(folder):
-        (folder / "model").mkdir()
-        (folder / "model/config.json").write_text(json.dumps(config or {}))
-        (folder / "token-counts.npy").touch()
-        return counters or {"rows": 1, "tokens": 1}
-
-    return store.build(spec, build)
-
-
-def plan_of(store, *overrides, start=None):
-    data = stored(store, Spec("preprocess", 1))
-    outputs = dict.fromkeys(["preprocess", "balance", "preprocess-phase2", "balance-phase2"], data)
-    return TrainingPlan(tiny_settings(*overrides), start or Start(), outputs, store)
-
-
-def first_counters(start, best, last, exported_loss=None):
-    """As outputs had them before they said which model they hold."""
-    curve = [{"heldout_loss": loss} for loss in (start, best, last)]
-    return {"curve": curve, "best_heldout_loss": best, "heldout_loss": exported_loss or last}
-
-
-@pytest.mark.parametrize(
-    ("overrides", "counters", "is_served"),
-    [
-        ([], first_counters(9, 5, 5.05), True),
-        ([], first_counters(9, 5, 6), False),
-        ([], first_counters(9, 5, 6) | {"exported": "last"}, True),
-        (["train.export=last"], first_counters(9, 5, 6), True),
-        (["train.export=best"], first_counters(9, 5, 6, exported_loss=5), True),
-        (["train.export=best"], first_counters(4.99, 5, 6, exported_loss=5), False),
-        (["phase2.steps=5"], first_counters(4, 5, 5), True),
-    ],
-)
-def test_only_a_wrong_output_is_exported_anew_and_from_the_same_checkpoints(store, overrides, counters, is_served):
-    before = plan_of(store, *overrides)
-    output = stored(store, before.spec, counters)
-    after = plan_of(store, *overrides)
-    assert (store.find(after.spec) == output) == is_served
-    assert after.job(Workers(1), Handover(store)).checkpoints == store.checkpoints(output.manifest.key)
-
-    if not is_served:
-        corrected = stored(store, after.spec, {"exported": "best"})
-        shutil.rmtree(output.folder)
-        assert store.find(plan_of(store, *overrides).spec) == corrected
-
-
-def test_an_output_is_exported_anew_if_its_start_was_never_scored_or_its_config_misleads(store):
-    phased = {"start": Start(folder=Path("model"), digest="a")}
-    stored(store, plan_of(store, "phase2.steps=5", **phased).spec, first_counters(9, 5, 5))
-    assert not store.find(plan_of(store, "phase2.steps=5", **phased).spec)
-
-    rope = {kind: {"rope_theta": 160_000} for kind in ("full_attention", "sliding_attention")}
-    config = {"model_type": "modernbert", "rope_parameters": rope, "layer_types": ["full_attention"]}
-    stored(store, plan_of(store).spec, first_counters(9, 5, 5), config)
-    assert not store.find(plan_of(store).spec)

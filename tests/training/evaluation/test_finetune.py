@@ -210,6 +210,7 @@ def test_a_missing_tokenizer_or_a_cut_file_is_an_error(model):
         scores_of(model)
 
 
+@pytest.mark.slow
 def test_the_public_bert_tiny_reaches_its_known_mrpc_accuracy(real_data, tmp_path):
     options = ["--mrpc", real_data / "mrpc", "--seeds", 3, "--epochs", 3, "--learning-rate", 3e-4, "--home", tmp_path]
     mrpc = run("evaluate", "google/bert_uncased_L-2_H-128_A-2", *options, "--json", HF_HUB_OFFLINE="0").json["tasks"][
