@@ -2,7 +2,6 @@
 with the command that started it.
 """
 
-import gc
 import importlib
 import os
 import socket
@@ -57,7 +56,7 @@ class Server:
         with locked(self.folder / "start"):  # two servers must not migrate one database at once
             self._child = Child(command, os.environ | {OWN_LOGIN_VARIABLE: self.login}, self._log, cwd=self.folder)
             try:
-                _import_quickly(preload)
+                importlib.import_module(preload)
                 self._wait_until_healthy()
             except BaseException:
                 self.stop()
@@ -111,16 +110,6 @@ def require_server(way_out: str) -> None:
         else:
             problem = f"No Prefect server answers at PREFECT_API_URL, which should end in /api. {way_out}"
         raise UserError(problem) from None
-
-
-def _import_quickly(module: str) -> None:
-    """Imports a module with the garbage collector off. An import makes many objects, and nearly all of them stay."""
-    gc.disable()
-    try:
-        importlib.import_module(module)
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _free_port(port: int | None) -> int:

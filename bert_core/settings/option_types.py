@@ -41,7 +41,7 @@ class Option:
             tabs.append({"type": "string", "enum": list(self.choices), "title": "built-in"})
         for each in handler(schema)["anyOf"]:
             if each["type"] == "null":  # declared by its type, this tab would be the one that the form opens on
-                tabs.append({"enum": [None], "title": "unset"})
+                tabs.append({"enum": [None], "title": "default"})
             elif each["type"] == "array":
                 tabs.append({"type": "array", "items": {"type": "string"}})
             elif "enum" in each:

@@ -1,5 +1,6 @@
 """`bert-pipeline run` calls the pipeline's flow, or the sweep's, in this process."""
 
+import gc
 import logging
 import os
 import signal
@@ -22,6 +23,7 @@ from bert_pipeline.results import RunResult, SweepResult
 
 
 def run_flow(options: SweepOptions, as_json: bool) -> None:
+    gc.set_threshold(50_000)  # by default, a fifth of the time that Prefect and torch take to import goes to collecting
     try:
         result = _run(options)
     except Exception as error:
