@@ -49,3 +49,12 @@ deployments:
       name: bert-pipeline
     parameters: {}
     schedules: []
+
+  - name: sweep
+    description: One run for each combination of the given values, on shared data stages, and a table that ranks them.
+    entrypoint: flows.sweep.sweep
+    work_pool:
+      name: bert-pipeline
+    parameters:
+      recipe: demo
+    schedules: []

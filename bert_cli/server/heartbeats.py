@@ -8,7 +8,7 @@ from prefect.events.actions import ChangeFlowRunState
 from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
 from prefect.events.schemas.events import ResourceSpecification
 
-from tasks.withdrawal import SILENT
+from tasks.runtime.withdrawal import SILENT
 
 FLOW = "bert-pipeline"
 AUTOMATION = "Mark silent runs of bert-pipeline as crashed"

@@ -1,4 +1,4 @@
-# The most that a CPU can learn in minutes: a tiny ModernBERT, tuned by benchmarks/tune_tiny.py.
+# The most that a CPU can learn in minutes: a tiny ModernBERT with tuned settings.
 corpus:
   sources: [wikipedia:simple]
 tokenizer:

@@ -7,7 +7,7 @@ import itertools
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -43,7 +43,9 @@ CORPUS = Option(
     "corpus.sources",
 )
 INIT_FROM = Option(
-    "A BERT or ModernBERT to start from, with its tokenizer: a Hub name or a folder.", "MODEL", "model.init_from"
+    "A BERT or ModernBERT to start from, with its tokenizer: a run's name, a Hub name or a folder.",
+    "MODEL",
+    "model.init_from",
 )
 TASK = Option(
     "What to evaluate on, in place of MRPC: GLUE's cola, sst2, mrpc, stsb, qqp, mnli, qnli, rte or wnli, "
@@ -52,8 +54,8 @@ TASK = Option(
     "evaluate.tasks",
 )
 BASELINE = Option(
-    "A model to score beside this one: start for the one that training began with, a Hub name or a folder. "
-    "Several can be given.",
+    "A model to score beside this one: start for the one that training began with, a run's name, a Hub name "
+    "or a folder. Several can be given.",
     "MODEL",
     "evaluate.baselines",
 )
@@ -150,12 +152,12 @@ class SweepOptions(RunOptions):
             raise UserError(
                 f"--sweep gives {count} combinations, and the limit is {MAX_COMBINATIONS}. Try fewer values."
             )
-        shared = {name: value for name, value in self.given().items() if name != "sweep"}
+        shared = RunOptions(**{name: value for name, value in self.given().items() if name != "sweep"})
         combinations = []
         for number, chosen in enumerate(itertools.product(*swept.values()), start=1):
             values = dict(zip(swept, chosen, strict=True))
-            own = {"set": dict(assigned(self.set, "--set")) | values, "name": self.name and f"{self.name}-{number}"}
-            options = RunOptions(**shared | own)
+            name = self.name and f"{self.name}-{number}"
+            options = replace(shared, name=name, set=dict(assigned(self.set, "--set")) | values)
             try:
                 options.settings()
             except UserError as error:
@@ -184,7 +186,7 @@ class SweepOptions(RunOptions):
 
 @dataclass(frozen=True)
 class EvaluationOptions(Options):
-    model: Annotated[str | Path, Option("A folder or a Hub name.", "MODEL", "model.init_from")]
+    model: Annotated[str | Path, Option("A run's name, a folder or a Hub name.", "MODEL", "model.init_from")]
     task: Annotated[Places, TASK] = None
     baseline: Annotated[Places, BASELINE] = None
     seeds: Annotated[int | None, Option("How many times to fine-tune (3).", "N", "evaluate.seeds")] = None
@@ -201,7 +203,7 @@ class EvaluationOptions(Options):
 
     def settings(self) -> Settings:
         if not self.model:
-            raise UserError("Name the model to evaluate: a folder or a Hub name.")
+            raise UserError("Name the model to evaluate: a run's name, a folder or a Hub name.")
         overrides = parse_assignments(self.set) | self.overrides()
         # The recipe `adapt` takes any model, and leaves the `evaluate` settings at their defaults.
         return from_recipe(_recipe_name(self.recipe, "adapt"), overrides)
@@ -226,6 +228,3 @@ def _split_values(listed: object) -> list[str]:
 
 def _as_typed(value: object) -> str:
     return "null" if value is None else str(value)
-
-
-HELP = {name: option.help for name, option in RunOptions.declared().items()}

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from bert_core.files import files_under
 from bert_core.settings.options import RunOptions
-from tasks.withdrawal import SILENT
+from tasks.runtime.withdrawal import SILENT
 from tests.support import texts
 from tests.support.browser import browsing, log_in, needs_chromium, screenshot
 from tests.support.commands import BIN, Command, run, wait_until
@@ -89,6 +89,7 @@ def test_up_says_how_to_start_a_run_and_registers_the_deployments(server, home):
         "nightly": {"recipe": "demo", "nightly": "retrain"},
         "prepare": {"recipe": "demo", "until": "balance"},
         "evaluate": {},
+        "sweep": {"recipe": "demo"},
     }
     assert [schedule["active"] for schedule in nightly["schedules"]] == [False]
     assert {

@@ -39,11 +39,14 @@ def fill_mask(
 
 @commands.command()
 def export(
-    checkpoint: Annotated[Path, typer.Argument(help="A step-… folder of a run.", metavar="CHECKPOINT")],
+    model: Annotated[
+        str, typer.Argument(help="A run's name, a step-… folder, a model or a Hub name.", metavar="MODEL")
+    ],
     target: Annotated[Path, typer.Argument(help="A new or empty folder.", metavar="DIR")],
+    home: Home = None,
     as_json: Json = False,
 ) -> None:
-    """Turn any kept checkpoint into a Hugging Face model folder."""
+    """Write a model, or any kept checkpoint, into a plain Hugging Face folder."""
     from bert_cli.commands.models.export import export_model
 
-    export_model(checkpoint.expanduser().absolute(), target.expanduser().absolute(), as_json)
+    export_model(model, target.expanduser().absolute(), as_json)
