@@ -9,7 +9,7 @@ import psutil
 from attrs import evolve
 from rich.filesize import decimal
 
-from bert_core.cluster.ray_resources import DevicesJob
+from bert_core.cluster.jobs import DevicesJob
 from bert_core.errors import DamagedOutput, Problems, UserError
 from bert_core.events import warn
 from bert_core.files import bytes_in
