@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 
 Config = Mapping[str, Any]
 FamilyName = Literal["bert", "megatron-bert", "modernbert"]
+"""The setting `model.architecture` can build a new model of these families."""
 
 
 class Family:

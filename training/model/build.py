@@ -52,9 +52,8 @@ def _new_config(settings: Settings, start: Start, vocabulary: Vocabulary) -> dic
     family = FAMILIES[family_name(config)]
     config.setdefault("max_position_embeddings", family.first_position(config) + start.longest_sequence(settings))
     config["vocab_size"] = max(vocabulary.size, config.get("vocab_size", 0))
-    return (
-        config | dict.fromkeys(family.cls_id_keys, vocabulary.cls) | dict.fromkeys(family.sep_id_keys, vocabulary.sep)
-    )
+    config |= dict.fromkeys(family.cls_id_keys, vocabulary.cls)
+    return config | dict.fromkeys(family.sep_id_keys, vocabulary.sep)
 
 
 def pretraining_class(with_pairs: bool) -> Any:

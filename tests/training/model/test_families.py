@@ -1,6 +1,6 @@
 """The families' facts, held against transformers' own configs and models."""
 
-from typing import ClassVar
+from typing import ClassVar, get_args
 
 import pytest
 import torch
@@ -16,8 +16,8 @@ from training.model.families import ARCHITECTURES
 from training.model.sizes import ModelShape, config_of
 
 
-def test_every_family_has_a_name_its_facts_and_a_forward_pass():
-    assert set(FamilyName.__args__) == set(FAMILIES) == set(ARCHITECTURES)
+def test_every_family_has_its_facts_and_a_forward_pass():
+    assert set(get_args(FamilyName)) <= set(FAMILIES) == set(ARCHITECTURES)
 
 
 @pytest.mark.parametrize("name", FAMILIES)

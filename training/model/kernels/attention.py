@@ -161,7 +161,7 @@ class VariableLengthAttention(Attention):
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, window: int | None) -> Tensor:
         assert not dropout
-        starts, window = self.batch.boundaries, (-1, -1) if window is None else (window, window)
-        output = varlen_attn(query, key, value, starts, starts, self.longest, self.longest, window_size=window)
+        starts, sides = self.batch.boundaries, (-1, -1) if window is None else (window, window)
+        output = varlen_attn(query, key, value, starts, starts, self.longest, self.longest, window_size=sides)
         assert isinstance(output, Tensor)
         return output
