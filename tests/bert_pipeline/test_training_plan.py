@@ -8,8 +8,8 @@ import pytest
 
 from bert_core.hardware.devices import Workers
 from bert_core.storage.store import Spec
-from bert_pipeline.handover import Handover
 from bert_pipeline.plan.training_plan import TrainingPlan
+from bert_pipeline.stage_results import Samples, Shards
 from tests.support.prepared import tiny_settings
 from training.jobs import Start
 
@@ -26,14 +26,19 @@ def stored(store, spec, counters=None, config=None):
 
 def plan_of(store, *overrides, start=None):
     data = stored(store, Spec("preprocess", 1))
-    outputs = dict.fromkeys(["preprocess", "balance", "preprocess-phase2", "balance-phase2"], data)
-    return TrainingPlan(tiny_settings(*overrides), start or Start(), outputs, store)
+    settings = tiny_settings(*overrides)
+    phases = [data] * len(settings.phases)
+    return TrainingPlan(settings, start or Start(), Shards.of(phases, Samples.of(phases)), store)
 
 
 def first_counters(start, best, last, exported_loss=None):
-    """As outputs had them before they said which model they hold."""
-    curve = [{"heldout_loss": loss} for loss in (start, best, last)]
-    return {"curve": curve, "best_heldout_loss": best, "heldout_loss": exported_loss or last}
+    """Returns counters as the first release wrote them, which do not say which model was exported."""
+    curve = [{"step": step, "train_loss": 1, "heldout_loss": loss} for step, loss in enumerate([start, best, last])]
+    others = dict.fromkeys(
+        ["steps", "resumed_from_step", "epochs", "tokens", "workers", "parameters", "unigram_loss"], 1
+    )
+    others |= {"device": "cpu", "precision": "fp32", "filled_in": []}
+    return others | {"curve": curve, "best_heldout_loss": best, "heldout_loss": exported_loss or last}
 
 
 @pytest.mark.parametrize(
@@ -53,7 +58,7 @@ def test_only_a_wrong_output_is_exported_anew_and_from_the_same_checkpoints(stor
     output = stored(store, before.spec, counters)
     after = plan_of(store, *overrides)
     assert (store.find(after.spec) == output) == is_served
-    assert after.job(Workers(1), Handover(store)).checkpoints == store.checkpoints(output.manifest.key)
+    assert after.job(Workers(1)).checkpoints == store.checkpoints(output.manifest.key)
 
     if not is_served:
         corrected = stored(store, after.spec, {"exported": "best"})
