@@ -1,6 +1,5 @@
 """The modules that are trained. Each wraps a transformers model, and maps a batch to a vector of summed losses."""
 
-from collections.abc import Sequence
 from typing import Any, cast
 
 import torch
@@ -50,9 +49,10 @@ class Pretrainer(nn.Module):
             pair_hits += (self._pair_logits(first).argmax(1) == batch.sequence_labels).sum()
         return torch.stack([_summed_loss(logits, batch.masked_labels), word_hits, pair_hits])
 
-    def _masked_and_first_states(self, batch: Batch) -> Sequence[Tensor]:
-        hidden: Tensor = self.encoder(batch, torch.cat([batch.masked_positions, batch.first_positions]))
-        return hidden.split([len(batch.masked_positions), len(batch.first_positions)])
+    def _masked_and_first_states(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        hidden = self.encoder(batch, torch.cat([batch.masked_positions, batch.first_positions]))
+        masked, first = hidden.split([len(batch.masked_positions), len(batch.first_positions)])
+        return masked, first
 
     def _pair_logits(self, first: Tensor) -> Tensor:
         return self.encoder.architecture.next_sentence_logits(self.model, first)
