@@ -43,7 +43,7 @@ CORPUS = Option(
     "corpus.sources",
 )
 INIT_FROM = Option(
-    "A BERT or ModernBERT to start from, with its tokenizer: a run's name, a Hub name or a folder.",
+    "A pre-trained encoder to start from, with its tokenizer: a run's name, a Hub name or a folder.",
     "MODEL",
     "model.init_from",
 )

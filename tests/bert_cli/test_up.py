@@ -156,8 +156,8 @@ def test_a_real_dump_becomes_a_model_on_s3_from_the_form(real_data, server, mirr
     started = start_from_the_form(server, parameters)
     wait_until(lambda: (last := server.last_run())["id"] == started and last["end_time"], 900, every=2)
     assert server.last_run()["state_name"] == "Completed", server.command.stdout
-    assert [(task["name"], task["state_name"]) for task in server.tasks(7)] == [
-        (name, "Cached" if name in STAGES[:3] else "Completed") for name in ["check", *STAGES]
+    assert [(task["name"], task["state_name"]) for task in server.tasks(8)] == [
+        (name, "Cached" if name in STAGES[:3] else "Completed") for name in ["check", *STAGES[:-1], "report", "backup"]
     ]
     artifacts = server.artifacts()
     assert "| 0.684 | 0.812 |" in artifacts["evaluate"]
@@ -171,7 +171,7 @@ def test_a_real_dump_becomes_a_model_on_s3_from_the_form(real_data, server, mirr
 
     scoring = {name: parameters[name] for name in ("recipe", "mrpc", "set")}
     assert deployment_run(server, "evaluate", model=str(model), **scoring).wait().status == 0
-    assert (server.tasks(3)[-1]["state_name"], server.artifacts()["evaluate"]) == ("Cached", artifacts["evaluate"])
+    assert (server.tasks(1)[-1]["state_name"], server.artifacts()["evaluate"]) == ("Cached", artifacts["evaluate"])
 
 
 def start_from_the_form(server, parameters):
