@@ -93,7 +93,7 @@ class RunResult(FlowResult):
 
     def as_json(self) -> dict[str, Any]:
         fields = self.model_dump(mode="json", exclude={"inputs"})
-        metrics = {"tasks": {}} | (fields.pop("training") or {}) | (fields.pop("evaluation") or {})
+        metrics: dict[str, Any] = {"tasks": {}} | (fields.pop("training") or {}) | (fields.pop("evaluation") or {})
         if loader := fields.pop("loader"):
             metrics["loader"] = loader
         given = {name: value for name, value in fields.items() if value or name not in ("name", "nightly")}

@@ -28,12 +28,12 @@ def verdicts(trials, rows, seeds, correlation, seed_noise, gain=0.0):
         return Side(np.array(right, int))
 
     return [
-        compare(accuracy, model(difficulty, 0.8 + gain), model(difficulty, 0.8), np.ones(rows, int))["verdict"]
+        compare(accuracy, model(difficulty, 0.8 + gain), model(difficulty, 0.8), np.ones(rows, int)).verdict
         for difficulty in (random.random(rows) for _ in range(trials))
     ]
 
 
-@pytest.mark.parametrize("rows", [50, 400, 5000])
+@pytest.mark.parametrize("rows", [50, 400, pytest.param(5000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("seeds", "correlation", "seed_noise"), [(1, 0, 0), (1, 0.5, 0.004), (3, 0, 0), (3, 0.5, 0.02)]
 )
@@ -52,15 +52,15 @@ def test_a_coin_rarely_beats_the_floor(seeds):
     random, labels = np.random.default_rng(0), np.arange(100) % 2
     floor = Side(np.ones((1, 100), int), is_fixed=True)
     gains = [compare(accuracy, Side(random.integers(0, 2, (seeds, 100))), floor, labels) for _ in range(200)]
-    assert sum(gain["verdict"] == "better" for gain in gains) <= 0.05 * 200
+    assert sum(gain.verdict == "better" for gain in gains) <= 0.05 * 200
 
 
 @pytest.mark.parametrize("more", [1, 5])
 def test_a_lead_of_a_few_rows_is_unclear(more):
     ours, theirs = (Side((np.arange(50) < right).astype(int)[None]) for right in (40 + more, 40))
     gain = compare(accuracy, ours, theirs, np.ones(50, int))
-    assert (gain["difference"], gain["verdict"]) == (pytest.approx(more / 50), "unclear")
-    assert gain["interval"][0] <= 0 < gain["difference"] < gain["interval"][1]
+    assert (gain.difference, gain.verdict) == (pytest.approx(more / 50), "unclear")
+    assert gain.interval[0] <= 0 < gain.difference < gain.interval[1]
 
 
 def rows_for(name, random, noise, rows=300):
@@ -77,10 +77,10 @@ def test_every_metric_gets_a_verdict_and_always_the_same(name):
     (good, labels), (equal, _), (bad, _) = (rows_for(name, random, noise) for noise in (0.2, 0.2, 0.7))
     gain = compare(metric, Side(good), Side(bad), labels)
     means = [np.mean([measure(metric, seed, labels) for seed in answers]) for answers in (good, bad)]
-    assert 0 < gain["interval"][0] < gain["difference"] == pytest.approx(means[0] - means[1])
-    assert (gain["verdict"], gain) == ("better", compare(metric, Side(good), Side(bad), labels))
-    assert compare(metric, Side(bad), Side(good), labels)["verdict"] == "worse"
-    assert compare(metric, Side(good), Side(equal), labels)["verdict"] == "unclear"
+    assert 0 < gain.interval[0] < gain.difference == pytest.approx(means[0] - means[1])
+    assert (gain.verdict, gain) == ("better", compare(metric, Side(good), Side(bad), labels))
+    assert compare(metric, Side(bad), Side(good), labels).verdict == "worse"
+    assert compare(metric, Side(good), Side(equal), labels).verdict == "unclear"
 
 
 @pytest.mark.parametrize("name", [*METRICS, "ratio"])
@@ -98,7 +98,7 @@ def test_losses_are_compared_on_the_same_documents():
     theirs = targets * random.uniform(2, 8, 60)
     ours = theirs + targets * random.normal(-0.05, 0.05, 60)
     gain = compare_ratios(ours, theirs, targets, lower_is_better=True)
-    assert (gain["verdict"], gain["difference"]) == ("better", pytest.approx((ours - theirs).sum() / targets.sum()))
-    assert compare_ratios(theirs, ours, targets, lower_is_better=True)["verdict"] == "worse"
-    assert compare_ratios(ours, ours, targets)["verdict"] == "unclear"
-    assert compare_ratios(ours[:1], theirs[:1], targets[:1])["verdict"] == "unclear"
+    assert (gain.verdict, gain.difference) == ("better", pytest.approx((ours - theirs).sum() / targets.sum()))
+    assert compare_ratios(theirs, ours, targets, lower_is_better=True).verdict == "worse"
+    assert compare_ratios(ours, ours, targets).verdict == "unclear"
+    assert compare_ratios(ours[:1], theirs[:1], targets[:1]).verdict == "unclear"

@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 
+from bert_core.results.training import BlockLosses
 from bert_core.settings import PromotionSettings
 from bert_core.storage.store import Spec
 from bert_pipeline.nightly.gate import Measured, decide
 from bert_pipeline.nightly.gate_report import gate_report
 from bert_pipeline.nightly.model_line import LOSS, Attempt, History
 from corpus.labelled.task import Example, Task
-from training.evaluation.scores import record_scores, score
+from tests.support.results import curve, evaluation_output, pretraining
 
 BLOCKS, TARGETS = 200, 40
 
@@ -17,7 +18,8 @@ BLOCKS, TARGETS = 200, 40
 class Line:
     """Nights on one task. A row has a difficulty that all models share, and each seed has its own luck with it."""
 
-    def __init__(self, store, rows=400, seed=0, seeds=3):
+    def __init__(self, store, rows=400, seed=0, seeds=3, **settings):
+        self.settings = PromotionSettings(**settings)
         self.store, self.seed, self.seeds, self.random = store, seed, seeds, np.random.default_rng(seed)
         self.labels = (np.arange(rows) % 5 < 3).astype(int)
         dev = [Example(f"row {row}", None, int(label)) for row, label in enumerate(self.labels)]
@@ -33,17 +35,14 @@ class Line:
     def night(self, accuracy=None, loss=2.0, *, answers=None, can_read=True, **counters):
         run = f"night-{len(self.history.attempts)}"
         answers = answers or ([self.answers(accuracy) for _ in range(self.seeds)] if accuracy else [])
-        seeds = [{**score(self.task, each), "one_answer": len(set(each)) == 1, "answers": each} for each in answers]
-        spec = {"run": run, "line": [len(self.labels), self.seed, self.seeds]}
-        scores = seeds and self.store.build(
-            Spec("evaluate", 1, spec), lambda folder: {"topics": record_scores(self.task, seeds, folder)}
-        )
-        usual = {"heldout_loss": loss, "unigram_loss": 6.0, "phases": [{}], "curve": [{"heldout_loss": 6.1}]}
-        trained = self.store.build(Spec("train", 1, spec), lambda folder: usual | counters)
+        name = f"{run} of {len(self.labels)} rows, seed {self.seed}"
+        scores = answers and evaluation_output(self.store, self.task, answers, name)
+        metrics = pretraining(loss, start=6.1, **counters)
+        trained = self.store.build(Spec("train", 1, {"name": name}), lambda folder: metrics.model_dump())
         sums = TARGETS * (loss + self.random.normal(0, 0.02, BLOCKS))
-        losses = {"sums": sums.tolist(), "targets": [TARGETS] * BLOCKS} if can_read else None
+        losses = BlockLosses(sums=sums.tolist(), targets=[TARGETS] * BLOCKS) if can_read else None
         key, measured = trained.manifest.key, Measured(losses, scores or None)
-        decision = decide(self.history, trained, measured, self.models, PromotionSettings())
+        decision = decide(self.history, trained, measured, self.models, self.settings)
         self.models[key] = measured
         attempt = Attempt(
             outcome="rejected" if decision.reasons else "promoted",
@@ -67,7 +66,7 @@ class Line:
         return [each.scores["topics"] for each in self.history.attempts if each.outcome == "promoted"]
 
 
-@pytest.mark.parametrize("rows", [50, 400, 5000])
+@pytest.mark.parametrize("rows", [50, 400, pytest.param(5000, marks=pytest.mark.slow)])
 def test_thirty_nights_that_each_lose_a_point_stop_within_the_tolerance_of_the_best(store, rows):
     line = Line(store, rows)
     nights = [line.night(0.85 - lost / 100) for lost in range(31)]
@@ -94,6 +93,22 @@ def test_small_rises_of_the_loss_do_not_add_up(store):
     nights = [line.night(loss=2.0 * 1.004**night) for night in range(30)]
     assert [each.outcome for each in nights] == ["promoted"] * 3 + ["rejected"] * 27
     assert "for the best model, night-0 (+0.0" in nights[3].reasons[0]
+
+
+@pytest.mark.parametrize(("loss_tolerance", "outcome"), [(0.04, "rejected"), (0.06, "promoted")])
+def test_the_loss_may_rise_by_the_share_that_loss_tolerance_gives(store, loss_tolerance, outcome):
+    line = Line(store, loss_tolerance=loss_tolerance)
+    line.night(loss=2.0)
+    assert line.night(loss=2.1).outcome == outcome
+    assert Line(store, seed=1, loss_tolerance=loss_tolerance).night(loss=2.1, curve=curve({0: 2.0})).outcome == outcome
+
+
+@pytest.mark.parametrize(("score_tolerance", "outcome"), [(0.049, "rejected"), (0.05, "promoted")])
+def test_a_score_may_fall_by_exactly_score_tolerance(store, score_tolerance, outcome):
+    line = Line(store, score_tolerance=score_tolerance)
+    first, second = (np.where(np.arange(400) < right, line.labels, 1 - line.labels) for right in (360, 340))
+    line.night(answers=[first])
+    assert line.night(answers=[second]).outcome == outcome
 
 
 def test_a_gain_at_one_measure_does_not_lower_the_bar_at_another(store):
@@ -139,8 +154,10 @@ def test_a_night_that_kept_its_start_is_rejected(store):
 
 @pytest.mark.parametrize(("after_first", "last", "outcome"), [(1.9, 2.5, "promoted"), (2.5, 1.9, "rejected")])
 def test_the_start_is_compared_only_within_the_first_phase(store, after_first, last, outcome):
-    curve = [{"step": step, "heldout_loss": loss} for step, loss in [(0, 2.0), (10, after_first), (15, last)]]
-    assert Line(store).night(loss=last, curve=curve, phases=[{"steps": 10}, {"steps": 5}]).outcome == outcome
+    phases = [{"steps": steps, "epochs": 1} for steps in (10, 5)]
+    assert (
+        Line(store).night(loss=last, curve=curve({0: 2.0, 10: after_first, 15: last}), phases=phases).outcome == outcome
+    )
 
 
 def test_one_answer_for_every_row_is_not_taken_for_learning(store):

@@ -1,105 +1,134 @@
+import json
+import tarfile
 from pathlib import Path
 
 import pytest
-import yaml
-from markdown_it import MarkdownIt
 
-from bert_core.backup.restore import restore
-from bert_core.settings.options import resolve_settings
-from bert_core.storage.record import RunRecord
-from bert_core.workspace import Workspace
-from bert_pipeline.reports.curves import read_scalars
-from bert_pipeline.reports.facts import Results
-from bert_pipeline.reports.pages import html_report, model_card
-from tests.support.browser import browsing, needs_chromium, screenshot
+from bert_core.errors import UserError
+from bert_core.results.data import BalanceCounts, DownloadCounts, parse_samples
+from bert_core.results.scores import dump_scores, parse_scores
+from bert_core.results.training import LoaderTiming, parse_training
+from bert_pipeline.reports.closing_lines import closing_lines
+from bert_pipeline.reports.saved_results import SavedResults
+from bert_pipeline.results import RunResult, StageSummary, SweepResult, SweepRow
+from tests.support.results import run_result
 
-HOSTILE = "</td><script>document.title='x'</script><img src=http://127.0.0.1:9/x> {{ 7 * 7 }} [a](b) " + "long" * 40
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-def scores(*accuracies):
-    seeds = [{"seed": seed, "accuracy": each, "one_answer": False} for seed, each in enumerate(accuracies)]
-    mean = sum(accuracies) / len(accuracies)
-    gain = {"difference": 0.1, "interval": [0.05, 0.15], "verdict": "better"}
-    figures = {"accuracy": mean, "floor": {"accuracy": 0.5}, "gain_over_floor": gain, "gain": gain}
-    return {"rte": {**figures, "rows": {"train": 900, "dev": 100}, "seeds": seeds}}
-
-
-@pytest.fixture
-def results(tmp_path):
-    """Of a run from before there were reports."""
-    workspace = Workspace(tmp_path)
-    restored = restore(workspace, str(Path(__file__).parents[1] / "fixtures/version-1/backup"))
-    return Results.of(RunRecord.read(workspace.runs / restored.run), workspace.store)
+@pytest.fixture(scope="module")
+def released():
+    """Returns the manifests and the results that earlier releases stored, by their paths."""
+    files = {str(file): file.read_bytes() for file in FIXTURES.glob("version-1/**/*.json")}
+    with tarfile.open(FIXTURES / "release-1/workspace.tar.xz") as tar:
+        files |= {each.name: tar.extractfile(each).read() for each in tar if each.name.endswith(".json")}
+    return {path: json.loads(data) for path, data in files.items() if path.endswith(("manifest.json", "results.json"))}
 
 
 @pytest.mark.parametrize(
-    ("start", "end", "verdict"),
+    ("kind", "read_and_write"),
     [
-        (9, 4, "The model learned: its held-out loss fell from 9.00 to 4.00."),
-        (4, 3.99, "Training changed little: the held-out loss stayed near 4.00."),
-        (4, 4.1, "Training did not help: the held-out loss went from 4.00 to 4.10."),
-        (9, 7, "The model has not learned: its held-out loss is 7.00, and word frequency's 6.00."),
+        ("download", lambda counters: DownloadCounts.model_validate(counters).model_dump()),
+        ("preprocess", lambda counters: parse_samples(counters).model_dump()),
+        ("balance", lambda counters: BalanceCounts.model_validate(counters).model_dump()),
+        ("train", lambda counters: parse_training(counters).model_dump()),
+        ("evaluate", lambda counters: dump_scores(parse_scores(counters))),
     ],
 )
-def test_the_verdict_on_the_text(results, start, end, verdict):
-    results.train |= {"heldout_loss": end, "unigram_loss": 6, "curve": [{"heldout_loss": start}]}
-    results.tasks = {}
-    assert results.verdict == verdict
+def test_released_counters_are_written_back_as_they_were(released, kind, read_and_write):
+    stored = [each["counters"] for path, each in released.items() if "manifest" in path and each["kind"] == kind]
+    assert stored
+    assert json.dumps(list(map(read_and_write, stored)), sort_keys=True) == json.dumps(stored, sort_keys=True)
 
 
-def test_a_run_whose_start_was_exported_has_not_learned(results):
-    results.train |= {"exported": "start", "exported_step": 0, "heldout_loss": 4, "unigram_loss": 6}
-    results.tasks = {}
-    assert results.verdict.startswith("Training did not help, so the starting model was exported")
+def test_released_results_are_written_back_as_they_were(released):
+    stored = [each for path, each in released.items() if path.endswith("/results.json") and "/runs/" in path]
+    assert len(stored) == 3
+    for fields in [*stored, stored[0] | {"data": {}, "train": {}}]:
+        assert SavedResults.model_validate(fields).model_dump(mode="json") == fields
 
 
-@needs_chromium
-@pytest.mark.parametrize("width", [1200, 360])
-def test_the_report_stands_alone_fits_the_screen_and_keeps_text_as_text(results, tmp_path, width):
-    results.train["filled_in"] = [{"before": HOSTILE, "word": "<b>", "after": "", "guesses": [HOSTILE]}]
-    results.tasks, results.baselines = scores(0.6, 0.7), {HOSTILE: scores(0.5)}
-    results.inputs[HOSTILE] = results.settings["note"] = HOSTILE
-    results.seconds = {"train": 12.0}
-    results.data = {
-        "documents": 9,
-        "heldout_documents": 1,
-        "train_samples": 3,
-        "train_tokens": 30,
-        "length_histogram": [1, 2],
-    }
-    results.data["drops"] = {"counts": {"documents: a copy": 1}, "examples": {"documents: a copy": [HOSTILE]}}
-    scalars = read_scalars(list(tmp_path.glob("store/train/*/tensorboard/*")))
-    (file := tmp_path / "report.html").write_text(html_report(results, scalars, HOSTILE))
-    with browsing(file.as_uri(), width) as page:
-        page.goto(file.as_uri())
-        for summary in page.locator("summary").all():
-            summary.click()
-        screenshot(page, f"hostile-report-{width}", full_page=True)
-        assert page.inner_text("body").count(HOSTILE) == 8
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
-        assert (page.locator("script").count(), page.refused) == (0, [])
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
+def test_damaged_results_count_as_missing_and_those_of_a_later_release_are_refused(tmp_path):
+    for text in ("{", "[]", '{"format_version": 1}'):
+        (tmp_path / "results.json").write_text(text)
+        assert SavedResults.find(tmp_path) is None
+    (tmp_path / "results.json").write_text('{"format_version": 2}')
+    with pytest.raises(UserError, match="Upgrade"):
+        SavedResults.find(tmp_path)
+
+
+def test_a_runs_json_has_the_released_shape(released):
+    printed = [each for each in released["./results.json"].values() if each["status"] == "completed"]
+    assert any("nightly" in each for each in printed)
+    for fields in printed:
+        training = dict(fields["metrics"])
+        evaluation = {name: training.pop(name) for name in ("tasks", "baselines", "fine_tuned")}
+        added_since = {"card": None} | ({"nightly": fields["nightly"] | {"notes": []}} if "nightly" in fields else {})
+        assert RunResult(**fields, training=training, evaluation=evaluation).as_json() == fields | added_since
+
+
+def test_a_name_and_the_loaders_timing_are_in_the_json_if_there_are_any():
+    timing = dict.fromkeys(LoaderTiming.model_fields, 1)
+    fields = run_result(name="mine", training=None, loader=timing).as_json()
+    assert (fields["name"], fields["metrics"]) == ("mine", {"tasks": {}, "loader": timing})
+
+
+def sweep_of(*results):
+    rows = [SweepRow(settings={"train.seed": seed}, result=each) for seed, each in enumerate(results, 1)]
+    return SweepResult.ranked([SweepRow(settings={"train.seed": 0}, error="It\ndiverged."), *rows])
 
 
 @pytest.mark.parametrize(
-    ("given", "has_shape", "has_vocabulary"),
-    [({}, True, True), ({"tokenizer.source": "a/b"}, True, False), ({"model.init_from": "a/b"}, False, False)],
+    ("changed_inputs", "ranked_by", "order"),
+    [
+        ([], "rte accuracy", [2, 3, 1, 0]),
+        (["tokenizer", "held-out"], "rte accuracy", [2, 3, 1, 0]),
+        (["task rte"], "held-out loss", [3, 1, 2, 0]),
+        (["task rte", "tokenizer"], None, [1, 2, 3, 0]),
+        (["task rte", "held-out"], None, [1, 2, 3, 0]),
+    ],
 )
-def test_the_report_lists_no_setting_that_was_overruled(results, given, has_shape, has_vocabulary):
-    results.settings |= {"tokenizer.source": None} | given
-    page = html_report(results, {}, "model")
-    assert ("model.layers" in page, "tokenizer.strip_accents" in page) == (has_shape, has_vocabulary)
-    assert all(name in page for name in [*given, "train.learning_rate"])
+def test_a_sweep_is_ranked_by_a_measure_that_was_taken_on_the_same_data(changed_inputs, ranked_by, order):
+    inputs = run_result().inputs | dict.fromkeys(changed_inputs, "other")
+    sweep = sweep_of(run_result("a", 4, 0.6), run_result("b", 5, 0.8), run_result("c", 3, 0.8, inputs=inputs))
+    assert (sweep.ranked_by, [row.settings["train.seed"] for row in sweep.rows]) == (ranked_by, order)
+    assert sweep.best == (sweep.rows[0].result if ranked_by else None)
 
 
-def test_the_card_names_data_and_licences_and_no_folder(results):
-    settings = resolve_settings("adapt", corpus=["wikipedia:de", "/secret/<b>.csv", "s3://secret/mine"])
-    results.settings["model.init_from"], results.baselines = settings.model.init_from, {"/secret/old": scores(0.5)}
-    results.tasks = scores(0.6, 0.7)
-    _, header, text = model_card(results, settings).split("---\n", 2)
-    assert yaml.safe_load(header)["base_model"] == "answerdotai/ModernBERT-base"
-    page = MarkdownIt("commonmark").enable("table").render(text)
-    for wanted in ("wikipedia:de, under CC BY-SA 4.0", "&lt;b&gt;.csv", "none was stated", "accuracy 0.650 ± 0.071"):
-        assert wanted in page
-    assert "Always the majority answer | accuracy 0.500 |" in text
-    assert "secret" not in text
+def test_a_sweep_with_no_model_is_not_ranked():
+    assert sweep_of(run_result(training=None), run_result(training=None)).ranked_by is None
+    assert closing_lines(sweep_of()) == ["Every run of the sweep failed.", "train.seed: 0; Error: It diverged."]
+
+
+def test_a_sweeps_json_holds_each_runs_own():
+    assert sweep_of(run_result()).as_json() == {
+        "ranked_by": "held-out loss",
+        "rows": [
+            {"settings": {"train.seed": 1}, "result": run_result().as_json(), "error": None},
+            {"settings": {"train.seed": 0}, "result": None, "error": "It\ndiverged."},
+        ],
+    }
+
+
+def test_a_log_ends_with_the_verdict_and_the_paths():
+    result = run_result(accuracy=0.75)
+    assert closing_lines(result) == [
+        "Verdict: The model learned.",
+        "Model: /store/demo/model",
+        "Fine-tuned on rte: /tuned/demo",
+        "Report: /runs/demo/report.html",
+        "Backup: s3://bucket/backup/demo",
+    ]
+    assert closing_lines(result.evaluation) == ["Scores on rte: accuracy 0.750", "Fine-tuned on rte: /tuned/demo"]
+    assert closing_lines(sweep_of(result)) == [
+        "The runs are ranked by rte accuracy, with the best first.",
+        "Rank: 1; train.seed: 1; rte accuracy: 0.750; Held-out loss: 4.000; Run: demo",
+        "train.seed: 0; Error: It diverged.",
+        *closing_lines(result),
+    ]
+
+
+def test_the_log_of_a_night_with_nothing_new_ends_with_its_outcome():
+    night = {"name": "demo", "outcome": "unchanged", "latest_run": None, "latest": None}
+    result = RunResult(run="demo", log="1.log", stages={"backup": StageSummary(skipped=True)}, nightly=night)
+    assert closing_lines(result) == ["Nightly: unchanged"]

@@ -4,27 +4,25 @@ import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
+from uuid import uuid4
 
 import numpy as np
 import pytest
 
 from bert_cli.commands.runs.compare import compare_runs
 from bert_cli.display import summary
-from bert_core.backup.restore import restore
+from bert_core.results.scores import parse_scores
 from bert_core.scores.answers import baseline_scores, compare_outputs
-from bert_core.scores.wording import gain_in_a_line
 from bert_core.settings.options import resolve_settings
 from bert_core.storage.record import RunRecord
-from bert_core.storage.store import Spec
-from bert_core.workspace import HOME_VARIABLE, Workspace
-from bert_pipeline.reports import markdown as report
-from bert_pipeline.reports.facts import Results
-from bert_pipeline.reports.pages import html_report, model_card
+from bert_pipeline.reports import stage_reports
+from bert_pipeline.reports.html_report import html_report
+from bert_pipeline.reports.model_card import model_card
+from bert_pipeline.reports.saved_results import SavedResults
+from bert_pipeline.reports.verdict import verdict_on
+from bert_pipeline.results import EvaluationResult
 from corpus.labelled.task import CORRELATIONS, ENTITY_F1, Example, Task
-from tasks.evaluate import count_baselines_work
-from tasks.run import StageResult
-from training.evaluation.scores import record_scores, score
+from tests.support.results import evaluation_output, pretraining
 
 LABELS = np.arange(200) % 2
 TASK = Task(name="toy", train=[], dev=[Example(f"secret {row}", None, int(label)) for row, label in enumerate(LABELS)])
@@ -35,46 +33,49 @@ def right_on(rows):
 
 
 @pytest.fixture
-def workspace(tmp_path, monkeypatch):
-    monkeypatch.setenv(HOME_VARIABLE, str(tmp_path))
-    return Workspace.current()
-
-
-@pytest.fixture
-def released(workspace):
-    """The record of a run whose scores were stored without the answers."""
-    restored = restore(workspace, str(Path(__file__).parents[1] / "fixtures/version-1/backup"))
-    return RunRecord.read(workspace.runs / restored.run)
-
-
-@pytest.fixture
-def results(workspace, released):
-    results = Results.of(released, workspace.store)
-    results.train |= {"heldout_loss": 4, "unigram_loss": 6, "curve": [{"step": 0, "heldout_loss": 9}]}
+def results(results):
+    results.train = pretraining()
     return results
 
 
 @pytest.fixture
 def evaluated(workspace):
-    def output(*answers, task=TASK):
-        seeds = [
-            {"seed": seed, **score(task, each), "one_answer": len(set(each)) == 1, "answers": each.tolist()}
-            for seed, each in enumerate(answers)
-        ]
-        spec = Spec("evaluate", 0, {"seeds": seeds}, {"task": task.digest})
-        return workspace.store.build(spec, lambda folder: {task.name: record_scores(task, seeds, folder)})
-
-    return output
+    return lambda *answers, task=TASK, **more: evaluation_output(workspace.store, task, answers, uuid4().hex, **more)
 
 
 def every_place(results, capsys):
-    summary.print_rows(summary.score_rows({"tasks": results.tasks, "baselines": results.baselines}))
+    evaluation = EvaluationResult(tasks=results.tasks, baselines=results.baselines)
+    summary.print_result(evaluation, as_json=False)
     return [
         capsys.readouterr().out,
         html_report(results, {}, "model"),
         model_card(results, resolve_settings("demo")),
-        report.evaluate(results.tasks, results.baselines),
+        stage_reports.evaluate(evaluation),
     ]
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "verdict"),
+    [
+        (9, 4, "The model learned: its held-out loss fell from 9.00 to 4.00."),
+        (4, 3.99, "Training changed little: the held-out loss stayed near 4.00."),
+        (4, 4.1, "Training did not help: the held-out loss went from 4.00 to 4.10."),
+        (9, 7, "The model has not learned: its held-out loss is 7.00, and word frequency's 6.00."),
+    ],
+)
+def test_the_verdict_on_the_text(start, end, verdict):
+    assert verdict_on(pretraining(end, start), {}, {}) == verdict
+
+
+def test_the_start_of_a_first_phase_is_not_compared_with_the_end_of_a_later_one():
+    phases = [{"steps": 1, "epochs": 1}] * 2
+    assert verdict_on(pretraining(phases=phases), {}, {}).endswith("loss is 4.00, and word frequency's 6.00.")
+    assert verdict_on(pretraining(phases=phases, start_heldout_loss=5), {}, {}).endswith("fell from 5.00 to 4.00.")
+
+
+def test_a_run_whose_start_was_exported_has_not_learned():
+    verdict = verdict_on(pretraining(exported="start", exported_step=0), {}, {})
+    assert verdict.startswith("Training did not help, so the starting model was exported")
 
 
 @pytest.mark.parametrize(
@@ -83,33 +84,32 @@ def every_place(results, capsys):
 )
 def test_the_gains_stand_in_every_place(results, evaluated, capsys, theirs, verdict, words):
     own, baseline = evaluated(right_on(159), right_on(161)), evaluated(right_on(theirs), right_on(theirs))
-    results.tasks, results.baselines = own.counters, {"start": baseline_scores(own, baseline)}
-    gain, over_floor = results.baselines["start"]["toy"]["gain"], results.tasks["toy"]["gain_over_floor"]
-    assert gain == {"difference": pytest.approx(0.8 - theirs / 200), "interval": gain["interval"], "verdict": verdict}
-    assert (over_floor["difference"], over_floor["verdict"]) == (pytest.approx(0.3), "better")
+    results.tasks, results.baselines = parse_scores(own.counters), {"start": baseline_scores(own, baseline)}
+    gain, over_floor = results.baselines["start"]["toy"].gain, results.tasks["toy"].gain_over_floor
+    assert (gain.difference, gain.verdict) == (pytest.approx(0.8 - theirs / 200), verdict)
+    assert (over_floor.difference, over_floor.verdict) == (pytest.approx(0.3), "better")
     assert results.verdict == (
-        f"On the task toy, accuracy is 0.800: better than the majority floor ({gain_in_a_line(over_floor)}) and "
-        f"{words} the model it started from ({gain_in_a_line(gain)}); the held-out loss fell from 9.00 to 4.00."
+        f"On the task toy, accuracy is 0.800: better than the majority floor ({over_floor.figures}) and "
+        f"{words} the model it started from ({gain.figures}); the held-out loss fell from 9.00 to 4.00."
     )
     for text in every_place(results, capsys):
-        assert gain_in_a_line(gain) in text
-        assert gain_in_a_line(over_floor) in text
+        assert gain.figures in text
+        assert over_floor.figures in text
 
 
 def test_a_model_with_one_answer_has_not_learned(results, evaluated):
-    results.tasks = evaluated(np.ones_like(LABELS)).counters
+    results.tasks = parse_scores(evaluated(np.ones_like(LABELS)).counters)
     assert results.verdict == (
         "On the task toy, accuracy is 0.500: the model gives one answer to every row, so it has not learned the task; "
         "the held-out loss fell from 9.00 to 4.00."
     )
-    results.tasks = evaluated(np.ones_like(LABELS), right_on(180)).counters
+    results.tasks = parse_scores(evaluated(np.ones_like(LABELS), right_on(180)).counters)
     assert "is 0.700, with one answer to every row from 1 of 2 seeds: not clearly different" in results.verdict
 
 
 def test_what_bears_on_a_score_stands_beside_it(results, evaluated, capsys):
     task = TASK.model_copy(update={"train": TASK.dev[:3], "dropped_rows": 43})
-    results.tasks = evaluated(right_on(160), task=task).counters
-    results.tasks["toy"] |= {"length": 512, "cut_rows": {"train": 7, "dev": 2}}
+    results.tasks = parse_scores(evaluated(right_on(160), task=task, cut_rows=(7, 2)).counters)
     for text in every_place(results, capsys):
         assert "7 training and 2 dev rows were cut at 512 tokens." in text
         assert "3 of the 200 dev rows are training rows too" in text
@@ -119,37 +119,29 @@ def test_what_bears_on_a_score_stands_beside_it(results, evaluated, capsys):
 
 @pytest.mark.parametrize(("step", "which"), [(0, "the starting model"), (40, "the checkpoint of step 40")])
 def test_an_earlier_model_is_named_beside_its_scores(results, step, which):
-    results.train |= {"steps": 90, "exported_step": step, "last_heldout_loss": 5}
+    results.train = pretraining(steps=90, exported_step=step, last_heldout_loss=5)
     pages = html_report(results, {}, "model"), model_card(results, resolve_settings("demo"))
-    for text in (*pages, report.train(results.train, "model")):
+    for text in (*pages, stage_reports.train(results.train, "model")):
         assert f"scored model is {which}, not that of the last step, 90, whose held-out loss is 5.000." in text
 
 
 def test_the_report_says_which_path_training_and_fine_tuning_took(results, evaluated):
-    results.train |= {"precision": "bf16", "matrix_library": "oneDNN", "attention": "bucketed", "compiled": True}
-    results.tasks = evaluated(right_on(160), right_on(161)).counters
-    for seed in results.tasks["toy"]["seeds"]:
-        seed |= {"precision": "fp32", "matrix_library": "MKL", "attention": "per-length", "compiled": False}
+    results.train = pretraining(precision="bf16", matrix_library="oneDNN", attention="bucketed", compiled=True)
+    path = {"precision": "fp32", "matrix_library": "MKL", "attention": "per-length", "compiled": False}
+    results.tasks = parse_scores(evaluated(right_on(160), right_on(161), **path).counters)
     for text in (
         html_report(results, {}, "model"),
-        report.train(results.train, "") + report.evaluate(results.tasks, {}),
+        stage_reports.train(results.train, "") + stage_reports.evaluate(EvaluationResult(tasks=results.tasks)),
     ):
         assert "× cpu in bf16 on oneDNN, bucketed attention, compiled" in text
         assert "Fine-tuning ran in fp32 on MKL, per-length attention, not compiled." in text
-
-
-def test_the_evaluation_stage_counts_its_baselines_work():
-    stages = {"train": StageResult(True), "evaluate": StageResult(True, 0.5, "own")}
-    stages |= {"model-untrained": StageResult(False, 2, "new"), "evaluate-baseline-1": StageResult(False, 60, "other")}
-    count_baselines_work(stages)
-    assert stages == {"train": StageResult(True), "evaluate": StageResult(False, 62.5, "own")}
 
 
 def test_scores_without_answers_are_shown_with_no_verdict(results, capsys):
     results.baselines = {"start": results.tasks}
     (scores,) = results.tasks.values()
     for text in [results.verdict, *every_place(results, capsys)]:
-        assert f"{scores['accuracy']:.3f}" in text
+        assert f"{scores.metrics['accuracy']:.3f}" in text
         assert not any(word in text for word in ("better", "worse", "unclear", "interval"))
 
 
@@ -159,13 +151,13 @@ def test_entities_and_scores_are_compared_too(evaluated):
     task = Task(name="tags", train=[], dev=dev, labels=("B-X", "I-X", "O"), metrics=ENTITY_F1)
     cut_short = np.where(np.arange(40)[:, None] < 20, [0, 2, 2, 0], tags)
     gain = compare_outputs(*(evaluated(each.ravel(), task=task) for each in (cut_short, tags)), "tags")
-    assert (gain["difference"], gain["verdict"]) == (pytest.approx(-0.25), "worse")
+    assert (gain.difference, gain.verdict) == (pytest.approx(-0.25), "worse")
 
     prices, noise = np.random.default_rng(0).normal(size=(2, 80))
     dev = [Example("text", None, price) for price in prices.tolist()]
     task = Task(name="prices", train=[], dev=dev, labels=(), metrics=CORRELATIONS)
     good, useless = (evaluated(each, task=task) for each in (prices + noise / 2, noise))
-    assert compare_outputs(good, useless, "prices")["verdict"] == "better"
+    assert compare_outputs(good, useless, "prices").verdict == "better"
     assert [each.counters["prices"]["gain_over_floor"]["verdict"] for each in (good, useless)] == ["better", "unclear"]
 
 
@@ -185,13 +177,14 @@ def test_two_runs_compare_by_their_answers(workspace, released, evaluated, capsy
     outputs = {"old": evaluated(right_on(130)), "new": evaluated(right_on(160))}
     for name, output in outputs.items():
         keys = released.outputs | {"evaluate": output.manifest.key}
-        released.model_copy(update={"name": name, "outputs": keys}).write(workspace.runs / name)
+        released.model_copy(update={"name": name, "alias": f"my-{name}", "outputs": keys}).write(workspace.runs / name)
     result = compared("old", "new")
     assert (result["gains"]["toy"]["difference"], result["gains"]["toy"]["verdict"]) == (pytest.approx(0.15), "better")
     assert result["notes"][0].startswith("On toy, by accuracy, new is better than old (+0.150, 95% interval")
+    assert compared("my-old", str(workspace.runs / "new")) == result
 
     assert list(compared(released.name, released.name)["gains"].values()) == [None]
-    results = Results.of(RunRecord.read(workspace.runs / "old"), workspace.store)
+    results = SavedResults.of(RunRecord.read(workspace.runs / "old"), workspace.store)
     (workspace.runs / "old/results.json").write_text(results.model_dump_json())
     shutil.rmtree(outputs["old"].folder)
     result = compared("old", "new")
