@@ -135,13 +135,3 @@ def _print_unwrapped(table: Table) -> None:
 
 def _console() -> Console:
     return Console(highlight=False, soft_wrap=True)
-
-
-def print_run(fields: dict) -> None:  # Goes once the flow returns a RunResult.
-    metrics = fields["metrics"]
-    training, evaluation = metrics if "steps" in metrics else None, metrics if "baselines" in metrics else None
-    _print_run(RunResult(**fields, training=training, evaluation=evaluation, loader=metrics.get("loader")))
-
-
-def score_rows(fields: dict) -> Rows:  # Goes once the evaluation returns an EvaluationResult.
-    return _score_rows(EvaluationResult(**fields))

@@ -1,4 +1,4 @@
-"""Writes the files that tell of a trained model: `results.json`, the HTML report and the model card."""
+"""Writes the files that describe a trained model: `results.json`, the HTML report and the model card."""
 
 import platform
 from collections.abc import Mapping
@@ -56,7 +56,7 @@ def write_reports(
         write_text(folder / HTML_REPORT, html_report(results, scalars, trained.folder / MODEL))
         write_text(folder / RESULTS, results.model_dump_json(indent=2) + "\n")
     card = model_card(results, settings)
-    # The card is in no manifest: it tells of what came after training, and must not change the model's digest.
+    # The card is in no manifest: it describes what came after training, and must not change the model's digest.
     for file in (folder / CARD, trained.folder / MODEL / MODEL_CARD):
         write_card(file, card, results.run)
     return results
@@ -64,6 +64,8 @@ def write_reports(
 
 def copy_card(run_folder: Path, model_folder: Path) -> None:
     """Copies a run's card to a copy of its model. The copy gets a fresh stamp, so that a later run may replace it."""
+    if not (run_folder / CARD).exists():  # A run of an earlier release has none.
+        return
     card = (run_folder / CARD).read_text(encoding="utf-8", errors="replace")
     write_card(model_folder / MODEL_CARD, without_stamp(card), run_folder.name, replace_other_runs=True)
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel, field_serializer, field_validator
 
 from bert_core.results.base import Result
-from bert_core.results.data import ImportCounts, TextCounts
+from bert_core.results.data import DownloadCounts, ImportCounts, TextCounts
 from bert_core.results.scores import ScoresByTask
 from bert_core.results.training import FinetuneMetrics, PretrainMetrics
 from bert_core.storage.manifest import require_known_version
@@ -28,6 +28,7 @@ class SavedResults(BaseModel):
     inputs: dict[str, str]
     """The digests of the corpus's files, the tasks, the tokenizer and the models, by name."""
     data: TextCounts | ImportCounts | None
+    """What preprocess counted in the first phase."""
     train: PretrainMetrics | FinetuneMetrics | None
     tasks: ScoresByTask
     baselines: dict[str, ScoresByTask] = {}
@@ -48,7 +49,7 @@ class SavedResults(BaseModel):
 
     @classmethod
     def of(cls, record: RunRecord, store: Store) -> Self:
-        """Collects what the manifests of the run's outputs still tell."""
+        """Collects the figures from the manifests of those of the run's outputs that still exist."""
         download, data, train, scores = (
             store.counters(kind, record.outputs.get(kind)) for kind in ("download", "preprocess", "train", "evaluate")
         )
@@ -58,7 +59,8 @@ class SavedResults(BaseModel):
                 settings |= {f"{section}.{name}": value for name, value in values.items()}
             else:
                 settings[section] = values
-        inputs = {file["name"]: file["digest"] for file in download.get("files", [])}
+        files = DownloadCounts.model_validate(download).files if download else []
+        inputs = {file.name: file.digest for file in files}
         tasks = scores or train.get("tasks", {})
         return cls(run=record.name, settings=settings, inputs=inputs, data=data, train=train, tasks=tasks)
 

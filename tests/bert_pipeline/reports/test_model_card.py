@@ -55,6 +55,8 @@ def test_the_card_names_data_and_licences_and_no_folder(results):
 
 
 def test_a_copy_has_the_users_edits_and_a_later_runs_copy_replaces_it(tmp_path):
+    copy_card(tmp_path / "run-with-no-card", tmp_path)
+    assert not (tmp_path / "README.md").exists()
     write_card(first := tmp_path / "first-run" / CARD, "# First\n", "first-run")
     copy_card(first.parent, tmp_path)
     assert (tmp_path / "README.md").read_text() == first.read_text()

@@ -26,9 +26,10 @@ def test_reports_name_the_inputs_keep_earlier_times_and_are_not_rewritten_by_a_c
         )
         return write_reports(folder, record, settings, workspace.store, stages=stages, **outputs, **others)
 
+    (card := outputs["trained"].folder / "model/README.md").unlink()
     results = write(balance=StageSummary(seconds=77), backup=StageSummary(skipped=True))
     assert (results.inputs, results.seconds) == (stored["inputs"], stored["seconds"] | {"balance": 77})
-    assert (folder / "model-card.md").read_text() == (outputs["trained"].folder / "model/README.md").read_text()
+    assert (folder / "model-card.md").read_text() == card.read_text()
     assert "77 s" in (folder / "report.html").read_text()
 
     (folder / "report.html").write_text("untouched")
