@@ -1,1 +1,1 @@
-"""From sources to balanced shards. No Prefect, no torch."""
+"""Turns text sources into balanced shards of training samples. It imports neither Prefect nor torch."""

@@ -1,4 +1,4 @@
-"""The balance stage: a global shuffle into shards of equal size, in parts, each in the memory of one bucket.
+"""Shuffles all samples into shards of equal size, holding only one bucket of rows in memory at a time.
 
 The rows of a part of samples are in random order already. So every bucket takes a run of rows from every part, with
 sizes fixed in advance for the buckets to add up to the shards exactly, and is then shuffled and written. With length
@@ -8,17 +8,19 @@ bins, every bin has shards of its own.
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import chain, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from bert_core.cluster.inputs import Input
 from bert_core.cluster.jobs import Job
 from bert_core.cluster.parallel import map_parts
 from bert_core.errors import UserError
 from bert_core.files import replacing
+from bert_core.results.data import BalanceCounts
 from bert_core.settings import BalanceSettings
 from bert_core.storage.manifest import Counters
 from corpus.samples.arrays import even_split, offsets_of, take_rows, to_numpy
@@ -27,51 +29,55 @@ from corpus.shards import BIN, ROW_GROUP_ROWS, open_shard, shard_name, shard_wri
 
 SHARD_TOKENS = 32_000_000
 BUCKET_BYTES, LARGEST_BUCKET_BYTES, PARTS_PER_STEP = 16_000_000, 68_000_000, 250
-"""Small buckets are quickest. But each opens every part, so they grow by a step for every so many parts."""
+"""Small buckets are quickest, but each must open every part. So they grow by one step for every 250 parts."""
 
 
 class BalanceJob(Job):
-    parts: list[Path]
+    """Writes shards into `folder`. Shards that a broken attempt finished there are not written again."""
+
+    parts: Input
     tokens: int
     settings: BalanceSettings
     folder: Path
-    """What a broken attempt finished in it is not done again."""
+
+    def run(self) -> Counters:
+        return balance(self)
 
 
 class ShardGroup(NamedTuple):
-    """What one task writes."""
+    """The shards that one task writes, from one or more buckets."""
 
     shards: dict[str, int]
-    """Their names and row counts."""
+    """These are the shards' names and row counts."""
     edges: np.ndarray
-    """For each part, the rows at which the batch's buckets start, and the row at which the last one ends."""
+    """For each part, these are the rows at which the buckets start, and then the row at which the last one ends."""
     seed: list[int]
 
 
 def balance(job: BalanceJob) -> Counters:
-    job.fetch(*job.parts)
-    is_binned = BIN in read_part(job.parts[0]).column_names
-    rows = _rows_by_part_and_bin(job.parts, binned=is_binned)
+    parts, seed = job.parts.files(), job.settings.seed
+    is_binned = BIN in read_part(parts[0]).column_names
+    rows = _rows_by_part_and_bin(parts, binned=is_binned)
     shard_count = job.settings.shards or max(1, -(-job.tokens // (SHARD_TOKENS * rows.shape[1])))
-    bucket_bytes = min(BUCKET_BYTES * max(1, len(job.parts) // PARTS_PER_STEP), LARGEST_BUCKET_BYTES)
-    bucket_rows = max(1, bucket_bytes * int(rows.sum()) // sum(part.stat().st_size for part in job.parts))
+    bucket_bytes = min(BUCKET_BYTES * max(1, len(parts) // PARTS_PER_STEP), LARGEST_BUCKET_BYTES)
+    bucket_rows = max(1, bucket_bytes * int(rows.sum()) // sum(part.stat().st_size for part in parts))
 
-    batches: list[ShardGroup] = []
-    for number, total in enumerate(rows.sum(axis=0).tolist()):
+    groups: list[ShardGroup] = []
+    for number, total in enumerate(bin_rows := rows.sum(axis=0).tolist()):
         length_bin = number if is_binned else None
         shards = {shard_name(shard, length_bin): size for shard, size in enumerate(even_split(total, shard_count))}
-        groups = list(_grouped(shards, bucket_rows))
-        buckets = [even_split(size := sum(group.values()), max(1, -(-size // bucket_rows))) for group in groups]
-        counts = _allot(rows[:, number], np.concatenate(buckets), np.random.default_rng([job.settings.seed, number]))
+        grouped = list(_grouped(shards, bucket_rows))
+        buckets = [even_split(size := sum(group.values()), max(1, -(-size // bucket_rows))) for group in grouped]
+        counts = _allot(rows[:, number], np.concatenate(buckets), np.random.default_rng([seed, number]))
         edges = np.column_stack([rows[:, :number].sum(axis=1), counts]).cumsum(axis=1)
-        for group, sizes in zip(groups, buckets, strict=True):
-            batches.append(ShardGroup(group, edges[:, : len(sizes) + 1], [job.settings.seed, number, len(batches) + 1]))
+        for group, sizes in zip(grouped, buckets, strict=True):
+            groups.append(ShardGroup(group, edges[:, : len(sizes) + 1], [seed, number, len(groups) + 1]))
             edges = edges[:, len(sizes) :]
 
-    map_parts(partial(_write, job.parts, job.folder), batches, "Writing shards", "parts", beside_driver=True)
-    sizes_by_name = dict(sorted(chain.from_iterable(batch.shards.items() for batch in batches)))
-    bins = {"bin_rows": rows.sum(axis=0).tolist()} if is_binned else {}
-    return {"rows": int(rows.sum()), "tokens": job.tokens, "shard_rows": list(sizes_by_name.values()), **bins}
+    map_parts(partial(_write, parts, job.folder), groups, "Writing shards", "parts", beside_driver=True)
+    shard_rows = [size for _, size in sorted(shard for group in groups for shard in group.shards.items())]
+    bins = {"bin_rows": bin_rows} if is_binned else {}
+    return BalanceCounts(rows=sum(bin_rows), tokens=job.tokens, shard_rows=shard_rows, **bins).model_dump()
 
 
 def _rows_by_part_and_bin(parts: list[Path], *, binned: bool) -> np.ndarray:
@@ -83,7 +89,7 @@ def _rows_by_part_and_bin(parts: list[Path], *, binned: bool) -> np.ndarray:
 
 
 def _grouped(shards: dict[str, int], rows: int) -> Iterator[dict[str, int]]:
-    """Small shards share a bucket."""
+    """Groups small shards so that they fill one bucket of `rows` together."""
     names = list(shards)
     step = max(1, rows // max(1, shards[names[0]]))
     for start in range(0, len(names), step):
@@ -91,7 +97,7 @@ def _grouped(shards: dict[str, int], rows: int) -> Iterator[dict[str, int]]:
 
 
 def _allot(part_rows: np.ndarray, room: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Each part's rows over the buckets, in proportion to the room left in them, and rounded at random."""
+    """Divides each part's rows among the buckets, in proportion to the room left in them and rounded at random."""
     counts = np.zeros((len(part_rows), len(room)), np.int64)
     for part, rows in enumerate(part_rows.tolist()):
         if rows:
@@ -101,11 +107,11 @@ def _allot(part_rows: np.ndarray, room: np.ndarray, random: np.random.Generator)
     return counts
 
 
-def _write(parts: list[Path], folder: Path, batch: ShardGroup) -> None:
-    if all(_is_whole(folder / name) for name in batch.shards):
+def _write(parts: list[Path], folder: Path, group: ShardGroup) -> None:
+    if all(_is_whole(folder / name) for name in group.shards):
         return
-    random = np.random.default_rng(batch.seed)
-    buckets = (_shuffled_bucket(parts, starts, ends, random) for starts, ends in pairwise(batch.edges.T))
+    random = np.random.default_rng(group.seed)
+    buckets = (_shuffled_bucket(parts, starts, ends, random) for starts, ends in pairwise(group.edges.T))
     pending = next(buckets)
 
     def row_groups(rows: int) -> Iterator[pa.Table]:
@@ -117,7 +123,7 @@ def _write(parts: list[Path], folder: Path, batch: ShardGroup) -> None:
             yield pending[:wanted]
             pending = pending[wanted:]
 
-    for name, size in batch.shards.items():
+    for name, size in group.shards.items():
         with replacing(folder / name) as temporary, shard_writer(temporary, pending.column_names) as add:
             for rows in row_groups(size):
                 add(rows)

@@ -1,15 +1,17 @@
-"""The download stage: brings every source file onto this machine, each as an output of its own."""
+"""Brings every source file onto this machine. Each download is an output of its own in the store."""
 
 import threading
 import time
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError
 from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
+from bert_core.cluster.inputs import Input
 from bert_core.errors import UserError
 from bert_core.events import Progress, emit
+from bert_core.processes.threads import ThreadPool
 from bert_core.settings import CorpusSettings
 from bert_core.storage.manifest import Counters
 from bert_core.storage.store import Spec, Store
@@ -22,7 +24,7 @@ from corpus.sources.files import CorpusFile, SourceFile
 from corpus.sources.http import RangesIgnored
 from corpus.sources.transfer import SMALLEST_STEP_BYTES, FetchOnRead, Transfer
 
-MAX_CONNECTIONS = 3  # Wikimedia's limit for one client
+MAX_CONNECTIONS = 3  # Wikimedia allows one client no more.
 FILE = "data"
 
 
@@ -39,7 +41,7 @@ class Downloader:
         if self.corpus.max_documents:
             files = self._fetch_up_to(self.corpus.max_documents)
         else:
-            with ThreadPoolExecutor(MAX_CONNECTIONS) as pool:
+            with ThreadPool(MAX_CONNECTIONS) as pool:
                 try:
                     files = [file for file, _ in pool.map(self._fetch, self.sources)]
                 finally:
@@ -49,7 +51,7 @@ class Downloader:
         return files
 
     def _fetch_up_to(self, wanted: int) -> list[CorpusFile]:
-        """One file after another, since only reading tells how much of the next is needed."""
+        """Fetches one file after another, since only reading a file tells how much of the next is needed."""
         files = []
         for source in self.sources:
             file, found = self._fetch(source, wanted)
@@ -60,7 +62,7 @@ class Downloader:
         return files
 
     def _fetch(self, source: SourceFile, wanted: int | None = None) -> tuple[CorpusFile, int]:
-        """The file, and with a cap the number of documents taken from it."""
+        """Returns the file and, if only `wanted` documents are to be read, how many of those it has."""
         if source.transport == "local":
             found, path = 0, Path(source.location)
             if wanted:
@@ -73,21 +75,16 @@ class Downloader:
         found = output.counters["documents"] or 0
         return self.corpus_file(source, spec.key, wanted if found == wanted else None), found
 
-    def corpus_file(self, source: SourceFile, key: str | None, max_documents: int | None) -> CorpusFile:
-        """Paths are not keyed, so the user's own files are looked for where this run found them."""
-        common: dict[str, Any] = {
-            "options": self._options(source),
-            "weight": source.weight,
-            "max_documents": max_documents,
-        }
+    def corpus_file(self, source: SourceFile, key: str | None, cap: int | None) -> CorpusFile:
+        """Describes the download with this `key`, or else the user's own file. Only `cap` documents will be read."""
+        fields: dict[str, Any] = {"options": self._options(source), "weight": source.weight, "max_documents": cap}
         if key is None:
-            return CorpusFile.local(Path(source.location), source.identity, **common)
+            return CorpusFile.local(Path(source.location), source.identity, **fields)
         output = self.store.get("file", key)
         (entry,) = output.manifest.files
-        digest = source.identity if max_documents else entry.sha256  # how much came with a cap depends on the network
-        return CorpusFile(
-            name=source.location, path=output.folder / FILE, digest=digest, size=entry.size, key=key, **common
-        )
+        # How many bytes arrived beyond the first documents depends on the network, so those cannot be hashed.
+        digest, content = source.identity if cap else entry.sha256, Input.of(output, FILE)
+        return CorpusFile(name=source.location, content=content, digest=digest, size=entry.size, **fields)
 
     def _options(self, source: SourceFile) -> ReadOptions:
         return ReadOptions.of(self.corpus, source.location, among_many=source.among_many)
@@ -99,9 +96,9 @@ class Downloader:
             try:
                 found = self._fetch_documents(transfer, wanted)
             except UserError:
-                target.unlink()  # or a later run would stumble over the same bytes, even from a mended mirror
+                target.unlink()  # A later run would resume from the same bad bytes, even from a mended mirror.
                 raise
-        if found is None or found != wanted:
+        if not wanted or found != wanted:
             transfer.fetch()
         transfer.verify()
         return {"location": source.location, "whole": transfer.whole, "documents": found}

@@ -1,6 +1,8 @@
-"""A corpus file, or a piece of a large one, becomes parts of clean text, cached by the file's content."""
+"""Turns a corpus file into parts of clean text, which are cached by the file's content and its reading options.
 
-import functools
+A large file is first cut into pieces, which are read in parallel. Each piece gives parts of up to 16 Mi characters.
+"""
+
 import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -33,7 +35,7 @@ class FilePiece(NamedTuple):
     file: CorpusFile
     piece: Piece
     checksums: Path | None = None
-    """For a user's file that is cut, the file in the store that has the checksums of its blocks."""
+    """If the user's own file is cut, this file in the store has the checksums of its blocks."""
 
     @property
     def spec(self) -> Spec:
@@ -42,37 +44,26 @@ class FilePiece(NamedTuple):
 
 
 def cut(store: Store, file: CorpusFile) -> list[FilePiece]:
-    """Also verifies a fetched file, once, if any of it is still to be read."""
+    """Returns the pieces of the file that can be read independently."""
+    if not is_worth_cutting(file.size) or file.max_documents:
+        return [FilePiece(file, WHOLE)]
 
-    @functools.cache
-    def verify() -> None:
-        if file.key:
-            store.get("file", file.key).read()
+    def find_pieces(folder: Path) -> Counters:
+        if not file.content.is_stored:
+            (folder / CHECKSUMS).write_bytes(block_checksums(file.content.path, file.digest))
+        with _open(file, folder / CHECKSUMS) as stream:
+            return {"pieces": [list(piece) for piece in pieces_of(stream, file.name, file.options)]}
 
-    pieces = [FilePiece(file, WHOLE)]
-    if is_worth_cutting(file.size) and not file.max_documents:
-
-        def find_pieces(folder: Path) -> Counters:
-            verify()
-            if not file.key:
-                (folder / CHECKSUMS).write_bytes(block_checksums(file.path, file.digest))
-            with _open(file, folder / CHECKSUMS) as stream:
-                return {"pieces": [list(piece) for piece in pieces_of(stream, file.name, file.options)]}
-
-        settings = file.options.model_dump() | {"is_fetched": bool(file.key)}
-        found = store.build(Spec("pieces", VERSION, settings, {"file": file.digest}), find_pieces)
-        checksums = None if file.key else found.read_file(CHECKSUMS)
-        pieces = [FilePiece(file, Piece(*piece), checksums) for piece in found.counters["pieces"]]
-    if file.key and not all(store.find(piece.spec) for piece in pieces):
-        verify()
-    return pieces
+    settings = file.options.model_dump() | {"is_fetched": file.content.is_stored}
+    found = store.build(Spec("pieces", VERSION, settings, {"file": file.digest}), find_pieces)
+    checksums = None if file.content.is_stored else found.read_file(CHECKSUMS)
+    return [FilePiece(file, Piece(*piece), checksums) for piece in found.counters["pieces"]]
 
 
 def extract(store: Store, work: FilePiece) -> Output:
     def build(folder: Path) -> Counters:
         file, drops = work.file, Drops()
         documents = characters = 0
-        store.fetch(filter(None, [file.path, work.checksums]))
         with _open(file, work.checksums) as stream:
             text = TextFile(stream, file.name, file.options, drops, work.piece)
             for index, part in enumerate(_in_parts(islice(read_documents(text), file.max_documents))):
@@ -90,24 +81,26 @@ def extract(store: Store, work: FilePiece) -> Output:
 
 
 def _open(file: CorpusFile, checksums: Path | None) -> AbstractContextManager[BinaryIO]:
-    """A fetched file lies in the store, where nothing changes. The user's own is verified as it is read."""
-    if file.key:
-        return file.path.open("rb")
-    return open_verified(file.path, checksums.read_bytes() if checksums else block_checksums(file.path, file.digest))
+    """Verifies and opens a download. The user's own file can change at any time, and is verified as it is read."""
+    path = file.content.read()
+    if file.content.is_stored:
+        return path.open("rb")
+    return open_verified(path, checksums.read_bytes() if checksums else block_checksums(path, file.digest))
 
 
 def _table(documents: list[Document]) -> pa.Table:
+    """Returns the texts, each with a hash for finding copies and a hash for deciding whether it is held out."""
     texts = [document.text.encode() for document in documents]
     hashes = [hashlib.sha256(normal_form(document.text)).digest()[:16] for document in documents]
     # An article is held out or not by its title, so that it keeps its side when it is edited.
-    sides = [
+    split_hashes = [
         hashlib.sha256(document.title.encode(errors="replace") if document.title else text).digest()[8:16]
         for document, text in zip(documents, texts, strict=True)
     ]
     offsets = offsets_of(np.fromiter(map(len, texts), np.int64))
     columns = {
         "content_hash": pa.Array.from_buffers(pa.binary(16), len(texts), [None, pa.py_buffer(b"".join(hashes))]),
-        "split_hash": to_arrow(np.frombuffer(b"".join(sides), ">u8").astype(np.uint64)),
+        "split_hash": to_arrow(np.frombuffer(b"".join(split_hashes), ">u8").astype(np.uint64)),
         "text": pa.LargeStringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(b"".join(texts))),
     }
     return pa.Table.from_arrays(list(columns.values()), list(columns))

@@ -1,6 +1,5 @@
-"""The preprocess stage: files become text, then token ids, then samples, in parts that finish alone."""
+"""Turns corpus files into text, then token ids, then samples. Each step works in parts that finish alone."""
 
-import json
 import shutil
 from collections import Counter
 from functools import partial
@@ -13,14 +12,15 @@ from bert_core.cluster.jobs import Job
 from bert_core.cluster.parallel import map_parts
 from bert_core.errors import UserError
 from bert_core.files import json_digest
+from bert_core.results.data import TextCounts
 from bert_core.settings import CorpusSettings, Settings
 from bert_core.storage.manifest import Counters
-from bert_core.storage.store import USES, Output, Store
+from bert_core.storage.store import Output, Store
 from corpus import extract
 from corpus.filters.base import FilterInput
 from corpus.filters.drops import Drops
 from corpus.filters.selection import TokenizedPart, filter_versions, select
-from corpus.samples.sample_parts import HISTOGRAM_BARS, Sampler, groups_of
+from corpus.samples.sample_parts import HISTOGRAM_BARS, GroupCounts, Sampler, groups_of
 from corpus.shards import HELDOUT, HELDOUT_DOCUMENTS, TRAIN
 from corpus.sources.files import CorpusFile
 from corpus.tokenizer import encode
@@ -31,18 +31,22 @@ TOKENIZER, TOKEN_COUNTS = "tokenizer", "token-counts.npy"
 
 
 class PreprocessJob(Job):
+    """Writes samples into `folder`. What a broken attempt finished there is not done again."""
+
     store: Store
     folder: Path
-    """What a broken attempt finished in it is not done again."""
     settings: Settings
     files: list[CorpusFile]
     tokenizer_key: str | None
-    """Trained on the corpus if None."""
+    """With no key, a tokenizer is trained on the corpus."""
     evaluation_sentences: tuple[str, ...] = ()
     least_heldout_limit: int = 0
-    """What an earlier night held out stays so."""
+    """A nightly run passes the previous night's limit, so that what was held out stays so."""
     rotation: int = 0
-    """Which share of the old documents a night replays."""
+    """A nightly run uses this to replay another share of the old documents each night."""
+
+    def run(self) -> Counters:
+        return preprocess(self)
 
 
 def step_versions(settings: CorpusSettings) -> dict[str, int]:
@@ -76,29 +80,34 @@ def preprocess(job: PreprocessJob) -> Counters:
     corpus = FilterInput(store, settings.corpus, [part.text for part in parts], token_files, job.evaluation_sentences)
     heldout_limit = select(parts, corpus, drops, job.least_heldout_limit)
     sampler = Sampler(job.folder, scratch, settings, vocabulary, heldout_limit, job.rotation)
-    counters = _add_up(
-        map_parts(sampler, groups_of(parts, settings), "Making samples", "parts", beside_driver=True),
-        vocabulary,
-        drops,
-        job.folder,
-    )
-    if not counters["train_samples"] or not counters["heldout_samples"]:
+    results = map_parts(sampler, groups_of(parts, settings), "Making samples", "parts", beside_driver=True)
+    total = _add_up(results, vocabulary, drops)
+    if not total.totals["train_samples"] or not total.totals["heldout_samples"]:
         raise UserError("The corpus is too small to make samples from. Add text, or set samples.objective=mlm.")
+    np.save(job.folder / TOKEN_COUNTS, token_counts := np.array(total.token_counts, np.int64))
     shutil.rmtree(scratch)
-    return counters | {
-        "formats": dict(
-            Counter(text.counters["format"] for piece, text in zip(pieces, texts, strict=True) if not piece.piece.start)
-        ),
-        "tokens": sum(part.tokens.counters["tokens"] for part in parts),
-        "slow_because": next(filter(None, (part.tokens.counters["slow_because"] for part in parts)), None),
-        "heldout_limit": heldout_limit,
-        "tokenizer_key": tokenizer.manifest.key,
-        USES: tokenizer.as_used,
-    }
+
+    token_counts[[vocabulary.cls, vocabulary.sep]] = 0
+    tokens = max(1, int(token_counts.sum()))
+    first_pieces = (text for work, text in zip(pieces, texts, strict=True) if not work.piece.start)
+    return TextCounts(
+        **total.totals,
+        length_histogram=total.lengths,
+        drops=total.drops,
+        formats=Counter(text.counters["format"] for text in first_pieces),
+        tokens=sum(part.tokens.counters["tokens"] for part in parts),
+        vocabulary_size=vocabulary.size,
+        unknown_share=0.0 if vocabulary.unknown is None else int(token_counts[vocabulary.unknown]) / tokens,
+        pieces_per_word=tokens / max(1, tokens - int(token_counts[vocabulary.continues_word].sum())),
+        slow_because=next(filter(None, (part.tokens.counters["slow_because"] for part in parts)), None),
+        heldout_limit=heldout_limit,
+        tokenizer_key=tokenizer.manifest.key,
+        uses=tokenizer.as_used,
+    ).model_dump()
 
 
 def start_or_resume(folder: Path, tokenizer: Output) -> Path:
-    """The stage's key fixes all that samples depend on, but for a tokenizer that had to be trained anew."""
+    """Returns the scratch folder. A broken attempt is resumed unless its tokenizer has been trained anew since."""
     scratch = folder / f"scratch-{tokenizer.digest()[:16]}"
     if not scratch.exists():
         shutil.rmtree(folder, ignore_errors=True)
@@ -121,24 +130,13 @@ def _tokenized_parts(
     return [TokenizedPart(*fields) for fields in zip(text_parts, tokens, part_weights, verdicts, strict=True)]
 
 
-def _add_up(results: list[Path], vocabulary: Vocabulary, drops: Drops, folder: Path) -> Counters:
+def _add_up(results: list[Path], vocabulary: Vocabulary, drops: Drops) -> GroupCounts:
     totals: Counter[str] = Counter()
-    lengths, token_counts = np.zeros(HISTOGRAM_BARS, np.int64), np.zeros(vocabulary.size, np.int64)
+    lengths, counts = np.zeros(HISTOGRAM_BARS, np.int64), np.zeros(vocabulary.size, np.int64)
     for file in results:
-        group = json.loads(file.read_bytes())
-        totals.update(group["totals"])
-        lengths += group["lengths"]
-        token_counts += group["token_counts"]
-        drops = Drops.total([drops, Drops(**group["drops"])])
-    np.save(folder / TOKEN_COUNTS, token_counts)
-
-    token_counts[[vocabulary.cls, vocabulary.sep]] = 0
-    tokens = max(1, int(token_counts.sum()))
-    return {
-        **totals,
-        "length_histogram": lengths.tolist(),
-        "vocabulary_size": vocabulary.size,
-        "unknown_share": 0.0 if vocabulary.unknown is None else int(token_counts[vocabulary.unknown]) / tokens,
-        "pieces_per_word": tokens / max(1, tokens - int(token_counts[vocabulary.continues_word].sum())),
-        "drops": drops.model_dump(),
-    }
+        group = GroupCounts.model_validate_json(file.read_bytes())
+        totals.update(group.totals)
+        lengths += group.lengths
+        counts += group.token_counts
+        drops = Drops.total([drops, group.drops])
+    return GroupCounts(sizes={}, totals=totals, drops=drops, lengths=lengths.tolist(), token_counts=counts.tolist())

@@ -1,11 +1,11 @@
-"""The preprocess stage for a corpus that is shards already: their rows become parts, ready to be balanced."""
+"""Does the work of preprocess for a corpus that is shards already: it checks their rows and holds some out."""
 
 import itertools
 import json
 import shutil
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -18,13 +18,14 @@ from bert_core.cluster.parallel import map_parts
 from bert_core.errors import UserError
 from bert_core.events import warn
 from bert_core.files import flush_to_disk, json_digest, replacing, write_json
+from bert_core.results.data import ImportCounts
 from bert_core.settings import Settings
 from bert_core.storage.manifest import Counters
-from bert_core.storage.store import USES, Store
+from bert_core.storage.store import Store
 from corpus import shard_split
 from corpus.filters.overlap import DevTexts
 from corpus.formats.lexicon import Lexicon
-from corpus.formats.shard_files import Candidate, ShardFile, a_shard_among, shards_among, splits_of
+from corpus.formats.shard_files import Candidate, ShardFile, a_shard_among, shards_among
 from corpus.formats.survey import Survey
 from corpus.preprocess import TOKEN_COUNTS, TOKENIZER, PreprocessJob, start_or_resume
 from corpus.readers.files.verified_file import block_checksums
@@ -33,29 +34,28 @@ from corpus.samples.parts import read_part, write_part
 from corpus.samples.sampler import with_bins
 from corpus.samples.stored_masks import without_masks
 from corpus.shard_split import HeldoutSplit, PartOverlap, RowLetters
-from corpus.shards import (
-    BIN,
-    HELDOUT,
-    HELDOUT_DOCUMENTS,
-    INPUT_IDS,
-    MASK_COLUMNS,
-    PAIR_COLUMNS,
-    TRAIN,
-    write_samples,
-)
+from corpus.shards import BIN, HELDOUT, HELDOUT_DOCUMENTS, INPUT_IDS, MASK_COLUMNS, PAIR_COLUMNS, TRAIN, write_samples
 from corpus.sources.files import CorpusFile
+from corpus.sources.splits import shard_splits
 
 VERSION = 2
 GROUP_BYTES, PART_TOKENS = 24 << 20, 12_000_000
 HELDOUT_ROWS = 8192
-"""Over all groups. Training scores no more than a quarter of that."""
+"""At most this many rows are held out in all. Training scores no more than a quarter of them."""
+
+
+class ImportShardsJob(PreprocessJob):
+    def run(self) -> Counters:
+        return import_shards(self)
 
 
 class InputGroup(NamedTuple):
+    """The shards that one task reads."""
+
     number: int
     shards: list[ShardFile]
     heldout_stride: int | None
-    """Every so many rows are held out. None if other files are."""
+    """One in this many rows is a candidate for holding out. It is None if whole files are held out instead."""
     heldout_room: int
 
 
@@ -64,10 +64,10 @@ class ImportedPart(NamedTuple):
 
     group: int
     number: int
-    """Within its group."""
+    """Parts are numbered within their group."""
     is_trained_on: bool
     candidates: list[int]
-    """The rows that are held out, unless their copies cost too much."""
+    """These rows are held out, unless too many training rows would be lost as their copies."""
 
     @property
     def name(self) -> str:
@@ -76,17 +76,17 @@ class ImportedPart(NamedTuple):
 
 def shards_digest(files: list[CorpusFile]) -> str:
     """Identifies the files' content, and what their names say about which are held out."""
-    splits = splits_of([file.name for file in files])
+    splits = shard_splits([file.name for file in files])
     named = zip(files, splits, strict=True)
     return json_digest([(PurePosixPath(file.name).name, split, file.digest) for file, split in named])
 
 
 def are_shards(files: list[CorpusFile], store: Store) -> bool:
-    return a_shard_among(_candidates(files, store)) is not None
+    return bool(a_shard_among([Candidate(file.name, store.nearest(file.content.path), file.size) for file in files]))
 
 
 def check_settings(settings: Settings, shard: str) -> None:
-    """Refuses what only text could give."""
+    """Refuses the settings that need text, in a message that names `shard`."""
     given = {
         "corpus.max_documents": settings.corpus.max_documents,
         "corpus.weights": settings.corpus.weights,
@@ -102,8 +102,7 @@ def check_settings(settings: Settings, shard: str) -> None:
 def import_shards(job: PreprocessJob) -> Counters:
     check_settings(job.settings, job.files[0].name)
     assert job.tokenizer_key
-    job.fetch(*(file.path for file in job.files))
-    files = map_parts(partial(_verified, job.store), job.files, "Verifying", "files", beside_driver=True)
+    files = map_parts(_verified, job.files, "Verifying", "files", beside_driver=True)
     shards = shards_among(files, alone=len(job.settings.corpus.sources) > 1)
     tokenizer = job.store.get("tokenizer", job.tokenizer_key)
     scratch = start_or_resume(job.folder, tokenizer)
@@ -132,20 +131,22 @@ def import_shards(job: PreprocessJob) -> Counters:
         warn(f"The shards' ids end at {highest:,}, and the vocabulary has {len(token_counts):,}. Is it theirs?")
     np.save(job.folder / TOKEN_COUNTS, token_counts)
     shutil.rmtree(scratch)
-    return {
+    return ImportCounts(
         **totals,
-        "formats": {shards[0].format.name: len(shards)},
-        "heldout_files": sum(shard.is_heldout for shard in shards),
-        "longest": max(group["longest"] for group in groups),
-        "stored_masks": importer.is_masked,
-        "vocabulary_size": lexicon.vocabulary.size,
-        "tokenizer_key": job.tokenizer_key,
-        USES: tokenizer.as_used,
-    }
+        formats={shards[0].format.name: len(shards)},
+        heldout_files=sum(shard.is_heldout for shard in shards),
+        longest=max(group["longest"] for group in groups),
+        stored_masks=importer.is_masked,
+        vocabulary_size=lexicon.vocabulary.size,
+        tokenizer_key=job.tokenizer_key,
+        uses=tokenizer.as_used,
+    ).model_dump()
 
 
 @dataclass(frozen=True)
 class Importer:
+    """The three steps of an import. Each leaves its result in `scratch` last, so that a rerun skips what is done."""
+
     folder: Path
     scratch: Path
     settings: Settings
@@ -153,14 +154,12 @@ class Importer:
     is_masked: bool
 
     def read(self, group: InputGroup) -> Counters:
-        """Checks a group's rows and cuts them into parts. Its counters are written last, so a rerun skips it."""
-        finished = self.scratch / f"group-{group.number}.json"
-        if not finished.exists():
-            write_json(finished, self._read(group))
+        """Checks a group's rows, and cuts them into parts."""
+        finished = _write_once(self.scratch / f"group-{group.number}.json", partial(self._read, group))
         return dict(json.loads(finished.read_bytes()))
 
     def split(self, parts: list[ImportedPart], dev_texts: tuple[str, ...]) -> HeldoutSplit:
-        """Compares the candidates and the dev texts with every part. The result is kept for a rerun."""
+        """Compares the candidates and the dev texts with every part, and decides which rows are not trained on."""
         finished = self.scratch / "split.npz"
         if not finished.exists():
             with replacing(finished) as temporary, temporary.open("wb") as file:
@@ -169,11 +168,9 @@ class Importer:
             return HeldoutSplit(**arrays)
 
     def write(self, work: tuple[ImportedPart, HeldoutSplit]) -> Path:
-        """Writes a part's samples, and returns the file of its counters. That is written last, so a rerun skips it."""
+        """Writes a part's samples, and returns the file with its counters."""
         part, split = work
-        finished = self.scratch / f"{part.name}.json"
-        if not finished.exists():
-            write_json(finished, self._write(part, split))
+        finished = _write_once(self.scratch / f"{part.name}.json", partial(self._write, part, split))
         self._file_of(part).unlink(missing_ok=True)
         return finished
 
@@ -236,13 +233,14 @@ class Importer:
     def _as_needed(self, rows: pa.Table, survey: Survey, shard: ShardFile) -> pa.Table:
         if (survey.masked > 0) != self.is_masked:
             raise UserError(
-                f"{shard.name} has {'no ' * self.is_masked}stored masks, unlike the shards before it. "
+                f"{shard.name} has {'no ' if self.is_masked else ''}stored masks, unlike the shards before it. "
                 "Give a folder or a glob with one kind."
             )
         with_pairs = self.settings.samples.objective == "mlm-nsp"
         if with_pairs and not survey.pairs:
             raise UserError(f"{shard.name} holds no sentence pairs. Set samples.objective=mlm.")
-        return rows.select([INPUT_IDS, *PAIR_COLUMNS * with_pairs, *MASK_COLUMNS * self.is_masked])
+        columns = [INPUT_IDS, *PAIR_COLUMNS] if with_pairs else [INPUT_IDS]
+        return rows.select(columns + MASK_COLUMNS if self.is_masked else columns)
 
     def _write_train(self, rows: pa.Table, name: str) -> pa.Table:
         if bin_size := self.settings.samples.bin_size:
@@ -261,6 +259,12 @@ class Importer:
         return len(flatten(rows[INPUT_IDS])[0])
 
 
+def _write_once(file: Path, work: Callable[[], Counters]) -> Path:
+    if not file.exists():
+        write_json(file, work())
+    return file
+
+
 def _compare(letters: RowLetters, candidates: list[bytes], dev: DevTexts, file: Path) -> PartOverlap:
     return shard_split.compare(letters.of_rows(read_part(file)), candidates, dev)
 
@@ -270,25 +274,24 @@ def _in_part(split: HeldoutSplit, number: int) -> HeldoutSplit:
     return HeldoutSplit(*(np.sort(places[places >> 32 == number]) & 0xFFFFFFFF for places in split))
 
 
-def _verified(store: Store, file: CorpusFile) -> Candidate:
-    """A fetched file lies in the store, where nothing changes. The user's own is verified as it is read."""
-    (candidate,) = _candidates([file], store)
-    return candidate if file.key else replace(candidate, checksums=block_checksums(file.path, file.digest))
-
-
-def _candidates(files: list[CorpusFile], store: Store) -> list[Candidate]:
-    return [Candidate(file.name, store.nearest(file.path), file.size) for file in files]
+def _verified(file: CorpusFile) -> Candidate:
+    """Verifies a download now. The user's own file can change at any time, and is verified as it is read."""
+    path = file.content.read()
+    checksums = None if file.content.is_stored else block_checksums(path, file.digest)
+    return Candidate(file.name, str(path), file.size, checksums=checksums)
 
 
 def _groups(shards: list[ShardFile], settings: Settings) -> list[InputGroup]:
-    train, named = (_pooled([shard for shard in shards if shard.is_heldout == flag]) for flag in (False, True))
-    stride = None if named else round(1 / settings.corpus.heldout_fraction)
-    room = -(-HELDOUT_ROWS // len(named or train))
-    pools = [*((pool, stride) for pool in train), *((pool, 1) for pool in named)]
+    train = _pooled([shard for shard in shards if not shard.is_heldout])
+    heldout = _pooled([shard for shard in shards if shard.is_heldout])
+    stride = None if heldout else round(1 / settings.corpus.heldout_fraction)
+    room = -(-HELDOUT_ROWS // len(heldout or train))
+    pools = [*((pool, stride) for pool in train), *((pool, 1) for pool in heldout)]
     return [InputGroup(number, *pool, room) for number, pool in enumerate(pools)]
 
 
 def _pooled(shards: list[ShardFile]) -> list[list[ShardFile]]:
+    """Groups neighbouring shards into pools of about `GROUP_BYTES`."""
     starts = itertools.accumulate((shard.size for shard in shards), initial=0)
     pools = itertools.groupby(zip(starts, shards, strict=False), lambda pair: pair[0] // GROUP_BYTES)
     return [[shard for _, shard in pool] for _, pool in pools]

@@ -33,7 +33,7 @@ FEWEST_HELDOUT_ROWS, MOST_LOST_SHARE = 256, 0.2
 
 
 class RowLetters:
-    """Turns token ids into the letters that they stand for, so that a cased vocabulary hides no copy."""
+    """Turns token ids into the letters that they stand for, so that copies are found whatever their case."""
 
     def __init__(self, tokenizer: Path) -> None:
         self._tokenizer = tokenizer
@@ -70,15 +70,15 @@ class PartOverlap(NamedTuple):
     """What one part of the rows has in common with the dev texts and with the candidates for holding out."""
 
     quoting: np.ndarray
-    """The rows that quote a dev text."""
+    """These rows quote a dev text."""
     links: np.ndarray
-    """A line for each candidate and row that share passages: the candidate, the row, and how many probes."""
+    """Each line holds a candidate, a row that shares passages with it, and the number of probes that they share."""
     boilerplate: np.ndarray
-    """The candidates that consist mostly of boilerplate."""
+    """These candidates consist mostly of boilerplate."""
 
 
 def compare(rows: list[bytes], candidates: list[bytes], dev: DevTexts) -> PartOverlap:
-    """Takes the letters of one part's rows, and those of the candidates from all parts."""
+    """Compares the letters of one part's rows with the dev texts, and with the candidates from all parts."""
     index, probes = PassageIndex(rows), probe_counts(candidates)
     links, boilerplate = [np.zeros((0, 3), np.int64)], [np.zeros(0, np.int64)]
     for texts, offsets, firsts, counts in index.matches(candidates):
@@ -98,7 +98,7 @@ def compare(rows: list[bytes], candidates: list[bytes], dev: DevTexts) -> PartOv
 
 
 class HeldoutSplit(NamedTuple):
-    """Rows are named by their place: the part's number times 2**32, plus the row's number in it."""
+    """The rows that are not trained on, each as its part's number times 2**32 plus its number in that part."""
 
     heldout: np.ndarray
     copies: np.ndarray
@@ -110,7 +110,7 @@ def split(
 ) -> HeldoutSplit:
     """Holds out the candidates at `places`, as far as leaving out their copies does not cost too many of the `rows`.
 
-    `findings` are those of each part that is trained on, by its number.
+    `findings` has an entry for each part that is trained on, under the part's number.
     """
     quoting = np.concatenate([part << 32 | found.quoting for part, found in findings.items()])
     links = np.concatenate([found.links + np.array([0, part << 32, 0]) for part, found in findings.items()])
@@ -132,6 +132,7 @@ def split(
 
 
 def _affordable(candidates: list[int], copies_of: list[np.ndarray], rows: int, heldout_fraction: float) -> list[int]:
+    """Takes each candidate whose copies still fit the share that may be lost, or else the one with the fewest."""
     chosen: list[int] = []
     lost: set[int] = set()
     for candidate in candidates:

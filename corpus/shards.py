@@ -1,4 +1,4 @@
-"""The native format of samples: Parquet with token ids, `[CLS]` and `[SEP]` included, and no padding."""
+"""Reads and writes native shards: Parquet with token ids, `[CLS]` and `[SEP]` included, and no padding."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,15 +14,15 @@ FORMAT_VERSION = 1
 VERSION_KEY = b"bert_pipeline.format_version"
 ROW_GROUP_ROWS = 1024
 TRAIN, HELDOUT, HELDOUT_DOCUMENTS = "train", "heldout", "heldout-documents"
-"""The folders of samples in the output of preprocess."""
+"""These are the folders of samples in the output of preprocess."""
 
 EMITTED = "shards"
-"""The folder in the output of emit. Its manifest lies outside, since some readers open every file."""
+"""Converted shards lie in this folder of their output, since some readers would open the manifest as a shard."""
 
 INPUT_IDS = "input_ids"
 SECOND_SEGMENT = "second_segment_start"
 NEXT_SENTENCE_LABEL = "next_sentence_label"
-"""1 if the second segment is random, 0 if it follows the first."""
+"""The label is 1 if the second segment is random, and 0 if it follows the first."""
 MASKED_POSITIONS, MASKED_LABELS = "masked_positions", "masked_labels"
 """With stored masks, `input_ids` are already corrupted, and the labels are the original ids."""
 BIN = "bin"
@@ -31,14 +31,16 @@ COLUMNS = [INPUT_IDS, *PAIR_COLUMNS, BIN, *MASK_COLUMNS]
 
 _NUMBERS = pa.list_(pa.int32())
 _TYPES = {
+    SECOND_SEGMENT: pa.int32(),
+    NEXT_SENTENCE_LABEL: pa.int8(),
+    BIN: pa.int16(),
     **dict.fromkeys((INPUT_IDS, MASKED_POSITIONS, MASKED_LABELS), _NUMBERS),
-    **{SECOND_SEGMENT: pa.int32(), NEXT_SENTENCE_LABEL: pa.int8(), BIN: pa.int16()},
 }
 
 
 @contextmanager
 def shard_writer(path: Path, columns: Sequence[str]) -> Iterator[Callable[[pa.Table], None]]:
-    """Yields the function that adds rows."""
+    """Opens a new shard, and yields the function that adds rows to it."""
     schema = pa.schema([(name, _TYPES[name]) for name in columns], metadata={VERSION_KEY: str(FORMAT_VERSION)})
     lists = [f"{name}.list.element" for name in columns if _TYPES[name] == _NUMBERS]
     # Splitting the ids' bytes makes the file a sixth smaller than the default dictionary does, in half the time.

@@ -1,1 +1,1 @@
-"""The rules that leave documents out of training, and the counts of what they dropped."""
+"""Filters leave documents out of training, and count what they dropped."""

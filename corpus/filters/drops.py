@@ -1,21 +1,15 @@
-"""What was left out, counted by reason, with a few examples of each."""
+"""Counts what was left out of the corpus by reason, keeps a few examples of each, and words the warnings."""
 
 from collections.abc import Iterable
 from typing import Self
 
-from pydantic import BaseModel
+from bert_core.results.data import DropCounts
 
 MAX_EXAMPLES, EXAMPLE_CHARACTERS = 3, 240
 BAD_RECORD, CUT_OFF = "records: malformed", "files: the end is cut off"
 
 
-class Drops(BaseModel):
-    counts: dict[str, int] = {}
-    """By reason, which starts with the unit: "documents: redirect"."""
-    examples: dict[str, list[str]] = {}
-    guesses: dict[str, str] = {}
-    """What was assumed about the input and could be wrong, each with the first file that it concerns."""
-
+class Drops(DropCounts):
     def add(self, reason: str, example: str = "", count: int = 1) -> None:
         if count:
             self.counts[reason] = self.counts.get(reason, 0) + count
@@ -23,7 +17,7 @@ class Drops(BaseModel):
             examples.append(" ".join(example[:EXAMPLE_CHARACTERS].encode(errors="replace").decode().split()))
 
     @classmethod
-    def total(cls, parts: Iterable["Drops"]) -> Self:
+    def total(cls, parts: Iterable[DropCounts]) -> Self:
         total = cls()
         for part in parts:
             total.guesses = part.guesses | total.guesses
@@ -42,6 +36,6 @@ class Drops(BaseModel):
         return warnings
 
     def aside(self) -> str:
-        """For the end of a message: the counts in brackets, or nothing."""
+        """Returns the counts in brackets, to end a message with, or an empty string if nothing was dropped."""
         listed = "; ".join(f"{count:,} {reason}" for reason, count in self.counts.items())
         return f" (dropped: {listed})" if listed else ""

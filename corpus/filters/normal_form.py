@@ -1,4 +1,4 @@
-"""The form in which texts are compared, so that case, spacing and Unicode form make no difference."""
+"""Reduces texts to a form in which case, spacing and Unicode form make no difference to a comparison."""
 
 import functools
 import re

@@ -19,16 +19,18 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Matches(NamedTuple):
-    """The places in streamed texts whose 32 bytes the index has, by their 64-bit hash."""
+    """The places in streamed texts whose next 32 bytes are in the index, judged by a 64-bit hash."""
 
     texts: np.ndarray
     offsets: np.ndarray
     firsts: np.ndarray
     counts: np.ndarray
-    """With `firsts`, the range of the index's entries that have the same bytes."""
+    """The index's entries from `firsts` to `firsts + counts` have the same bytes."""
 
 
 class PassageIndex:
+    """A hash index of probes, which are the 32 bytes that start at every eighth byte of each text."""
+
     def __init__(self, texts: list[bytes]) -> None:
         probes = probe_counts(texts)
         # Each text is filled up, or cut, to end with its last probe.

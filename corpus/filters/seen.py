@@ -10,7 +10,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from bert_core.cluster.inputs import Input
 from bert_core.cluster.jobs import Job
+from bert_core.results.training import UnseenCounts
 from bert_core.storage.manifest import Counters
 from corpus.samples.arrays import flatten, offsets_of, positions_within, take_rows
 from corpus.samples.masking import scramble
@@ -25,21 +27,24 @@ ROWS_AT_ONCE = 1024
 SEEN_SHARE = 0.25
 """A sample has been seen if more than this share of its runs has, beyond what the corpus repeats anyway."""
 NOTHING = np.array([2**64 - 1], np.uint64)
-"""The sketch of no text."""
+"""This is the sketch of an empty text."""
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class SketchJob(Job):
-    parts: list[Path]
-    """Files of training samples."""
+    """Writes the sketch of all training samples in `parts` into `folder`."""
+
+    parts: list[Input]
     folder: Path
+
+    def run(self) -> Counters:
+        return write_sketch(self)
 
 
 def write_sketch(job: SketchJob) -> Counters:
     sketch = NOTHING
-    for part in job.parts:
-        job.fetch(part)
-        below = [hashes[hashes < sketch[-1]] for hashes, _ in _hashes(read_part(part))]
+    for file in dict.fromkeys(file for each in job.parts for file in each.files()):
+        below = [hashes[hashes < sketch[-1]] for hashes, _ in _hashes(read_part(file))]
         sketch = joined(sketch, np.concatenate([*below, sketch[-1:]]))
     np.save(job.folder / SEEN, sketch)
     return {"hashes": len(sketch)}
@@ -54,8 +59,8 @@ def joined(*sketches: np.ndarray) -> np.ndarray:
 def write_unseen(heldout: list[Path], trained_on: np.ndarray, others: np.ndarray, folder: Path) -> Counters:
     """Writes the samples that neither sketch knows, or all of them if there is no such sample.
 
-    `trained_on` is of the training text that these samples were split from. How much of them it knows shows how much
-    the corpus repeats itself, as with boilerplate, and that much is not taken as a sign that a sample was seen.
+    `trained_on` is the sketch of the training text that these samples were split from. The share of their runs that it
+    knows shows how much the corpus repeats itself, as with boilerplate, and is no sign that a sample was seen.
     """
     seen = joined(trained_on, others)
     counts = [_count_known(open_shard(file).read(), seen, trained_on) for file in heldout]
@@ -68,7 +73,7 @@ def write_unseen(heldout: list[Path], trained_on: np.ndarray, others: np.ndarray
         if len(rows) or not found:
             samples = open_shard(file).read()
             write_samples(take_rows(samples, rows) if found else samples, folder / file.name)
-    return {"samples": sum(each.shape[1] for each in counts), "unseen": found}
+    return UnseenCounts(samples=sum(each.shape[1] for each in counts), unseen=found).model_dump()
 
 
 def _count_known(samples: pa.Table, seen: np.ndarray, trained_on: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The formats of shards. Each is told by content; a new one is a `ShardFormat` in `FORMATS`."""
+"""Lists the formats of shards. Each is recognised by content, and a new one is a `ShardFormat` in `FORMATS`."""
 
 from bert_core.settings import ShardFormatName
 from corpus.formats.base import ShardFormat

@@ -1,4 +1,4 @@
-"""What every format of shards offers. Rows come and go as tables with the columns of `corpus.shards`."""
+"""Defines the interface of a shard format. Rows come and go as tables with the columns of `corpus.shards`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -13,27 +13,24 @@ import pyarrow.parquet as pq
 from corpus.formats.lexicon import Lexicon
 
 TABLE_ROWS = 2048
-"""The most rows that a reader yields at once."""
+"""A reader yields at most this many rows at once."""
 LONGEST_ROW = 8192
 
 AddRows = Callable[[pa.Table], None]
 
 
 class Refused(Exception):
-    """What is wrong with a file, in words that follow its name."""
+    """A file cannot be read as a shard. The message continues a sentence that starts with the file's name."""
 
 
 def require(holds: object, damage: str) -> None:
+    """Refuses the file as damaged unless `holds` is true."""
     if not holds:
         raise Refused(f"is damaged: {damage}. Fetch it again, or move it away.")
 
 
-def packed() -> Refused:
-    return Refused("holds packed sequences, several to a row, which are not supported. Use the unpacked shards.")
-
-
 class Widths(NamedTuple):
-    """Of padded rows."""
+    """The number of tokens and of masked positions that a padded format fills each row up to."""
 
     length: int
     predictions: int
@@ -41,7 +38,7 @@ class Widths(NamedTuple):
 
 @dataclass(frozen=True)
 class ShardLayout:
-    """What all shards of a set have in common."""
+    """The columns, padding and vocabulary that all shards of a set have in common."""
 
     columns: list[str]
     widths: Widths
@@ -50,28 +47,28 @@ class ShardLayout:
 
 class ShardFormat(ABC):
     name: str
-    """As `inspect` reports it."""
+    """`inspect` reports the format under this name."""
     highest_id = 2**31 - 1
     usual_prediction_share = 20 / 128
     expected_predictions: int | None = None
-    """The most in a row that the format's own trainers read."""
+    """The format's own trainers read at most this many masked positions in a row."""
     is_padded = False
     has_bins = False
     holds_strings = False
     needs_pairs = False
     needs_masks = False
-    """Whether the format's own trainers draw none."""
+    """It is true if the format's own trainers cannot draw masks themselves."""
 
     @abstractmethod
     def recognises(self, head: bytes, stream: BinaryIO) -> bool: ...
 
     @abstractmethod
     def read(self, stream: BinaryIO, lexicon: Lexicon | None) -> Iterator[pa.Table]:
-        """A format of strings gives zeros for ids if there is no `lexicon`."""
+        """Yields the file's rows. A format that holds word pieces gives zeros for ids if there is no `lexicon`."""
 
     @abstractmethod
     def count(self, stream: BinaryIO) -> int:
-        """The rows, as cheaply as can be."""
+        """Counts the file's rows, reading as little as possible."""
 
     @abstractmethod
     def file_name(self, number: int, count: int, length_bin: int | None) -> str: ...
@@ -90,11 +87,11 @@ class ShardFormat(ABC):
         return None
 
     def shard_counts(self, bin_rows: dict[int | None, int], wanted: int) -> dict[int | None, int]:
-        """How many shards each bin gets, in the order in which the files number the bins."""
+        """Returns how many shards each length bin gets, in the order in which the files number the bins."""
         return dict.fromkeys(bin_rows, wanted)
 
     def write_side_files(self, folder: Path, rows_by_name: dict[str, int]) -> None:
-        """Most formats have none, since their readers open every file in the folder."""
+        """Writes what the format needs beside its shards, such as an index. Most formats need nothing."""
         return
 
 
@@ -103,7 +100,7 @@ def parquet_schema(head: bytes, stream: BinaryIO) -> pa.Schema:
 
 
 def parquet_tables(stream: BinaryIO, columns: list[str]) -> Iterator[pa.Table]:
-    """Those of `columns` that the file has. A large row group is streamed too."""
+    """Streams those of `columns` that the file has, without loading a whole row group."""
     file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
     present = [name for name in columns if name in file.schema_arrow.names]
     for batch in file.iter_batches(TABLE_ROWS, columns=present, use_threads=False):

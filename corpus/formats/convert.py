@@ -25,11 +25,11 @@ from corpus.samples.arrays import even_split, take_rows, to_numpy
 from corpus.samples.masking import Masker
 from corpus.samples.sampler import with_bins
 from corpus.samples.stored_masks import with_masks, without_masks
-from corpus.shards import BIN, COLUMNS, MASK_COLUMNS, PAIR_COLUMNS, ROW_GROUP_ROWS, TRAIN
+from corpus.shards import BIN, INPUT_IDS, MASK_COLUMNS, PAIR_COLUMNS, ROW_GROUP_ROWS, TRAIN
 
 
 class Target(Section):
-    """What is not given follows the source."""
+    """The format and shape to convert to. An option that is not given follows the source."""
 
     to: ShardFormatName
     shards: Annotated[int, Field(ge=1, le=100_000)] | None = None
@@ -51,13 +51,14 @@ class Conversion:
     target: Target
     lexicon: Lexicon | None
     masker: Masker | None = None
-    """If given, masks are drawn anew."""
+    """If a masker is given, all masks are drawn anew."""
 
     @property
     def format(self) -> ShardFormat:
         return FORMATS[self.target.to]
 
     def run(self, folder: Path, on_written: Callable[[Path], None] = lambda file: None) -> Counters:
+        """Writes the converted shards into `folder`, and calls `on_written` with each one that is finished."""
         self._check_options()
         surveys: dict[str, Survey] = {TRAIN: Survey()}
         for split, rows in self._tables("Checking"):
@@ -66,15 +67,7 @@ class Conversion:
         if not training.rows:
             raise UserError(f"{self._sources_of(TRAIN)[0].name} and the shards beside it have no rows.")
         layout = self._layout(survey)
-        is_binned = BIN in layout.columns
-        bin_rows: dict[int | None, int] = {None: training.rows}
-        if is_binned:
-            bin_rows = {number: training.bin_rows[number] for number in range(max(training.bin_rows) + 1)}
-
-        files: dict[tuple[str, int | None], dict[str, int]] = {}
-        for place, (length_bin, count) in enumerate(self._shard_counts(bin_rows).items()):
-            names = (self.format.file_name(number, count, place if is_binned else None) for number in range(count))
-            files[TRAIN, length_bin] = dict(zip(names, even_split(bin_rows[length_bin], count), strict=True))
+        files = self._training_files(training, is_binned=BIN in layout.columns)
         training_files = {name: size for sizes in files.values() for name, size in sizes.items()}
         heldout = {split: each.rows for split, each in surveys.items() if split != TRAIN}
         for split, total in heldout.items():
@@ -92,7 +85,7 @@ class Conversion:
             fillers = {key: _Filler(stack.enter_context(closing(slots(sizes)))) for key, sizes in files.items()}
             for split, rows in self._tables("Writing"):
                 rows = rows.select(layout.columns)
-                for length_bin, part in _by_bin(rows) if is_binned and split == TRAIN else [(None, rows)]:
+                for length_bin, part in _by_bin(rows) if BIN in layout.columns and split == TRAIN else [(None, rows)]:
                     fillers[split, length_bin].add(part)
             if not all(filler.is_done for filler in fillers.values()):
                 raise UserError("The shards changed while they were read. Run again once they are fully written.")
@@ -107,19 +100,32 @@ class Conversion:
             "heldout_rows": heldout,
         }
 
+    def _training_files(self, survey: Survey, *, is_binned: bool) -> dict[tuple[str, int | None], dict[str, int]]:
+        """Returns the names and row counts of the training shards, by split and length bin."""
+        bin_rows: dict[int | None, int] = {None: survey.rows}
+        if is_binned:
+            bin_rows = {number: survey.bin_rows[number] for number in range(max(survey.bin_rows) + 1)}
+        files = {}
+        for place, (length_bin, count) in enumerate(self._shard_counts(bin_rows).items()):
+            names = (self.format.file_name(number, count, place if is_binned else None) for number in range(count))
+            files[TRAIN, length_bin] = dict(zip(names, even_split(bin_rows[length_bin], count), strict=True))
+        return files
+
     def _sources_of(self, split: str) -> list[ShardFile]:
         return [source for source in self.sources if source.split == split]
 
     def _tables(self, label: str) -> Iterator[tuple[str, pa.Table]]:
         """Yields all rows, each table with the name of its split."""
-        masker, columns = self.masker, None
+        masker = self.masker
+        columns: set[str] = set()
         if masker and not masker.max_predictions:
             masker = replace(masker, max_predictions=self.format.expected_predictions)
         for number, source in enumerate(self.sources):
             for index, rows in enumerate(source.read(self.lexicon)):
                 if masker:
                     rows = with_masks(without_masks(rows), masker, number << 32 | index)
-                if (columns := columns or {*rows.column_names, BIN}) != {*rows.column_names, BIN}:
+                columns = columns or set(rows.column_names) - {BIN}
+                if columns != set(rows.column_names) - {BIN}:
                     raise UserError(
                         f"{source.name} differs from the shards before it in having stored masks, or pairs. "
                         "Give a folder or a glob with one kind."
@@ -156,26 +162,25 @@ class Conversion:
         if expected and (slots := widths.predictions if self.format.is_padded else survey.most_masked) > expected:
             warn(f"A row takes {slots} predictions, and MLPerf's and Intel's jobs expect {expected}. See --mask.")
 
-        absent = [] if survey.masked else [*MASK_COLUMNS]
-        absent += [] if survey.pairs else PAIR_COLUMNS
-        absent += [] if self.format.has_bins and survey.bin_rows.total() == survey.rows else [BIN]
-        return ShardLayout([name for name in COLUMNS if name not in absent], widths, self.lexicon)
+        columns = [INPUT_IDS, *PAIR_COLUMNS] if survey.pairs else [INPUT_IDS]
+        if self.format.has_bins and survey.bin_rows.total() == survey.rows:
+            columns.append(BIN)
+        return ShardLayout(columns + MASK_COLUMNS if survey.masked else columns, widths, self.lexicon)
 
     def _widths(self, survey: Survey) -> Widths:
         with self.sources[0].open() as stream:
             theirs = self.sources[0].format.widths(stream)
         length = self.target.length or max(theirs.length if theirs else 0, -(-survey.longest // 8) * 8)
-        follows_source = theirs and not (self.masker and self.format.expected_predictions)
-        usual = (
-            theirs.predictions if theirs and follows_source else math.ceil(length * self.format.usual_prediction_share)
-        )
+        usual = math.ceil(length * self.format.usual_prediction_share)
+        if theirs and not (self.masker and self.format.expected_predictions):
+            usual = theirs.predictions
         return Widths(length, self.target.max_predictions or max(usual, survey.most_masked))
 
     def _shard_counts(self, bin_rows: dict[int | None, int]) -> dict[int | None, int]:
         sources = self._sources_of(TRAIN)
         source_bins = {source.format.bin_of(source.file_name) for source in sources}
         wanted = self.target.shards or -(-len(sources) // (1 if None in bin_rows else len(source_bins)))
-        if self.format.needs_masks and wanted > (rows := sum(bin_rows.values())):  # these have no empty files
+        if self.format.needs_masks and wanted > (rows := sum(bin_rows.values())):  # No such file may be empty.
             if self.target.shards:
                 raise UserError(f"{rows:,} rows cannot fill {wanted:,} shards. Lower --shards, or balance.shards.")
             wanted = rows
@@ -190,7 +195,7 @@ class Conversion:
 
 
 class _Filler:
-    """Hands rows to each slot in turn, once there are as many as it takes."""
+    """Collects rows, and writes them to each slot in turn once there are enough to fill it."""
 
     def __init__(self, slots: Iterator[Slot]) -> None:
         self._slots = slots

@@ -1,4 +1,4 @@
-"""What `inspect` says of shards: the figures by which two copies of them can be compared."""
+"""Computes what `inspect` prints about shards: the figures by which two copies of them can be compared."""
 
 import hashlib
 from functools import partial
@@ -39,12 +39,13 @@ def _read(lexicon: Lexicon | None, shard: ShardFile) -> tuple[Survey, dict[str, 
     row_digests: list[str] = []
     for rows in shard.read(lexicon):
         surveys.append(Survey.of(rows))
-        row_digests += map(_md5, rows[INPUT_IDS].to_pylist() if has_chk_files else [])
+        if has_chk_files:
+            row_digests += map(_md5, rows[INPUT_IDS].to_pylist())
     with shard.open() as stream:
         digests = {"sha256": hashlib.file_digest(stream, "sha256").hexdigest()}  # type: ignore[call-overload]
     return Survey.total(surveys), digests | ({"mlperf_md5": _md5(row_digests)} if has_chk_files else {})
 
 
 def _md5(value: list[Any]) -> str:
-    """Of the list as Python prints it, which is what MLPerf's `.chk` files hold."""
+    """Hashes the list as Python prints it, which is what MLPerf's `.chk` files hold."""
     return hashlib.md5(str(value).encode(), usedforsecurity=False).hexdigest()

@@ -1,11 +1,12 @@
-"""The features of Google's BERT, which HDF5 and TFRecord shards hold under the same names, padded or not."""
+"""Converts between our columns and the features of Google's BERT, which HDF5 and TFRecord shards hold."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from corpus.formats.base import Widths, packed, require
+from corpus.formats.base import Refused, Widths, require
 from corpus.samples.arrays import flatten, offsets_of, positions_within, rows_of, to_arrow, to_numpy
 from corpus.shards import INPUT_IDS, MASKED_LABELS, MASKED_POSITIONS, NEXT_SENTENCE_LABEL, SECOND_SEGMENT
 
@@ -13,22 +14,25 @@ IDS, IS_TOKEN, SEGMENTS = "input_ids", "input_mask", "segment_ids"
 POSITIONS, LABELS, WEIGHTS = "masked_lm_positions", "masked_lm_ids", "masked_lm_weights"
 IS_RANDOM = "next_sentence_labels"
 PADDED = (IDS, IS_TOKEN, SEGMENTS, POSITIONS, LABELS, IS_RANDOM)
+_PACKED = "holds packed sequences, several to a row, which are not supported. Use the unpacked shards."
 
 
 class Ragged(NamedTuple):
+    """Rows of varying length, as their values end to end and the length of each row."""
+
     values: np.ndarray
     lengths: np.ndarray
 
 
-def is_packed(names: set[str]) -> bool:
-    return any(name.startswith("packed_") for name in names) or "next_sentence_positions" in names
+def refuse_packed(names: Iterable[str]) -> None:
+    if any(name.startswith("packed_") or name == "next_sentence_positions" for name in names):
+        raise Refused(_PACKED)
 
 
 def from_ragged(features: dict[str, Ragged], is_random: np.ndarray) -> pa.Table:
     segments, lengths = features[SEGMENTS]
-    require(
-        lengths.all() and np.array_equal(lengths, features[IDS].lengths), "a row's ids and segments differ in number"
-    )
+    are_aligned = lengths.all() and np.array_equal(lengths, features[IDS].lengths)
+    require(are_aligned, "a row's ids and segments differ in number")
     second = lengths - np.add.reduceat(segments, offsets_of(lengths)[:-1], dtype=np.int64)
     require(np.array_equal(segments, _segments(second, lengths)), "a row's segments are not 0s followed by 1s")
     require(np.isin(is_random, (0, 1)).all(), "a next-sentence label is neither 0 nor 1")
@@ -50,7 +54,7 @@ def from_ragged(features: dict[str, Ragged], is_random: np.ndarray) -> pa.Table:
 
 
 def to_ragged(table: pa.Table) -> tuple[dict[str, Ragged], np.ndarray]:
-    """A sample that is no pair has one segment and the label 0."""
+    """Returns the unpadded features and the next-sentence labels. A single text has one segment and the label 0."""
     ids, lengths = flatten(table[INPUT_IDS])
     columns, zeros = table.column_names, np.zeros_like(lengths)
     second = to_numpy(table[SECOND_SEGMENT]) if SECOND_SEGMENT in columns else lengths
@@ -61,17 +65,16 @@ def to_ragged(table: pa.Table) -> tuple[dict[str, Ragged], np.ndarray]:
 
 
 def from_padded(features: dict[str, np.ndarray]) -> pa.Table:
-    """Without weights, a position of 0 is padding: that of [CLS] is never masked."""
+    """Removes the padding. Where there are no weights, a masked position of 0 is padding: [CLS] is never masked."""
     if features[IS_TOKEN].max() > 1 or features[IS_RANDOM][0].size > 1:
-        raise packed()
+        raise Refused(_PACKED)
     is_token, is_target = features[IS_TOKEN] != 0, features.get(WEIGHTS, features[POSITIONS]) != 0
     ragged: dict[str, Ragged] = {}
     for is_real, names in ((is_token, (IDS, SEGMENTS)), (is_target, (POSITIONS, LABELS))):
         require(all(features[name].shape == is_real.shape for name in names), f"{names[0]} has the wrong width")
         lengths = is_real.sum(axis=1)
-        require(
-            np.array_equal(is_real, _is_real(lengths, is_real.shape[1])), f"{names[0]} has padding in a row's middle"
-        )
+        is_padded_at_end = np.array_equal(is_real, _is_real(lengths, is_real.shape[1]))
+        require(is_padded_at_end, f"{names[0]} has padding in a row's middle")
         ragged |= {name: Ragged(features[name][is_real], lengths) for name in names}
     return from_ragged(ragged, features[IS_RANDOM].ravel())
 

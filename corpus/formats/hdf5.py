@@ -1,4 +1,4 @@
-"""HDF5: NVIDIA's and MLPerf's padded rows, and MLPerf's rows of variable length."""
+"""Reads and writes HDF5 shards: NVIDIA's and MLPerf's padded rows, and MLPerf's rows of variable length."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,32 +8,9 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from corpus.formats.base import (
-    LONGEST_ROW,
-    TABLE_ROWS,
-    AddRows,
-    Refused,
-    ShardFormat,
-    ShardLayout,
-    Widths,
-    packed,
-    require,
-)
-from corpus.formats.features import (
-    IDS,
-    IS_RANDOM,
-    IS_TOKEN,
-    LABELS,
-    PADDED,
-    POSITIONS,
-    SEGMENTS,
-    Ragged,
-    from_padded,
-    from_ragged,
-    is_packed,
-    to_padded,
-    to_ragged,
-)
+from corpus.formats import features
+from corpus.formats.base import LONGEST_ROW, TABLE_ROWS, AddRows, Refused, ShardFormat, ShardLayout, Widths, require
+from corpus.formats.features import IDS, IS_RANDOM, IS_TOKEN, LABELS, PADDED, POSITIONS, SEGMENTS, Ragged
 from corpus.formats.lexicon import Lexicon
 from corpus.samples.arrays import offsets_of
 
@@ -42,7 +19,7 @@ CHUNK_ROWS = 256
 
 
 def _h5py() -> Any:
-    import h5py  # slow to import, and most runs have no use for it
+    import h5py  # It is slow to import, and most runs have no use for it.
 
     return h5py
 
@@ -58,8 +35,7 @@ class NvidiaHdf5(ShardFormat):
         if not head.startswith(SIGNATURE):
             return False
         with _h5py().File(stream) as file:
-            if is_packed(set(file)):
-                raise packed()
+            features.refuse_packed(file)
             if missing := [name for name in PADDED if name not in file and name != IS_TOKEN]:
                 raise Refused(f"is HDF5, but no BERT shard that is supported: it has no {missing[0]}. Move it away.")
             return (IS_TOKEN in file) == self.is_padded
@@ -83,7 +59,7 @@ class NvidiaHdf5(ShardFormat):
             return Widths(file[IDS].shape[1], file[POSITIONS].shape[1]) if self.is_padded else None
 
     def file_name(self, number: int, count: int, length_bin: int | None) -> str:
-        return f"part_training_{number}.hdf5"  # Intel's reader looks for "part" in a name, Habana's for "training"
+        return f"part_training_{number}.hdf5"  # Intel's reader looks for "part" in a name, Habana's for "training".
 
     @contextmanager
     def writer(self, path: Path, layout: ShardLayout, rows: int) -> Iterator[AddRows]:
@@ -101,8 +77,8 @@ class NvidiaHdf5(ShardFormat):
     def _type_of(self, name: str) -> type[np.integer]:
         return self.id_type if name in (IDS, POSITIONS, LABELS) else np.int8
 
-    def _decoded(self, features: dict[str, np.ndarray]) -> pa.Table:
-        return from_padded(features)
+    def _decoded(self, arrays: dict[str, np.ndarray]) -> pa.Table:
+        return features.from_padded(arrays)
 
     def _create(self, file: Any, name: str, rows: int, widths: Widths) -> Any:
         width = [] if name == IS_RANDOM else [widths.predictions if name in (POSITIONS, LABELS) else widths.length]
@@ -110,9 +86,9 @@ class NvidiaHdf5(ShardFormat):
         return file.create_dataset(name, (rows, *width), self._type_of(name), **(chunked if self.compression else {}))
 
     def _put(self, datasets: dict[str, Any], start: int, table: pa.Table, widths: Widths) -> None:
-        features = to_padded(table, widths)
+        padded = features.to_padded(table, widths)
         for name, dataset in datasets.items():
-            dataset[start : start + len(table)] = features[name]
+            dataset[start : start + len(table)] = padded[name]
 
 
 class MlperfHdf5(NvidiaHdf5):
@@ -131,23 +107,23 @@ class VariableLengthHdf5(MlperfHdf5):
     is_padded = False
     datasets = (IDS, SEGMENTS, POSITIONS, LABELS, IS_RANDOM)
 
-    def _decoded(self, features: dict[str, np.ndarray]) -> pa.Table:
-        is_random = features.pop(IS_RANDOM)
-        require(all(rows.dtype == object for rows in features.values()), f"it is padded, and has no {IS_TOKEN}")
+    def _decoded(self, arrays: dict[str, np.ndarray]) -> pa.Table:
+        is_random = arrays.pop(IS_RANDOM)
+        require(all(rows.dtype == object for rows in arrays.values()), f"it is padded, and has no {IS_TOKEN}")
         ragged = {
             name: Ragged(np.concatenate(list(rows)), np.fromiter(map(len, rows), np.int64))
-            for name, rows in features.items()
+            for name, rows in arrays.items()
         }
-        return from_ragged(ragged, is_random)
+        return features.from_ragged(ragged, is_random)
 
     def _create(self, file: Any, name: str, rows: int, widths: Widths) -> Any:
         kind = self._type_of(name)
         return file.create_dataset(name, (rows,), kind if name == IS_RANDOM else _h5py().vlen_dtype(kind))
 
     def _put(self, datasets: dict[str, Any], start: int, table: pa.Table, widths: Widths) -> None:
-        features, is_random = to_ragged(table)
+        ragged, is_random = features.to_ragged(table)
         datasets[IS_RANDOM][start : start + len(table)] = is_random
-        for name, (values, lengths) in features.items():
+        for name, (values, lengths) in ragged.items():
             rows = np.split(values.astype(self._type_of(name)), offsets_of(lengths)[1:-1])
             # Plain assignment would take rows of one length for a matrix.
             cells = np.fromiter(rows, object).astype(datasets[name].dtype)

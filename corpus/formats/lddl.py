@@ -1,4 +1,4 @@
-"""LDDL's Parquet: pairs as WordPiece strings, with no [CLS] or [SEP], and mask positions as `.npy` files."""
+"""Reads and writes LDDL's Parquet: pairs as WordPiece strings with no [CLS] or [SEP], and mask positions as `.npy`."""
 
 import functools
 import io
@@ -44,16 +44,16 @@ class Lddl(ShardFormat):
         return f"shard-{number}.parquet{'' if length_bin is None else f'_{length_bin}'}"
 
     def heldout_name(self, split: str, number: int) -> str:
-        """LDDL's loader trains on every file whose ending has ".parquet" in it, in any folder below its own."""
+        """Avoids ".parquet", since LDDL's loader trains on every such file in any folder below its own."""
         return f"{split}_{number}.lddl"
 
     def bin_of(self, file_name: str) -> int | None:
         return int(found[1]) if (found := re.search(r"\.parquet_(\d+)$", file_name)) else None
 
     def shard_counts(self, bin_rows: dict[int | None, int], wanted: int) -> dict[int | None, int]:
-        """LDDL's loader rejects a bin whose shards are all of one size, an empty one too.
+        """Raises a bin's count until its shards differ in size, since LDDL's loader rejects a bin of equal shards.
 
-        A multiple of `wanted` still divides among the same ranks and workers.
+        The count stays a multiple of `wanted`, which divides among the same ranks and workers. Empty bins get none.
         """
         return {
             length_bin: next(count for count in itertools.count(wanted, wanted) if rows % count)
@@ -76,7 +76,8 @@ class Lddl(ShardFormat):
 def _decoded(table: pa.Table, lexicon: Lexicon | None) -> pa.Table:
     is_masked = _MASKS.keys() <= set(table.column_names)
     require(is_masked or not _MASKS.keys() & set(table.column_names), "it has only one of the two mask columns")
-    texts = [table[name].chunk(0).cast(pa.string()) for name in ["A", "B", *(["masked_lm_labels"] * is_masked)]]
+    names = ["A", "B", "masked_lm_labels"] if is_masked else ["A", "B"]
+    texts = [table[name].chunk(0).cast(pa.string()) for name in names]
     ids, counts = _ids_of(pa.concat_arrays(texts), lexicon)
     first, second, *label_counts = counts = counts.reshape(len(texts), -1)
     lengths = first + second + 3
@@ -86,12 +87,10 @@ def _decoded(table: pa.Table, lexicon: Lexicon | None) -> pa.Table:
     frame = [lexicon.vocabulary.cls, lexicon.vocabulary.sep] if lexicon else [0, 0]
     starts, one = offsets_of(counts.ravel())[:-1].reshape(counts.shape), np.ones_like(first)
     cls, sep = one * len(ids), one * (len(ids) + 1)
-    spans = [
-        np.column_stack(each).ravel()
-        for each in ([cls, starts[0], sep, starts[1], sep], [one, first, one, second, one])
-    ]
+    span_starts = np.column_stack([cls, starts[0], sep, starts[1], sep]).ravel()
+    span_lengths = np.column_stack([one, first, one, second, one]).ravel()
     columns = {
-        INPUT_IDS: rows_of(join_spans(np.append(ids, np.array(frame, np.int32)), *spans), lengths),
+        INPUT_IDS: rows_of(join_spans(np.append(ids, np.array(frame, np.int32)), span_starts, span_lengths), lengths),
         SECOND_SEGMENT: to_arrow((first + 2).astype(np.int32)),
         NEXT_SENTENCE_LABEL: table["is_random_next"].cast(pa.int8()),
     }
@@ -104,7 +103,7 @@ def _decoded(table: pa.Table, lexicon: Lexicon | None) -> pa.Table:
 
 
 def _ids_of(texts: pa.Array, lexicon: Lexicon | None) -> tuple[np.ndarray, np.ndarray]:
-    """Of all pieces, and how many each text has. Each piece keeps the space after it, so splitting copies nothing."""
+    """Returns the ids of all word pieces, and how many each text has. Each piece keeps its space, to save a copy."""
     has_pieces = to_numpy(pc.binary_length(texts)) > 0
     texts = texts if has_pieces.all() else texts.take(to_arrow(np.flatnonzero(has_pieces)))
     ended = pc.binary_join_element_wise(texts, *strings_of(["", " "]))
@@ -124,7 +123,7 @@ def _ids_of(texts: pa.Array, lexicon: Lexicon | None) -> tuple[np.ndarray, np.nd
 
 
 def _positions_in(files: pa.Array) -> pa.Array:
-    """Each row is a `.npy` file, whose bytes 8 and 9 tell how long its header is. Few headers differ."""
+    """Parses a column of `.npy` files. Bytes 8 and 9 hold a header's length, and each distinct header is read once."""
     _, offset_bytes, content = files.buffers()
     offsets = np.frombuffer(offset_bytes, np.int32, len(files) + 1, 4 * files.offset).astype(np.int64)
     data, starts, sizes = np.frombuffer(content or b"", np.uint8), offsets[:-1], np.diff(offsets)
@@ -175,7 +174,6 @@ def _joined(ids: np.ndarray, lengths: np.ndarray, lexicon: Lexicon) -> pa.Array:
 
 @functools.cache
 def _header_for(count: int) -> bytes:
-    np.lib.format.write_array_header_1_0(
-        stream := io.BytesIO(), {"descr": _POSITION.str, "fortran_order": False, "shape": (count,)}
-    )
+    stream = io.BytesIO()
+    np.lib.format.write_array_header_1_0(stream, {"descr": _POSITION.str, "fortran_order": False, "shape": (count,)})
     return stream.getvalue()

@@ -1,4 +1,4 @@
-"""The vocabulary that shards are held against. No format records which one made it."""
+"""Checks shards against a tokenizer's vocabulary, since no format records which one made them."""
 
 import re
 import tempfile
@@ -23,6 +23,8 @@ ENOUGH_UNUSED, MOST_UNUSED_SHARE = 20, 0.05
 
 
 class Lexicon:
+    """A tokenizer's special ids and the text of each token, which reading and writing shards needs."""
+
     def __init__(self, tokenizer: Path) -> None:
         self.vocabulary = load_vocabulary(tokenizer)
         tokens = {index: token for token, index in load_tokenizer(tokenizer).get_vocab().items()}
@@ -31,7 +33,7 @@ class Lexicon:
 
     @classmethod
     def named(cls, source: str) -> Self:
-        """From anything that --tokenizer takes."""
+        """Loads the vocabulary from anything that --tokenizer takes."""
         with tempfile.TemporaryDirectory() as scratch:
             return cls(import_tokenizer(Store(Path(scratch)), source).folder)
 
@@ -44,7 +46,7 @@ class Lexicon:
         return strings_of([f"{token} " if token else "" for token in self.tokens])
 
     def misfit(self, rows: pa.Table) -> str | None:
-        """The sign, if there is one, that another vocabulary made these rows."""
+        """Returns the evidence that another vocabulary made these rows, or None if there is none."""
         vocabulary, (ids, lengths) = self.vocabulary, flatten(rows[INPUT_IDS])
         masked = stored_masks(rows) if has_masks(rows) else None
         if (highest := max(ids.max(), masked.labels.max(initial=0) if masked else 0)) >= vocabulary.size:

@@ -1,4 +1,4 @@
-"""Our own shards, behind the interface that all formats share."""
+"""Offers the pipeline's own shards through the interface that all formats share."""
 
 import re
 from collections.abc import Iterator

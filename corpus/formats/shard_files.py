@@ -24,11 +24,11 @@ from corpus.samples.stored_masks import has_masks
 from corpus.shards import BIN, INPUT_IDS, MASKED_LABELS, MASKED_POSITIONS, TRAIN
 from corpus.sources import local
 from corpus.sources import s3 as s3_source
+from corpus.sources.splits import shard_splits
 
 SNIFFED_FILES = 3
 S3_BLOCK_BYTES = 4 << 20
 _NAMED_AS_SHARD = re.compile(r"\.(hdf5|h5|tf_?records?(-\d+-of-\d+)?|parquet_\d+)(\.gz)?$", re.IGNORECASE)
-_SPLIT_NAMES = re.compile(r"(?<![a-z])(train|training|test|eval|valid|validation|dev)(?![a-z])")
 _LIBRARY_ERRORS = (pa.ArrowException, OSError, ValueError, KeyError, TypeError, IndexError, RuntimeError)
 _NPY_ERRORS = (SyntaxError, tokenize.TokenError)
 
@@ -38,12 +38,12 @@ class Candidate:
     """A file that may be a shard."""
 
     name: str
-    """As the user knows it."""
+    """Messages call the file by this name."""
     location: str
-    """Where its bytes are: a path or an s3:// URL."""
+    """The bytes are read from this path or s3:// URL."""
     size: int
     checksums: bytes | None = field(default=None, kw_only=True, repr=False)
-    """If given, each block of a local file is held against them as it is read."""
+    """If checksums are given, each block of a local file is verified as it is read."""
 
     @staticmethod
     def local(path: Path) -> "Candidate":
@@ -55,7 +55,7 @@ class Candidate:
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
-        """Whatever goes wrong while it is open is told under the file's name."""
+        """Opens the file. An error while it is open becomes a UserError that names the file."""
         try:
             with ExitStack() as stack:
                 if s3.is_url(self.location):
@@ -82,7 +82,7 @@ class Candidate:
 class ShardFile(Candidate):
     format: ShardFormat
     split: str = TRAIN
-    """The word that names it as held out, as with NVIDIA's `_test_` files, or else `train`."""
+    """This is `train`, or else the word that marks the file as held out, such as NVIDIA's `test`."""
 
     @property
     def is_heldout(self) -> bool:
@@ -101,20 +101,19 @@ class ShardFile(Candidate):
                 yield rows
 
 
-def files_at(source: str) -> list[Candidate]:
-    if s3.is_url(source):
-        return [Candidate(file.location, file.location, file.size or 0) for file in s3_source.list_files(source)]
-    return list(map(Candidate.local, local.list_files(source)))
-
-
 def shards_at(source: str) -> list[ShardFile]:
-    if not a_shard_among(files := files_at(source)):
+    """Returns the shards in a file, a folder or a glob, on disk or on S3."""
+    if s3.is_url(source):
+        files = [Candidate(file.location, file.location, file.size or 0) for file in s3_source.list_files(source)]
+    else:
+        files = list(map(Candidate.local, local.list_files(source)))
+    if not a_shard_among(files):
         raise UserError(f"{source} holds no shards: no Parquet of LDDL's or ours, no HDF5 and no TFRecord.")
     return shards_among(files)
 
 
 def a_shard_among(files: list[Candidate]) -> ShardFile | None:
-    """Looks into a few files only, so that a corpus of a million texts is not opened twice."""
+    """Returns any one shard, or None. It opens only a few files, so that a million texts are not opened twice."""
     named = [file for file in files if _NAMED_AS_SHARD.search(file.name)]
     tables = [file for file in files if file.name.lower().endswith(".parquet")]
     largest = sorted(files, key=lambda file: -file.size)
@@ -127,7 +126,7 @@ def a_shard_among(files: list[Candidate]) -> ShardFile | None:
 
 
 def shards_among(files: list[Candidate], *, alone: bool = False) -> list[ShardFile]:
-    """Other files are passed over with a warning, unless the shards must be `alone`."""
+    """Returns the shards, with their splits. Other files get a warning, or an error if the shards must be `alone`."""
     formats = {file: file.find_format() for file in files}
     shards = [
         ShardFile(file.name, file.location, file.size, found, checksums=file.checksums)
@@ -147,29 +146,13 @@ def shards_among(files: list[Candidate], *, alone: bool = False) -> list[ShardFi
     if others and alone:
         raise UserError(f"{shards[0].name} is a finished shard, and {others[0].name} is none. Give shards or text.")
     if others:
-        listed = ", ".join(file.file_name for file in others[:3]) + ", …" * (len(others) > 3)
+        listed = ", ".join(file.file_name for file in others[:3]) + (", …" if len(others) > 3 else "")
         warn(f"Beside the shards lie files that are none, and are not read: {listed} ({len(others):,} in all).")
     shards = _without_originals(shards)
-    splits = splits_of([shard.name for shard in shards])
+    splits = shard_splits([shard.name for shard in shards])
     if TRAIN not in splits:
         return shards
     return [replace(shard, split=split) for shard, split in zip(shards, splits, strict=True)]
-
-
-def splits_of(names: list[str]) -> list[str]:
-    """Returns each file's split. The last such word in its name counts, as in `dev_corpus_training_0`.
-
-    Where the files lie in several folders, a folder such as `test` holds out all that is in it.
-    """
-    paths = [PurePosixPath(name.lower()) for name in names]
-    in_several_folders = len({path.parent for path in paths}) > 1
-
-    def split_of(path: PurePosixPath) -> str:
-        folder = [path.parent.name] if in_several_folders and _SPLIT_NAMES.fullmatch(path.parent.name) else []
-        words = [*_SPLIT_NAMES.findall(path.name)[-1:], *folder]
-        return next((word for word in words if not word.startswith(TRAIN)), TRAIN)
-
-    return list(map(split_of, paths))
 
 
 def _pattern(file: Candidate) -> str:
@@ -177,14 +160,13 @@ def _pattern(file: Candidate) -> str:
 
 
 def _no_shard(file: Candidate) -> UserError:
-    cause = (
-        "is compressed. Unpack it" if file.name.lower().endswith(".gz") else "is damaged at its start. Fetch it again"
-    )
+    is_compressed = file.name.lower().endswith(".gz")
+    cause = "is compressed. Unpack it" if is_compressed else "is damaged at its start. Fetch it again"
     return UserError(f"{file.name} is named like a shard, and {cause}, or move it away.")
 
 
 def _without_originals(shards: list[ShardFile]) -> list[ShardFile]:
-    """LDDL's `--keep-orig` leaves every row twice in one folder: in `part.*` and in the balanced `shard-*`."""
+    """Leaves out LDDL's `part.*` files where `--keep-orig` has kept them beside the `shard-*` with the same rows."""
     bins: dict[object, list[ShardFile]] = {}
     for shard in shards:
         bins.setdefault((PurePosixPath(shard.name).parent, shard.format.bin_of(shard.file_name)), []).append(shard)

@@ -1,4 +1,4 @@
-"""What a set of rows holds, added up table by table."""
+"""Adds up statistics of shards, one table of rows at a time."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -15,6 +15,8 @@ from corpus.shards import BIN, INPUT_IDS, MASKED_LABELS, NEXT_SENTENCE_LABEL, SE
 
 @dataclass
 class Survey:
+    """Counts, sums and maxima over some rows. The sums of ids serve as checksums that ignore the rows' order."""
+
     rows: int = 0
     tokens: int = 0
     token_id_sum: int = 0

@@ -1,4 +1,4 @@
-"""BERT's TFRecord: a run of `tf.train.Example` messages, each behind its length and between two checksums."""
+"""Reads and writes BERT's TFRecord shards: `tf.train.Example` messages, each with its length and two checksums."""
 
 import functools
 import struct
@@ -12,8 +12,8 @@ import google_crc32c
 import numpy as np
 import pyarrow as pa
 
-from corpus.formats.base import TABLE_ROWS, AddRows, Refused, ShardFormat, ShardLayout, Widths, packed, require
-from corpus.formats.features import IDS, PADDED, POSITIONS, WEIGHTS, from_padded, is_packed, to_padded
+from corpus.formats.base import TABLE_ROWS, AddRows, Refused, ShardFormat, ShardLayout, Widths, require
+from corpus.formats.features import IDS, PADDED, POSITIONS, WEIGHTS, from_padded, refuse_packed, to_padded
 from corpus.formats.lexicon import Lexicon
 
 HEADER, CHECKSUM = struct.Struct("<QI"), struct.Struct("<I")
@@ -42,9 +42,8 @@ class TfRecord(ShardFormat):
         examples = map(_features_in, records(stream))
         while block := list(islice(examples, TABLE_ROWS)):
             for name in block[0]:
-                require(
-                    len({len(example[name]) for example in block}) == 1, f"its records differ in the size of {name}"
-                )
+                sizes = {len(example[name]) for example in block}
+                require(len(sizes) == 1, f"its records differ in the size of {name}")
             yield from_padded({name: np.stack([example[name] for example in block]) for name in block[0]})
 
     def count(self, stream: BinaryIO) -> int:
@@ -60,9 +59,8 @@ class TfRecord(ShardFormat):
     @contextmanager
     def writer(self, path: Path, layout: ShardLayout, rows: int) -> Iterator[AddRows]:
         def add(table: pa.Table) -> None:
-            features = {
-                name: values.reshape(len(table), -1) for name, values in to_padded(table, layout.widths).items()
-            }
+            padded = to_padded(table, layout.widths)
+            features = {name: values.reshape(len(table), -1) for name, values in padded.items()}
             for row in range(len(table)):
                 example = _example_type()()
                 for name, values in features.items():
@@ -106,8 +104,7 @@ def _features_in(record: bytes) -> dict[str, np.ndarray]:
         found = {entry.name: entry.feature for entry in _example_type().FromString(record).features.entries}
     except DecodeError:
         found = {}
-    if is_packed(set(found)):
-        raise packed()
+    refuse_packed(found)
     if missing := [name for name in (*PADDED, WEIGHTS) if name not in found]:
         raise Refused(f"is TFRecord, but no BERT shard that is supported: it has no {missing[0]}. Move it away.")
     integers = {name: np.array(found[name].integers.value, np.int64) for name in PADDED}
@@ -116,7 +113,7 @@ def _features_in(record: bytes) -> dict[str, np.ndarray]:
 
 @functools.cache
 def _example_type() -> Any:
-    """As much of TensorFlow's message as BERT uses. A map is a list of entries on the wire."""
+    """Builds as much of TensorFlow's `Example` message as BERT uses. On the wire, a map is a list of entries."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
     pool = descriptor_pool.DescriptorPool()

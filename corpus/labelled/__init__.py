@@ -1,1 +1,1 @@
-"""The labelled tasks that a model is evaluated on."""
+"""Reads the labelled tasks that a model is fine-tuned and evaluated on."""

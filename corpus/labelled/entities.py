@@ -1,9 +1,9 @@
-"""Words with entity tags, from CoNLL's columns or from records with two lists."""
+"""Reads words with entity tags, from CoNLL's columns or from records with a list of each."""
 
 import re
 from collections.abc import Iterable, Iterator
 
-from corpus.readers.files.decoding import UNDECODED
+from corpus.readers.files.decoding import BAD_BYTES, UNDECODED
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.records import Record
 
@@ -28,7 +28,7 @@ def read_conll(file: TextFile) -> Iterator[Sentence]:
         cells = _cells(line)
         tag = _normal_tag(cells[column]) if len(cells) > word_column - column else None
         if UNDECODED.search(line):
-            raise file.error("it has bytes that are no characters in the file's encoding.", number)
+            raise file.error(f"{BAD_BYTES}.", number)
         if tag and not _COMMENT.match(line):
             words.append(cells[word_column])
             tags.append(tag)
@@ -42,6 +42,7 @@ def read_conll(file: TextFile) -> Iterator[Sentence]:
 
 
 def tagged_columns(record: Record) -> tuple[str, str] | None:
+    """Returns the names of the record's lists of words and of tags, or None unless it has both."""
     words, tags = (
         next((name for name in names if isinstance(record.get(name), list)), None)
         for names in (WORD_FIELDS, TAG_FIELDS)
@@ -65,7 +66,7 @@ def _cells(line: str) -> list[str]:
 
 
 def _columns(file: TextFile) -> tuple[int, int] | None:
-    """Of the word, and of the tag from the end. CoNLL-2003 ends on its entities; numbered files start with them."""
+    """Returns the column of the words, and that of the tags counted from the end, or None if this is no CoNLL file."""
     lines = file.head.split("\n", SAMPLE_LINES)[:SAMPLE_LINES]
     rows = [cells for line in lines if not line.startswith(("#", "-DOCSTART-")) and (cells := _cells(line))]
 
@@ -75,6 +76,7 @@ def _columns(file: TextFile) -> tuple[int, int] | None:
     tagged = [at for at in (-1, -2, -3) if mostly(len(cells) > -at and _normal_tag(cells[at]) for cells in rows)]
     if not tagged or not mostly(" " not in cells[0] and not cells[0].startswith('{"') for cells in rows):
         return None
+    # CoNLL-2003 has its entities in the last column of tags, and files that number their words in the first.
     is_numbered = mostly(cells[0].isdecimal() and len(cells) > 1 - tagged[-1] for cells in rows)
     return (1, tagged[-1]) if is_numbered else (0, tagged[0])
 

@@ -1,4 +1,4 @@
-"""The GLUE tasks, and how they are read from a folder in any of the usual layouts. A new one is a row in `GLUE`."""
+"""Lists the GLUE tasks, and reads them from a folder in any of the usual layouts. A new one is a row in `GLUE`."""
 
 import re
 from pathlib import Path
@@ -20,15 +20,15 @@ ORIGINAL_TRAIN = "msr_paraphrase_train.txt"
 class GlueTask(NamedTuple):
     title: str
     rows: tuple[int, int]
-    """Of the official training and dev sets."""
+    """The official training and dev sets have these sizes."""
     texts: tuple[str, ...]
-    """The columns. Other names for one follow a bar, and a file with no header has numbers."""
+    """These columns hold the texts. Bars separate a column's names, and a file with no header has numbers for names."""
     label: str
     labels: tuple[str, ...]
-    """In the order of the Hub's numbers. A score has none."""
+    """The classes are in the order of their numbers on the Hub. A regression task has none."""
     metrics: tuple[str, ...] = ("accuracy",)
     dev: str = ""
-    """The ending of the dev set's name."""
+    """The dev set's name has this ending."""
 
 
 _PAIR, _ENTAILMENT = ("sentence1|text1|#1_string", "sentence2|text2|#2_string"), ("entailment", "not_entailment")
@@ -58,7 +58,7 @@ Rows = list[tuple[int, Record]]
 
 
 def glue_name(given: str) -> str | None:
-    """`STS-B` is `stsb`."""
+    """Returns the key in `GLUE` for any spelling of a task's name, such as `stsb` for `STS-B`, or else None."""
     return name if re.fullmatch(r"[\w-]+", given) and (name := name_of_task(given)) in GLUE else None
 
 
@@ -69,7 +69,7 @@ def task_folder(parent: Path, name: str) -> Path | None:
 
 
 def read_glue(name: str, folder: Path) -> Task:
-    """A GLUE folder has other tasks' files under the same names, so a subfolder with the task's name comes first."""
+    """Reads a task from the subfolder with its name if there is one, since all GLUE tasks name their files alike."""
     glue, folder = GLUE[name], task_folder(folder, name) or folder
     train, dev = (_examples(glue, *split) for split in _splits(name, folder))
     if (len(train), len(dev)) != glue.rows:

@@ -14,12 +14,14 @@ from corpus.sources import http
 from corpus.sources.files import Checksum, SourceFile
 from corpus.sources.transfer import Transfer
 
+ORIGINAL_HOST = "https://dl.fbaipublicfiles.com"
 ORIGINAL_MRPC = {
     f"senteval/senteval_data/{ORIGINAL_TRAIN}": "60a9b09084528f0673eedee2b69cb941920f0b8cd0eeccefc464a98768457f89",
     "glue/data/mrpc_dev_ids.tsv": "971d7767d81b997fd9060ade0ec23c4fc31cbb226a55d1bd4a1bac474eb81dc7",
 }
 
 Origin = list[SourceFile]
+"""The files of one public copy of a task."""
 
 
 def public_origins(name: str) -> list[Origin]:
@@ -28,14 +30,10 @@ def public_origins(name: str) -> list[Origin]:
         SourceFile(transport="http", location=f"{hub}/{split}-00000-of-00001.parquet")
         for split in ("train", f"validation{GLUE[name].dev}")
     ]
-    originals = [
-        SourceFile(
-            transport="http",
-            location=f"https://dl.fbaipublicfiles.com/{path}",
-            checksum=Checksum(algorithm="sha256", digest=digest),
-        )
-        for path, digest in ORIGINAL_MRPC.items()
-    ]
+    originals = []
+    for path, digest in ORIGINAL_MRPC.items():
+        checksum = Checksum(algorithm="sha256", digest=digest)
+        originals.append(SourceFile(transport="http", location=f"{ORIGINAL_HOST}/{path}", checksum=checksum))
     return [parquet, originals] if name == MRPC else [parquet]
 
 
@@ -44,15 +42,17 @@ def how_to_give(name: str) -> str:
 
 
 def is_reachable(store: Store, name: str, origins: list[Origin], seconds: float) -> bool:
-    """Whether the task is in the store already, or one of its origins answers in time. Raises if one is only busy."""
+    """Tells whether the task is in the store, or one of its origins answers in time. Raises if one is only busy."""
     if store.find(_spec(name)):
         return True
     busy = None
     for origin in [] if constants.HF_HUB_OFFLINE else origins:
         try:
             http.describe(origin[0].location, timeout=seconds)
-        except PipelineError as failure:
-            busy = failure if isinstance(failure, http.BusyServer) else busy
+        except http.BusyServer as failure:
+            busy = failure
+        except PipelineError:
+            continue
         else:
             return True
     if busy:

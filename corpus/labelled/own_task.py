@@ -1,4 +1,4 @@
-"""A user's task: a file, or a folder of splits. Its columns and its kind are derived unless they are given."""
+"""Reads a user's task from a file or a folder of splits, deriving its columns and its kind unless they are given."""
 
 import re
 from collections import Counter
@@ -37,6 +37,8 @@ MOST_NUMBERED_CLASSES, MOST_CLASSES = 20, 1000
 
 
 class Row(NamedTuple):
+    """An example whose label, or list of tags, is still as the file spells it."""
+
     first: str | list[str]
     second: str | None
     label: Any
@@ -100,6 +102,7 @@ def _cell(value: object) -> str:
 
 
 def _columns(file: TextFile, sample: list[Record], settings: EvaluateSettings) -> tuple[str, tuple[str, ...]]:
+    """Returns the names of the label's column and of the texts' columns."""
     names = list(dict.fromkeys(name for record in sample for name in record))
 
     def unclear(problem: str, setting: str) -> UserError:
@@ -137,6 +140,8 @@ def _split(rows: list[Row], path: Path) -> tuple[list[Row], list[Row]]:
 
 
 def _task(name: str, train: list[Row], dev: list[Row], settings: EvaluateSettings, path: Path) -> Task:
+    """Decides whether the labels are tags, scores or classes, and turns them into numbers."""
+
     def task(label_of: Any, labels: list[str], metrics: tuple[str, ...]) -> Task:
         ours, theirs = ([Example(*row[:2], label_of(row.label)) for row in rows] for rows in (train, dev))
         return Task(name=name, train=ours, dev=theirs, labels=tuple(labels), metrics=metrics)
@@ -203,7 +208,7 @@ def _check_splits(task: Task, path: Path) -> None:
 
 
 def _refuse_thousands(labels: list[str], path: Path) -> None:
-    """1,200 could be a little over one, or over a thousand."""
+    """Refuses labels such as 1,200, which could be a little over one or over a thousand."""
     with_commas = [label for label in labels if "," in label]
     if with_commas and all(re.fullmatch(r"-?[1-9]\d{0,2}([,.\s]\d{3})+([,.]\d+)?", label) for label in with_commas):
         raise UserError(f"{path} has labels such as {with_commas[0]!r}. Save them with no separator of thousands.")

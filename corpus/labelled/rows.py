@@ -1,4 +1,4 @@
-"""The rows of a labelled file, read as a corpus is."""
+"""Finds a task's files, and reads their rows with the same readers as a corpus."""
 
 import math
 import re
@@ -35,7 +35,7 @@ def read_rows(path: Path, options: ReadOptions, reader: Callable[[TextFile], Ite
 
 
 def find_file(folder: Path, *splits: str) -> Path | None:
-    """Of the first of `splits` that is there: `dev.tsv`, `rte_dev.csv.gz`, or `validation-00000-of-00001.parquet`."""
+    """Finds the file of the first of `splits` that has one, such as `rte_dev.csv.gz` or `dev-00-of-01.parquet`."""
     for split in splits:
         name = re.compile(rf"([\w-]+[-_.])?{split}(-\d+-of-\d+)?(\.\w+){{0,2}}")
         found = [path for path in sorted(folder.iterdir()) if path.is_file() and name.fullmatch(path.name.lower())]
@@ -48,7 +48,7 @@ def find_file(folder: Path, *splits: str) -> Path | None:
 
 
 def as_number(label: object) -> float | None:
-    """In many languages, spreadsheets write 2.5 as 2,5."""
+    """Returns the label as a finite number, or None. It accepts 2,5 for 2.5, as many spreadsheets write it."""
     with suppress(ValueError):
         if "_" not in str(label) and math.isfinite(number := float(str(label).replace(",", "."))):
             return number

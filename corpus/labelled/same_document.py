@@ -1,4 +1,4 @@
-"""The task that the demo makes from its held-out documents, where MRPC cannot be had."""
+"""Makes the demo's stand-in for MRPC from the held-out documents, for when MRPC cannot be downloaded."""
 
 import random
 import re
@@ -17,14 +17,13 @@ MAX_PAIRS = 4000
 
 
 def same_document_task(heldout_documents: list[Path], tokenizer_folder: Path) -> Task:
-    """Do two sentences come from one document? Train and dev share no document."""
+    """Builds the task of telling whether two sentences come from one document. Train and dev share no document."""
     tokenizer = load_tokenizer(tokenizer_folder)
     documents: list[list[str]] = []
     for file in heldout_documents:
         for row in pq.read_table(file).slice(0, MAX_PAIRS - len(documents)).to_pylist():
-            sentences = re.split(
-                r"(?<=[.!?。])\s+", tokenizer.decode(row["ids"])
-            )  # a tokenizer may have dropped the case
+            # This split does not rely on capitals, which the tokenizer may have dropped.
+            sentences = re.split(r"(?<=[.!?。])\s+", tokenizer.decode(row["ids"]))
             if len(long_enough := [sentence for sentence in sentences if len(sentence) >= SHORTEST_SENTENCE]) > 1:
                 documents.append(long_enough)
     if len(documents) < 4:

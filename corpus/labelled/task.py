@@ -1,4 +1,4 @@
-"""A task as training sees it, wherever it came from, and as it is stored."""
+"""Defines a labelled task as training sees it, wherever it came from, and stores it as JSON."""
 
 import hashlib
 from pathlib import Path
@@ -18,7 +18,7 @@ CORRELATIONS, ENTITY_F1 = ("pearson", "spearman"), ("entity_f1",)
 
 
 class Example(NamedTuple):
-    """A text or two with a class's number or a score; or else words, with a tag's number for each."""
+    """One or two texts with a class's number or a score, or else a list of words with a tag's number for each."""
 
     first: str | list[str]
     second: str | None
@@ -39,7 +39,7 @@ class Task(BaseModel):
     labels: tuple[str, ...] = Field(YES_OR_NO, exclude_if=YES_OR_NO.__eq__)
     metrics: tuple[str, ...] = Field(ACCURACY_AND_F1, exclude_if=ACCURACY_AND_F1.__eq__)
     dropped_rows: int = Field(0, exclude_if=(0).__eq__)
-    """How many training rows were left out because they are dev rows too."""
+    """This many training rows were left out because they are dev rows too."""
 
     @property
     def kind(self) -> Literal["classes", "score", "tags"]:
@@ -47,7 +47,7 @@ class Task(BaseModel):
 
     @property
     def digest(self) -> str:
-        """The same as an output gives for the task's file."""
+        """The digest equals what `Output.digest` gives for the task's file."""
         return json_digest([("", hashlib.sha256(self.model_dump_json().encode()).hexdigest())])
 
     def row_counts(self) -> dict[str, int]:

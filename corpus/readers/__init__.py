@@ -1,4 +1,4 @@
-"""Files become documents. The format is told by content; a new one is a row in `format_of`."""
+"""Reads documents from files. The format is recognised by content, and a new one is a case in `format_of`."""
 
 import re
 from collections.abc import Callable, Generator, Iterator
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from corpus.readers import json_records, mediawiki, plain, table, wikiextractor
 from corpus.readers.document import Document
-from corpus.readers.files.decoding import UNDECODED
+from corpus.readers.files.decoding import BAD_BYTES, UNDECODED
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.records import Record, normal_name
 
@@ -16,9 +16,9 @@ class Format(NamedTuple):
     name: str
     read: Callable[[TextFile], Iterator[Document]]
     boundary: bytes | None = None
-    """A pattern that ends where a record starts, if a large file can be cut there."""
+    """If a large file can be cut between records, this pattern ends where a record starts."""
     records: Callable[[TextFile], Iterator[tuple[int, Record]]] | None = None
-    """If it has named fields."""
+    """A format whose records have named fields can also yield them whole, each with its line."""
 
 
 def format_of(file: TextFile) -> Format:
@@ -26,14 +26,14 @@ def format_of(file: TextFile) -> Format:
         return bool(re.match(rf"\s*(?:{pattern})", file.head, re.IGNORECASE))
 
     if file.is_parquet:
-        from corpus.readers import parquet  # slow to import
+        from corpus.readers import parquet  # It imports pyarrow, which is slow.
 
         return Format("Parquet", parquet.read, records=parquet.records)
     if starts_with(r"(<\?xml[^>]*>\s*)?(<!DOCTYPE mediawiki|<mediawiki)"):
         return Format("MediaWiki XML", mediawiki.read, rb"</page>\s*(?=<page>)")
     if starts_with(r"<doc[\s>]"):
         return Format("WikiExtractor", wikiextractor.read, rb"\n(?=<doc )")
-    # The first line may be the bad one. Lines of bare strings look like quoted prose, but for their file's name.
+    # The first line may be a malformed record. Lines of bare strings look like quoted prose, so they need the suffix.
     if starts_with(r'\{\s*["}]|[^\n]*\n\{"[^\n]*\}\s*\n\{"') or (file.options.suffix == "jsonl" and starts_with('"')):
         return Format("JSON Lines", json_records.read_lines, rb"\n", json_records.line_records)
     if starts_with(r'\[\s*(\{\s*["}]|"(?:[^"\\]|\\.)*+("\s*[,\]]|\\?$)|\]\s*$)'):
@@ -56,7 +56,7 @@ def read_documents(file: TextFile) -> Generator[Document, None, None]:
     """Streams the documents that have text, and counts the rest in the file's `drops`."""
     for document in format_of(file).read(file):
         if file.met_bad_bytes and UNDECODED.search(document.text):
-            file.skip_record("it has bytes that are no characters in the file's encoding", document.line)
+            file.skip_record(BAD_BYTES, document.line)
             continue
         file.records += 1
         if document.text:
@@ -67,12 +67,12 @@ def read_documents(file: TextFile) -> Generator[Document, None, None]:
 
 
 def read_records(file: TextFile) -> Iterator[tuple[int, Record]]:
-    """Each record's line, and all its fields under their normal names."""
+    """Yields each record's line, and all its fields under their normalised names."""
     if not (records := format_of(file).records):
         raise file.error("this is no table. Give CSV or TSV with a header, JSON Lines or Parquet.")
     for line, record in records(file):
         if file.met_bad_bytes and any(UNDECODED.search(value) for value in record.values() if isinstance(value, str)):
-            file.skip_record("it has bytes that are no characters in the file's encoding", line)
+            file.skip_record(BAD_BYTES, line)
             continue
         file.records += 1
         yield line, {normal_name(name): _whole_characters(value) for name, value in record.items()}

@@ -1,4 +1,4 @@
-"""What every reader yields."""
+"""Defines the document that every reader yields."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 class Document(NamedTuple):
     text: str
-    """Paragraphs, one on a line."""
+    """Each paragraph is one line."""
     line: int
-    """Where it starts, or its row in a file that has no lines."""
+    """The document starts at this line, or is this row of a file that has no lines."""
     id: str | None = None
     title: str | None = None
-    """Of a wiki's article."""
+    """Only a wiki's articles have titles."""
 
 
 def join_paragraphs(lines: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""JSON Lines, and a JSON array of objects or of strings, which is streamed too."""
+"""Streams records from JSON Lines, and from a JSON array of objects or of strings."""
 
 import json
 import re
@@ -16,9 +16,8 @@ _TOO_DEEP = "the JSON is nested too deeply, or has too long a number"
 
 def read_lines(file: TextFile) -> Iterator[Document]:
     if file.head.lstrip().partition("\n")[0].strip() == "{":
-        raise file.error(
-            "this is one JSON object over many lines. Give an array of records, or one record on each line."
-        )
+        problem = "this is one JSON object over many lines"
+        raise file.error(f"{problem}. Give an array of records, or one record on each line.")
     sample = []
     for line in file.head.split("\n", SAMPLE_RECORDS)[:SAMPLE_RECORDS]:
         with suppress(ValueError, RecursionError):
@@ -58,10 +57,9 @@ def array_records(file: TextFile) -> Iterator[tuple[int, Record]]:
             item, end = _DECODER.raw_decode(buffer, start)
         except json.JSONDecodeError as error:
             is_unfinished = error.msg.startswith("Unterminated") or error.pos > len(buffer) - 16
-            if not is_unfinished:  # there is no telling where the next record starts
-                raise file.error(
-                    f"the JSON is damaged ({error.msg}). Mend it.", line + buffer.count("\n", start, error.pos)
-                ) from None
+            if not is_unfinished:  # There is no telling where the next record starts.
+                line += buffer.count("\n", start, error.pos)
+                raise file.error(f"the JSON is damaged ({error.msg}). Mend it.", line) from None
             file.check_record_size(len(buffer) - start, line)
             if not (more := _read_at_least(chunks, len(buffer) - start)):
                 file.cut_off("the JSON array is cut off", line)
@@ -75,7 +73,7 @@ def array_records(file: TextFile) -> Iterator[tuple[int, Record]]:
 
 
 def _read_at_least(chunks: Iterator[str], characters: int) -> str:
-    """Doubling the buffer keeps the time for one long record linear."""
+    """Reads over `characters` more. The caller thus doubles its buffer, which keeps a long record's time linear."""
     pieces = []
     for chunk in chunks:
         pieces.append(chunk)

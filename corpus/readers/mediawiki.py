@@ -1,4 +1,4 @@
-"""MediaWiki XML dumps: the articles, without redirects and other namespaces."""
+"""Reads the articles of a MediaWiki XML dump, leaving out redirects and other namespaces."""
 
 import re
 from collections.abc import Iterator
@@ -43,7 +43,7 @@ def read(file: TextFile) -> Iterator[Document]:
 
 
 class DumpParser:
-    """Holds one chunk's pages at a time, whatever the size of the dump."""
+    """Streams a dump's pages, holding only those of one chunk at a time."""
 
     def __init__(self, file: TextFile) -> None:
         self.file = file
@@ -62,7 +62,8 @@ class DumpParser:
     def pages(self) -> Iterator[Page]:
         piece = self.file.piece
         # A piece from the middle of a dump is a run of pages with no element around them.
-        chunks = chain(["<mediawiki>"] * bool(piece.start), self.file.chunks(), ["</mediawiki>"] * bool(piece.end))
+        opening, closing = ["<mediawiki>"] if piece.start else [], ["</mediawiki>"] if piece.end else []
+        chunks = chain(opening, self.file.chunks(), closing)
         unparsed = 0
         try:
             for index, chunk in enumerate(chunks):

@@ -1,4 +1,4 @@
-"""All that decides how a file is read, apart from its bytes."""
+"""Defines the options that, together with its bytes, decide how a file is read. They are part of its text's key."""
 
 import re
 from typing import Literal, Self
@@ -17,9 +17,9 @@ class ReadOptions(BaseModel, frozen=True):
     max_bad_share: float = 0.01
     keep_truncated: bool = False
     suffix: str | None = None
-    """Content comes first, but a table with no header, or Markdown, looks like any text."""
+    """The suffix is kept only where content cannot tell: Markdown, or a table with no header, looks like any text."""
     among_many: bool = False
-    """A small text file in a folder of them is one document."""
+    """It is true for a small file in a folder of several, which as plain text is taken for one document."""
 
     @classmethod
     def of(cls, corpus: CorpusSettings, name: str, *, among_many: bool = False) -> Self:

@@ -1,4 +1,4 @@
-"""Parquet with a column of text."""
+"""Reads records from Parquet, and refuses a file that would expand without measure."""
 
 import tempfile
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def records(file: TextFile) -> Iterator[tuple[int, Record]]:
 
 
 def _seekable(file: TextFile, stack: ExitStack) -> BinaryIO:
-    """Parquet is read from its end, so one that is compressed or still arriving is spooled first."""
+    """Copies a compressed or still arriving file to the disk, since Parquet is read from its end."""
     if file.stream.seekable():
         position = file.stream.tell()
         file.stream.seek(0)
@@ -45,7 +45,7 @@ def _seekable(file: TextFile, stack: ExitStack) -> BinaryIO:
 
 
 def open_parquet(stream: BinaryIO, **options: object) -> pq.ParquetFile:
-    """Opens it so that pages are read as they are needed, and never a whole row group at once."""
+    """Opens a file so that its pages are read as they are needed, and never a whole row group at once."""
     return pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, **options)
 
 
@@ -54,9 +54,8 @@ def _records(file: TextFile, stream: BinaryIO) -> Iterator[tuple[int, Record]]:
     for batch in _batches(file, stream):
         for record in batch.to_pylist():
             row += 1
-            file.check_record_size(
-                max((len(value) for value in record.values() if isinstance(value, str)), default=0), row
-            )
+            longest = max((len(value) for value in record.values() if isinstance(value, str)), default=0)
+            file.check_record_size(longest, row)
             yield row, record
 
 

@@ -1,4 +1,4 @@
-"""Plain text, Markdown, and LDDL's source shards."""
+"""Reads documents from plain text, Markdown and LDDL's source files."""
 
 import re
 from collections.abc import Iterator
@@ -17,6 +17,7 @@ _SENTENCE_END = re.compile(r"[.!?。！？।؟][\"'”’)」]?$")
 
 
 def document_unit(file: TextFile) -> Literal["file", "blocks", "lines"]:
+    """Decides whether a document is the whole file, a block between blank lines, or a line."""
     if file.options.text_documents:
         return file.options.text_documents
     blocks = [block.strip().split("\n") for block in re.split(r"\n\s*\n", file.head.strip())]
@@ -43,9 +44,10 @@ def read(file: TextFile) -> Iterator[Document]:
 
 
 def is_lddl_source(file: TextFile) -> bool:
-    """An id, a space and a whole document on each line."""
+    """Tells whether each line holds an id, a space and a whole document, as in LDDL's source files."""
     lines = [line for line in map(str.strip, file.head.split("\n")[:50]) if line]
-    lines = lines[:-1] if len(lines) > 1 and len(file.head) > SMALL_FILE_CHARACTERS else lines  # it may be cut short
+    if len(lines) > 1 and len(file.head) > SMALL_FILE_CHARACTERS:
+        lines.pop()  # The last line may be cut short.
     ids = [match[0] for line in lines if (match := _LDDL_ID.match(line))]
     if not lines or len(ids) < len(lines) or file.options.text_documents:
         return False
@@ -61,8 +63,8 @@ def read_lddl_source(file: TextFile) -> Iterator[Document]:
 
 
 def read_markdown(file: TextFile) -> Iterator[Document]:
-    """The text that a reader sees, as one document."""
-    from markdown_it import MarkdownIt  # slow to import
+    """Yields the rendered text of a Markdown file as one document."""
+    from markdown_it import MarkdownIt  # It is slow to import.
 
     source = ""
     for chunk in file.chunks():
@@ -88,7 +90,7 @@ def _shown(span: Any) -> str:
 
 
 def _is_sentence_per_line(blocks: list[list[str]]) -> bool:
-    """The original BERT's input: several documents, each of several lines that end as sentences do."""
+    """Recognises the original BERT's input: several documents, each of several lines that end as sentences do."""
     lines = [line.strip() for block in blocks for line in block]
     sentences = sum(len(line) < 400 and bool(_SENTENCE_END.search(line)) for line in lines)
     return len(blocks) > 1 and len(lines) >= 2 * len(blocks) and sentences >= 0.9 * len(lines)

@@ -1,4 +1,4 @@
-"""Formats whose records have named fields: which field is the text, and how a record becomes a document."""
+"""Turns records with named fields into documents, after choosing the field that holds the text."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ Record = Mapping[str, Any]
 TEXT_NAMES = {"text", "content", "contents", "body", "article", "document", "full_text", "raw_content", "sentence"}
 SAMPLE_RECORDS = 200
 _DOMINANCE = 3
-"""With no telling name, the text is in the field that is this many times as long as any other."""
+"""If no field has one of `TEXT_NAMES`, the text is in the field that is this many times as long as any other."""
 
 
 def normal_name(name: str) -> str:
@@ -26,7 +26,7 @@ def normal_name(name: str) -> str:
 def documents_of_records(
     file: TextFile, records: Iterable[tuple[int, Record]], sample: Sequence[Record] = ()
 ) -> Iterator[Document]:
-    """The text's field is chosen from `sample`, or else from the first records."""
+    """Yields a document for each record. The text's field is chosen from `sample`, or else from the first records."""
     records = iter(records)
     first = [] if sample else list(islice(records, SAMPLE_RECORDS))
     if not (sample := sample or [record for _, record in first]):
@@ -37,15 +37,14 @@ def documents_of_records(
         text = fields.get(field, ...)
         if isinstance(text, list) and all(isinstance(paragraph, str) for paragraph in text):
             text = "\n".join(text)
-        elif isinstance(text, bytes):  # some writers of Parquet do not mark their strings
+        elif isinstance(text, bytes):  # Some writers of Parquet do not mark their strings.
             with suppress(UnicodeDecodeError):
                 text = text.decode()
         if not isinstance(text, str | None):
             file.skip_record(f"the field {field!r} {'is missing' if text is ... else 'holds no text'}", line)
             continue
-        identifier = next(
-            (str(record[name]) for name in ("id", "ID", "Id") if record.get(name) not in (None, "")), None
-        )
+        identifiers = (str(record[name]) for name in ("id", "ID", "Id") if record.get(name) not in (None, ""))
+        identifier = next(identifiers, None)
         lines = (text or "").splitlines()
         if "curid=" in str(record.get("url")) and isinstance(record.get("title"), str):  # WikiExtractor's --json
             document = article(lines, line, identifier, record["title"])
@@ -84,13 +83,12 @@ def choose_text_field(file: TextFile, sample: Sequence[Record]) -> str:
 
 
 def _text_length(value: object) -> int:
-    """Numbers, dates and addresses count for nothing, however long. Nested text counts, or a label would win."""
+    """Measures the prose in a value. Numbers, dates and URLs count for nothing, and nested text counts in full."""
     if isinstance(value, list):
         return sum(len(str(item)) for item in value if isinstance(item, str | dict))
     if isinstance(value, dict | bytes):
         return len(str(value))
-    if not isinstance(value, str) or (
-        value.isascii() and " " not in value.strip() and not value.strip(".!?").isalpha()
-    ):
+    if not isinstance(value, str):
         return 0
-    return len(value) if any(map(str.isalpha, value)) else 0
+    is_code = value.isascii() and " " not in value.strip() and not value.strip(".!?").isalpha()
+    return len(value) if not is_code and any(map(str.isalpha, value)) else 0

@@ -1,4 +1,4 @@
-"""CSV and its relatives: any of the usual separators, quoted or not, under title rows or with no header."""
+"""Reads CSV and its relatives, with any of the usual separators, quoted or not, under title rows or with no header."""
 
 import csv
 import io
@@ -24,11 +24,11 @@ class TableLayout(NamedTuple):
     quoted: bool
     names: list[str]
     rows_to_skip: int
-    """The header and all above it, empty rows not counted."""
+    """This counts the header and the rows above it, but no empty rows."""
 
 
 def find_layout(file: TextFile) -> TableLayout | None:
-    """None if the file is no table. Prose has commas too, so without a telling name the signs must be strong."""
+    """Returns None if the file is no table. Prose has commas too, so with no suffix the signs must be strong."""
     is_named_table = file.options.suffix in ("csv", "tsv")
     if file.options.text_documents and not is_named_table:
         return None
@@ -36,12 +36,13 @@ def find_layout(file: TextFile) -> TableLayout | None:
     _, best = max(candidates, key=lambda candidate: candidate[0], default=(None, None))
     if not is_named_table or (best and _has_text_name(file, best.names)):
         return best
-    # One column, in which a comma is a comma, whether or not the text is quoted.
+    # The file may have a single column, in which a comma is just text.
     rows, quoted = _sample(file.head, _NO_SEPARATOR)
     header = next((index for index, row in enumerate(rows[:MAX_TITLE_ROWS]) if _has_text_name(file, row)), None)
     if header is None and best:
         return best
-    header = 0 if header is None and len(rows) > 1 and re.fullmatch(r"\w+", rows[0][0]) else header
+    if header is None and len(rows) > 1 and re.fullmatch(r"\w+", rows[0][0]):
+        header = 0
     names, rows_to_skip = (["1"], 0) if header is None else (rows[header], header + 1)
     return TableLayout(_NO_SEPARATOR, quoted, names, rows_to_skip)
 
@@ -51,13 +52,14 @@ def read(file: TextFile, layout: TableLayout) -> Iterator[Document]:
 
 
 def _judge(file: TextFile, separator: str, is_named_table: bool) -> tuple[tuple[bool, float, int], TableLayout] | None:
+    """Returns the layout that `separator` gives, if any, and its rank: a header, the rows that fit, the columns."""
     if separator not in file.head[:20_000]:
         return None
     rows, quoted = _sample(file.head, separator)
     lines = f"\n{file.head}"
 
     def is_spaced(row: list[str]) -> bool:
-        """After a comma, prose has a space, and a table seldom does."""
+        """Tells whether a space follows the first separator, as it does in prose and seldom in a table."""
         return f"\n{row[0]}{separator} " in lines
 
     for index, row in enumerate(rows[:MAX_TITLE_ROWS]):
@@ -94,7 +96,7 @@ def _is_header(file: TextFile, row: list[str]) -> bool:
 
 
 def _recurs(row: list[str], rows: list[list[str]]) -> bool:
-    """A cell that comes again in its column is a label, and no column's name."""
+    """Tells whether a cell of `row` comes again in its column, which makes it a label and not a column's name."""
     return any(cell and other != row and [cell] == other[at : at + 1] for at, cell in enumerate(row) for other in rows)
 
 
@@ -104,9 +106,9 @@ def _has_text_name(file: TextFile, row: list[str]) -> bool:
 
 
 def _sample(head: str, separator: str) -> tuple[list[list[str]], bool]:
-    """The first rows with content, and whether quotation marks enclose fields or are just text."""
+    """Returns the first rows with content, and whether quotation marks enclose fields or are just text."""
     rows: list[list[str]] = []
-    faults = 0
+    is_faulty = False
     reader = _reader(io.StringIO(head), separator, quoted=True)
     while len(rows) < SAMPLE_RECORDS:
         try:
@@ -114,10 +116,11 @@ def _sample(head: str, separator: str) -> tuple[list[list[str]], bool]:
         except StopIteration:
             break
         except csv.Error as error:
-            faults += "end of data" not in str(error) or len(head) < 60_000  # a long head may end inside a field
-        else:
-            rows += [row] if any(map(str.strip, row)) else []
-    if faults and separator in ("\t", _NO_SEPARATOR):  # tools that write tabs seldom quote
+            is_faulty |= "end of data" not in str(error) or len(head) < 60_000  # A long head may end inside a field.
+            continue
+        if any(map(str.strip, row)):
+            rows.append(row)
+    if is_faulty and separator in ("\t", _NO_SEPARATOR):  # Tools that write tabs seldom quote.
         unquoted = (row for row in _reader(io.StringIO(head), separator, quoted=False) if any(map(str.strip, row)))
         return list(islice(unquoted, SAMPLE_RECORDS)), False
     return rows, True
@@ -134,6 +137,7 @@ def _trimmed(row: list[str], width: int) -> list[str]:
 
 
 def _rows(file: TextFile, layout: TableLayout) -> Iterator[tuple[int, list[str]]]:
+    """Yields each row with its first line. In a TSV file, quotation marks that would merge rows are taken as text."""
     lines: list[str] = []
 
     def remembered() -> Iterator[str]:
@@ -151,10 +155,11 @@ def _rows(file: TextFile, layout: TableLayout) -> Iterator[tuple[int, list[str]]
             return
         except csv.Error as error:
             fault = str(error)
-            file.check_record_size(text_file.MAX_RECORD_CHARACTERS + ("field limit" in fault), first)
+            if "field limit" in fault:
+                file.check_record_size(text_file.MAX_RECORD_CHARACTERS + 1, first)
         is_odd = has_bare_quotes or fault or len(lines) > 1 or len(row) < len(layout.names)
         if layout.separator == "\t" and is_odd and _are_rows(lines, len(layout.names)):
-            yield from enumerate((line.split("\t") for line in lines), first)  # the quotation mark was just text
+            yield from enumerate((line.split("\t") for line in lines), first)  # The quotation mark was just text.
         elif fault:
             # An open quotation mark swallows the rows after it, and each of them is lost.
             file.skip_unfinished_record(f"the quotation marks do not pair up ({fault})", first, count=len(lines))
@@ -170,12 +175,11 @@ def _are_rows(lines: list[str], width: int) -> bool:
 
 def records(file: TextFile, layout: TableLayout) -> Iterator[tuple[int, Record]]:
     width, to_skip, header = len(layout.names), layout.rows_to_skip, None
-    names = [
-        name if name not in layout.names[:index] else f"{name} {index + 1}" for index, name in enumerate(layout.names)
-    ]
+    given = layout.names
+    names = [f"{name} {index + 1}" if name in given[:index] else name for index, name in enumerate(given)]
     for line, row in _rows(file, layout):
         row = _trimmed(row, width)
-        if not any(map(str.strip, row)) or row == header:  # files joined by `cat` repeat their header
+        if not any(map(str.strip, row)) or row == header:  # Files joined by `cat` repeat their header.
             continue
         if to_skip:
             to_skip, header = to_skip - 1, row

@@ -1,4 +1,4 @@
-"""HTML's character references."""
+"""Replaces HTML's character references by the characters that they stand for."""
 
 import html
 import re
@@ -7,5 +7,5 @@ _REFERENCE = re.compile(r"&(?:[a-zA-Z][a-zA-Z0-9]{1,31}|#[0-9]{1,7}|#[xX][0-9a-f
 
 
 def unescape(text: str) -> str:
-    """Only whole references: `html.unescape` would also turn the `&copy` in `R&copy=1` into a sign."""
+    """Replaces only references that end in a semicolon. `html.unescape` would also change the `&copy` in `R&copy=1`."""
     return _REFERENCE.sub(lambda reference: html.unescape(reference[0]), text) if "&" in text else text

@@ -1,4 +1,4 @@
-"""WikiExtractor's output: `<doc id=… title=…>`, the title again, the paragraphs, `</doc>`."""
+"""Reads WikiExtractor's output, where an article is `<doc id=… title=…>`, its title, its paragraphs and `</doc>`."""
 
 import re
 from collections.abc import Iterator

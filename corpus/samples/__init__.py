@@ -1,1 +1,1 @@
-"""How tokenized documents become training samples."""
+"""Turns tokenized documents into training samples."""

@@ -1,10 +1,11 @@
-"""Rows of varying length, held as one flat array and the offsets of the rows in it."""
+"""Works on rows of varying length, which are held as one flat array and the offsets of the rows in it."""
 
 import numpy as np
 import pyarrow as pa
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    """Returns where each row starts, and then where the last one ends."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
@@ -13,27 +14,27 @@ def even_split(total: int, count: int) -> list[int]:
 
 
 def positions_within(lengths: np.ndarray) -> np.ndarray:
-    """0, 1, 2, … anew for each row."""
+    """Returns each value's position in its own row: the lengths [2, 3] give [0, 1, 0, 1, 2]."""
     offsets = offsets_of(lengths)
     positions: np.ndarray = np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
     return positions
 
 
 def to_arrow(values: np.ndarray) -> pa.Array:
-    """With no copy. `pa.array` would import pandas, which costs each worker a third of a second and 50 MB."""
+    """Wraps the values without a copy. `pa.array` would import pandas, which costs each worker 0.3 s and 50 MB."""
     buffer = pa.py_buffer(np.ascontiguousarray(values))
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
 
 
 def strings_of(texts: list[str]) -> pa.Array:
-    """Like `to_arrow`, without pandas."""
+    """Makes an Arrow array of strings without importing pandas."""
     encoded = [text.encode() for text in texts]
     offsets = offsets_of(np.fromiter(map(len, encoded), np.int64)).astype(np.int32)
     return pa.StringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
 
 
 def to_numpy(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    """Of integers, and like `to_arrow` without pandas."""
+    """Returns a view of a column of integers, without importing pandas."""
     values = _whole(column)
     kind = np.dtype(str(values.type))
     return np.frombuffer(values.buffers()[1] or b"", kind, len(values), values.offset * kind.itemsize)
@@ -44,25 +45,25 @@ def list_array(values: np.ndarray, offsets: np.ndarray) -> pa.Array:
 
 
 def rows_of(values: np.ndarray, lengths: np.ndarray) -> pa.Array:
-    """The reverse of `flatten`."""
+    """Makes a list column from flat values and the length of each row, which reverses `flatten`."""
     return list_array(values, offsets_of(lengths))
 
 
 def flatten(column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
-    """The values of a list column, and the length of each row."""
+    """Returns the values of a list column, end to end, and the length of each row."""
     rows = _whole(column)
     offsets = to_numpy(rows.offsets).astype(np.int64)
     return to_numpy(rows.values)[offsets[0] : offsets[-1]], np.diff(offsets)
 
 
 def join_spans(values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """`values[start : start + length]` for each span, end to end. Arrow copies a span at a time."""
+    """Joins `values[start : start + length]` for all spans. Arrow copies a whole span at a time."""
     spans = [to_arrow(each.astype(np.int64)) for each in (starts, lengths)]
     return to_numpy(pa.LargeListViewArray.from_arrays(*spans, to_arrow(values)).flatten())
 
 
 def take_rows(table: pa.Table, rows: np.ndarray) -> pa.Table:
-    """`Table.take` copies a list's values one by one and a string's all at once, so lists go as strings."""
+    """Does what `Table.take` does, but faster: Arrow copies a string at once, so lists are taken as strings."""
 
     def take(column: pa.ChunkedArray) -> pa.Array:
         if not pa.types.is_list(column.type):
@@ -77,7 +78,7 @@ def take_rows(table: pa.Table, rows: np.ndarray) -> pa.Table:
 
 
 def count_values(values: np.ndarray, size: int) -> np.ndarray:
-    """In blocks, since `np.bincount` first widens all that it is given."""
+    """Counts how often each value occurs. It works in blocks, since `np.bincount` first widens its whole input."""
     counts = np.zeros(size, np.int64)
     for start in range(0, len(values), 1 << 18):
         counts += np.bincount(values[start : start + (1 << 18)], minlength=size)

@@ -1,4 +1,4 @@
-"""BERT's masking, for stored masks and for those drawn in training. A row's masks depend on its own seed alone."""
+"""Draws BERT's masks, both for shards that store them and in training. A row's masks depend only on its seed."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -13,7 +13,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def scramble(values: np.ndarray) -> np.ndarray:
-    """SplitMix64: equal inputs give equal bits, and near inputs unrelated ones."""
+    """Hashes each value with SplitMix64, so that neighbouring values give unrelated bits."""
     bits: np.ndarray = values.astype(np.uint64) + _GOLDEN
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -21,17 +21,19 @@ def scramble(values: np.ndarray) -> np.ndarray:
 
 
 def log_frequencies(token_counts: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
-    """Of each token as the target of a mask, smoothed by one."""
+    """Returns the log-probability of each token as the target of a mask, with add-one smoothing."""
     counts = token_counts + 1.0
     counts[[vocabulary.cls, vocabulary.sep]] = 1
     return np.asarray(np.log(counts / counts.sum()))
 
 
 class Masked(NamedTuple):
+    """The masks of rows that are laid end to end."""
+
     ids: np.ndarray
-    """Corrupted."""
+    """These are the ids that the model sees, with the masks applied."""
     positions: np.ndarray
-    """Ascending, in the concatenated ids."""
+    """These are the masked positions in `ids`, in ascending order."""
     labels: np.ndarray
 
 
@@ -47,12 +49,12 @@ class Masker:
         return cls(vocabulary, train.mask_rate, train.whole_word_masking, train.max_predictions)
 
     def most(self, lengths: np.ndarray) -> np.ndarray:
-        """For each row, the number of positions that `mask` chooses if it can."""
+        """Returns how many positions `mask` chooses in each row, if the row has enough that may be masked."""
         most: np.ndarray = np.clip(np.rint(lengths * self.rate), 1, self.max_predictions).astype(np.int64)
         return most
 
     def mask(self, ids: np.ndarray, lengths: np.ndarray, seeds: np.ndarray) -> Masked:
-        """Of the chosen tokens, 80% become `[MASK]`, 10% a random token, and 10% stay."""
+        """Masks rows that are laid end to end. 80% of the chosen tokens become `[MASK]`, 10% random, and 10% stay."""
         candidates, counts = self._candidates(ids, lengths)
         budgets = np.minimum(self.most(lengths), counts)
         if self.whole_words:
@@ -72,14 +74,14 @@ class Masker:
         return Masked(corrupted, chosen, labels)
 
     def _candidates(self, ids: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The positions that may be masked, and how many of them each row has."""
+        """Returns the positions that may be masked, and how many of them each row has."""
         candidates = np.flatnonzero((ids != self.vocabulary.cls) & (ids != self.vocabulary.sep))
         return candidates, np.diff(np.searchsorted(candidates, offsets_of(lengths)))
 
     def _choose_words(
         self, ids: np.ndarray, candidates: np.ndarray, counts: np.ndarray, budgets: np.ndarray, seeds: np.ndarray
     ) -> np.ndarray:
-        """Words in random order until the budget is met, passing over any that would exceed it."""
+        """Chooses words in random order until a row's budget is met, passing over any that would exceed it."""
         starts_word = self.vocabulary.starts_word(ids)[candidates]
         starts_word[offsets_of(counts)[:-1][counts > 0]] = True
         starts = np.flatnonzero(starts_word)
@@ -103,7 +105,7 @@ class Masker:
 
 
 def _choose_tokens(counts: np.ndarray, budgets: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-    """Floyd's sampling, in all rows at once: the work follows the masked tokens, and not all tokens."""
+    """Runs Floyd's sampling in all rows at once, so that the work grows with the masked tokens only."""
     order = np.argsort(-budgets, kind="stable")
     first, spare = offsets_of(counts)[:-1][order], (counts - budgets)[order]
     rounds = np.arange(budgets.max(initial=0))
@@ -117,6 +119,6 @@ def _choose_tokens(counts: np.ndarray, budgets: np.ndarray, seeds: np.ndarray) -
 
 
 def _below(bits: np.ndarray, limit: np.ndarray | np.uint64) -> np.ndarray:
-    """A uniform integer from the high half of `bits`."""
+    """Returns uniform integers below `limit`, taken from the high half of `bits`."""
     uniform: np.ndarray = ((bits >> np.uint64(32)) * limit >> np.uint64(32)).astype(np.int64)
     return uniform

@@ -1,4 +1,4 @@
-"""The files between the data stages' steps: plain Arrow, which is many times quicker than Parquet."""
+"""Reads and writes the files that pass between the data stages' steps. Arrow is many times quicker than Parquet."""
 
 from pathlib import Path
 
@@ -11,6 +11,6 @@ def write_part(table: pa.Table, path: Path) -> None:
 
 
 def read_part(path: Path) -> pa.Table:
-    """Mapped into memory, so only the columns and rows that are used are ever read."""
+    """Maps the file into memory, so that only the columns and rows that are used are ever read."""
     with pa.memory_map(str(path)) as source:
         return pa.ipc.open_file(source).read_all()

@@ -1,6 +1,5 @@
-"""A group of tokenized parts becomes one file of training samples and one of held-out samples."""
+"""Turns each group of tokenized parts into one file of training samples and one of held-out samples."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import BaseModel
 
 from bert_core.files import flush_to_disk, write_text
 from bert_core.settings import Settings
-from bert_core.storage.manifest import Counters
 from corpus.filters.drops import Drops
 from corpus.filters.selection import TokenizedPart
 from corpus.samples.arrays import count_values, flatten, take_rows, to_numpy
@@ -20,14 +19,7 @@ from corpus.samples.masking import Masker, scramble
 from corpus.samples.parts import write_part
 from corpus.samples.sampler import make_samples
 from corpus.samples.stored_masks import with_masks
-from corpus.shards import (
-    HELDOUT,
-    HELDOUT_DOCUMENTS,
-    INPUT_IDS,
-    NEXT_SENTENCE_LABEL,
-    TRAIN,
-    write_samples,
-)
+from corpus.shards import HELDOUT, HELDOUT_DOCUMENTS, INPUT_IDS, NEXT_SENTENCE_LABEL, TRAIN, write_samples
 from corpus.tokenizer.files import Vocabulary
 
 GROUP_TOKENS = 1_500_000
@@ -39,7 +31,16 @@ class SampleGroup(NamedTuple):
     number: int
     parts: list[TokenizedPart]
     repetition: int
-    """Each pass over the documents is a group of its own, so memory follows neither duplicates nor weights."""
+    """Each pass over the documents is a group of its own, so that memory does not grow with duplicates or weights."""
+
+
+class GroupCounts(BaseModel):
+    sizes: dict[str, int]
+    """The sizes of the group's files show whether a broken attempt left them whole."""
+    totals: dict[str, int]
+    drops: Drops
+    lengths: list[int]
+    token_counts: list[int]
 
 
 def groups_of(parts: list[TokenizedPart], settings: Settings) -> list[SampleGroup]:
@@ -72,15 +73,15 @@ class Sampler:
     def __call__(self, group: SampleGroup) -> Path:
         """Returns the file of the group's counters. It is written last, so a rerun does only the missing groups."""
         finished = self.scratch / f"group-{group.number}.json"
-        sizes = json.loads(finished.read_bytes())["sizes"] if finished.exists() else {}
+        sizes = GroupCounts.model_validate_json(finished.read_bytes()).sizes if finished.exists() else {}
         if not sizes or sizes != self._sizes(map(self.folder.joinpath, sizes)):
-            write_text(finished, json.dumps(self._make(group)))
+            write_text(finished, self._make(group).model_dump_json())
         return finished
 
     def _sizes(self, files: Iterable[Path]) -> dict[str, int]:
         return {str(file.relative_to(self.folder)): file.stat().st_size for file in files if file.exists()}
 
-    def _make(self, group: SampleGroup) -> Counters:
+    def _make(self, group: SampleGroup) -> GroupCounts:
         drops = Drops()
         documents, heldout_documents = self._documents(group, drops)
         seed = f"{self.settings.samples.seed}/{group.number}"
@@ -114,16 +115,13 @@ class Sampler:
         if NEXT_SENTENCE_LABEL in train.table.column_names:
             totals["random_pairs"] = int(to_numpy(train.table[NEXT_SENTENCE_LABEL]).sum())
         bars = (lengths - 1) * HISTOGRAM_BARS // self.settings.samples.length
-        return {
-            "sizes": self._sizes(written),
-            "totals": totals,
-            "drops": drops.model_dump(),
-            "lengths": np.bincount(bars, minlength=HISTOGRAM_BARS).tolist(),
-            "token_counts": count_values(ids, self.vocabulary.size).tolist(),
-        }
+        histogram = np.bincount(bars, minlength=HISTOGRAM_BARS).tolist()
+        counts = count_values(ids, self.vocabulary.size).tolist()
+        sizes = self._sizes(written)
+        return GroupCounts(sizes=sizes, totals=totals, drops=drops, lengths=histogram, token_counts=counts)
 
     def _documents(self, group: SampleGroup, drops: Drops) -> tuple[pa.Table, pa.Table]:
-        """For training and held out. A weight of 2.5 gives every document two passes, and half of them a third."""
+        """Returns the training and the held-out documents. A weight of 2.5 gives each two passes, and half a third."""
         train, heldout = [], []
         for part in group.parts:
             documents, is_kept = part.read()

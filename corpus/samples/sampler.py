@@ -1,4 +1,4 @@
-"""Tokenized documents become samples: chunks for masked-LM alone, or pairs with a next-sentence label."""
+"""Cuts tokenized documents into samples: chunks for masked LM alone, or pairs with a next-sentence label."""
 
 import random
 from bisect import bisect_left
@@ -19,14 +19,14 @@ class SampleTable(NamedTuple):
 
 
 class Segments(NamedTuple):
-    """For each sample, a span of the documents' concatenated ids."""
+    """One span of the documents' concatenated ids for each sample."""
 
     starts: np.ndarray
     lengths: np.ndarray
 
 
 def make_samples(documents: pa.Table, settings: SampleSettings, vocabulary: Vocabulary, seed: str) -> SampleTable:
-    """The samples come in random order, which is the first half of the global shuffle, and bin after bin."""
+    """Returns the samples shuffled within each length bin, which is the first half of the global shuffle."""
     ids, document_lengths = flatten(documents["ids"])
     draw = random.Random(seed)
     generator = np.random.default_rng(draw.getrandbits(64))
@@ -50,7 +50,7 @@ def make_samples(documents: pa.Table, settings: SampleSettings, vocabulary: Voca
 
 
 def with_bins(samples: pa.Table, bin_size: int) -> pa.Table:
-    """In place of any that they had."""
+    """Adds the column with each sample's length bin, replacing any that the samples had."""
     bins = _bins_of(flatten(samples[INPUT_IDS])[1], bin_size)
     return samples.select([name for name in samples.column_names if name != BIN]).append_column(BIN, to_arrow(bins))
 
@@ -60,7 +60,7 @@ def _bins_of(lengths: np.ndarray, bin_size: int) -> np.ndarray:
 
 
 def _chunks(document_lengths: np.ndarray, room: int) -> Segments:
-    """Every token once, and no chunk across two documents."""
+    """Cuts each document into chunks of at most `room` tokens, so that every token is in exactly one."""
     counts = -(-document_lengths // room)
     skipped = positions_within(counts) * room
     starts = np.repeat(offsets_of(document_lengths)[:-1], counts) + skipped
@@ -68,14 +68,14 @@ def _chunks(document_lengths: np.ndarray, room: int) -> Segments:
 
 
 def _pairs(documents: pa.Table, settings: SampleSettings, draw: random.Random) -> tuple[Segments, Segments, np.ndarray]:
-    """Google's rules for next-sentence pairs, except that a random segment is never from the same document."""
+    """Draws next-sentence pairs by Google's rules, except that a random segment is never from the same document."""
     sentence_lengths, sentence_counts = flatten(documents["sentence_lengths"])
     starts: list[int] = offsets_of(sentence_lengths).tolist()
     first_sentences: list[int] = offsets_of(sentence_counts).tolist()
     room, others, uniform = settings.length - 3, len(documents) - 1, draw.random
 
     def gather(begin: int, limit: int, tokens: int) -> int:
-        """The end of the fewest sentences from `begin`, one at least, that hold `tokens` or reach `limit`."""
+        """Takes sentences from `begin` until they hold `tokens` or reach `limit`, one at least. Returns their end."""
         return bisect_left(starts, starts[begin] + tokens, begin + 1, limit)
 
     pairs: list[int] = []
@@ -101,7 +101,7 @@ def _pairs(documents: pa.Table, settings: SampleSettings, draw: random.Random) -
 
 
 def _shortened(first: Segments, second: Segments, room: int, draw: np.random.Generator) -> tuple[Segments, Segments]:
-    """As if tokens came off the longer segment one by one, each from its front or back by a coin's toss."""
+    """Cuts pairs to `room` tokens, as if tokens came off the longer segment one by one, from a random end."""
 
     def cut(segments: Segments, lengths: np.ndarray) -> Segments:
         return Segments(segments.starts + draw.binomial(segments.lengths - lengths, 0.5), lengths)
@@ -111,7 +111,7 @@ def _shortened(first: Segments, second: Segments, room: int, draw: np.random.Gen
 
 
 def _frame(ids: np.ndarray, segments: list[Segments], vocabulary: Vocabulary) -> pa.Array:
-    """Rows of `[CLS]`, then each segment followed by `[SEP]`."""
+    """Builds the rows: `[CLS]`, and then each segment followed by `[SEP]`."""
     # Each segment is copied with one token too many behind it, and the first with one before it, to be overwritten.
     starts, lengths = (np.column_stack(each) + 1 for each in zip(*segments, strict=True))
     starts[:, 0] -= 1

@@ -1,4 +1,4 @@
-"""Sentence splitting, in any language that sentencex knows."""
+"""Splits text into sentences, in any language that sentencex knows."""
 
 import re
 from itertools import accumulate, pairwise
@@ -9,11 +9,11 @@ STRETCH_CHARACTERS = 1500
 """The library's time grows faster than its input, so it sees this much at a time. No sentence is longer."""
 _WIDE_SPACE = re.compile("[\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]")
 _MISSED_END = re.compile("(?<=。)(?=[0-9a-z])")
-"""The library takes what follows for the rest of an abbreviation, which this full stop never marks."""
+"""A Chinese full stop never marks an abbreviation, but sentencex takes it for one before these characters."""
 
 
 def split_paragraph(paragraph: str, language: str) -> list[str]:
-    """Pieces that join to the paragraph again."""
+    """Returns sentences that give the paragraph again when they are joined."""
     sentences: list[str] = []
     start = 0
     while start < len(paragraph):
@@ -27,7 +27,7 @@ def split_paragraph(paragraph: str, language: str) -> list[str]:
 
 
 def _segment(text: str, language: str) -> list[str]:
-    """The library panics at some spaces of several bytes, so it sees plain ones in their place."""
+    """Calls sentencex, which panics at some multi-byte spaces and is therefore shown plain ones in their place."""
     plain = text if text.isascii() else _WIDE_SPACE.sub(" ", text)
     try:
         pieces: list[str] = sentencex.segment(language, plain)
@@ -45,7 +45,7 @@ def _segment(text: str, language: str) -> list[str]:
 
 
 def split_document(document: str, language: str) -> list[str]:
-    """Pieces that join to the document. White space leads the next piece, which is where BPE expects it."""
+    """Returns the document's sentences. White space leads the next sentence, which is where BPE expects it."""
     sentences = []
     space = ""
     for paragraph in document.split("\n"):

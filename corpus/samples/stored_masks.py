@@ -1,4 +1,4 @@
-"""Puts masks into samples for good, and takes them out again."""
+"""Stores masks in samples (static masking), reads them, and takes them out again."""
 
 import numpy as np
 import pyarrow as pa
@@ -41,7 +41,7 @@ def with_masks(samples: pa.Table, masker: Masker, seed: int) -> pa.Table:
 
 
 def without_masks(samples: pa.Table) -> pa.Table:
-    """With the original tokens back in their places."""
+    """Returns the samples with their original tokens, and without the columns of masks."""
     if not has_masks(samples):
         return samples
     masked = stored_masks(samples)

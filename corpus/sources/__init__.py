@@ -1,1 +1,1 @@
-"""Where text comes from: resolving sources to files, and fetching them."""
+"""Resolves the sources that a user names to files, and fetches them."""

@@ -1,8 +1,9 @@
-"""How much text a corpus holds, judged from a sample of its bytes."""
+"""Estimates how much text a corpus holds from a sample of its bytes."""
 
 import io
 import itertools
 import tempfile
+from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,7 +22,7 @@ from corpus.sources.transfer import Transfer
 MOST_FILES, FEWEST_FILES = 200, 3
 PARQUET_ROWS = 1000
 LOST_BLOCK_BYTES = 120_000
-"""bzip2 gives nothing of the block that it is cut in."""
+"""A sample of a bzip2 file loses about this much, since a block that is cut off gives no text."""
 USUAL_DOCUMENT_BYTES = 3000
 USUAL_TEXT_PER_BYTE = {".parquet": 1.7, ".gz": 2.7, ".zst": 3.0, ".xz": 3.5, ".bz2": 3.3}
 WIKI_TEXT_PER_BYTE = 0.8
@@ -32,7 +33,7 @@ class CorpusSize:
     text_bytes: float = 0
     documents: float = 0
     weighted_bytes: float = 0
-    """With each file's text counted as often as it is used."""
+    """Here each file's text counts as often as its weight says."""
     sample: list[str] = field(default_factory=list)
 
 
@@ -48,10 +49,7 @@ def measure(sources: list[SourceFile], corpus: CorpusSettings, budget: int, *, m
             shares = {number: float(source.size or 0) for number, source in enumerate(sources)}
         else:
             picked = np.searchsorted(ends, (np.arange(picks) + 0.5) * total / picks) - 1
-            shares = {
-                int(number): count * total / picks
-                for number, count in zip(*np.unique(picked, return_counts=True), strict=True)
-            }
+            shares = {number: count * total / picks for number, count in Counter(picked.tolist()).items()}
         size = CorpusSize()
         for number, share in filter(lambda item: item[1], shares.items()):
             source, limit = sources[number], budget // min(len(shares), FEWEST_FILES)
@@ -71,7 +69,7 @@ def measure(sources: list[SourceFile], corpus: CorpusSettings, budget: int, *, m
 
 
 def _sized(source: SourceFile, scratch: Path, may_fetch: bool) -> SourceFile:
-    """Python's documentation has a size only once it is written out."""
+    """Writes out `python:docs` to learn its size. Any other source is returned as it is."""
     if source.transport != "python" or not may_fetch:
         return source
     Transfer(source, file := scratch / "documentation").fetch()
@@ -81,14 +79,14 @@ def _sized(source: SourceFile, scratch: Path, may_fetch: bool) -> SourceFile:
 def _sample_of(
     source: SourceFile, corpus: CorpusSettings, limit: int, scratch: Path, may_fetch: bool
 ) -> tuple[list[str], float]:
-    """Its first documents, and the bytes that they came from. Whatever goes wrong, the stages will tell."""
+    """Returns a file's first documents and how many bytes they took. Errors are left for the stages to report."""
     size, file, texts = source.size or 0, Path(source.location), []
     options = ReadOptions.of(corpus, source.location, among_many=source.among_many)
     if size > limit:
         options = options.model_copy(update={"keep_truncated": True})
     with suppress(PipelineError):
         if source.transport != "local":
-            if not may_fetch or (size > limit and source.location.endswith(".parquet")):  # it is read from its end
+            if not may_fetch or (size > limit and source.location.endswith(".parquet")):  # Its end is read first.
                 return [], 0
             Transfer(source, file := scratch).fetch(until=limit)
         with file.open("rb") as stream:
@@ -100,7 +98,8 @@ def _sample_of(
             if text.is_parquet:
                 return texts, size * len(texts) / max(1, pq.read_metadata(file).num_rows)
             if size > limit:
-                return texts, (limit - LOST_BLOCK_BYTES * source.location.endswith(".bz2")) * bool(texts)
+                size = limit - LOST_BLOCK_BYTES if source.location.endswith(".bz2") else limit
+                return texts, size if texts else 0
             return texts, size
     return [], 0
 

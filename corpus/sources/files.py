@@ -1,12 +1,13 @@
-"""A corpus file before and after it is fetched."""
+"""Describes a corpus file, before it is fetched and afterwards."""
 
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
+from bert_core.cluster.inputs import Input
 from bert_core.files import json_digest
 from corpus.filters.drops import Drops
 from corpus.readers import read_documents
@@ -28,36 +29,41 @@ class SourceFile(BaseModel):
     size: int | None = None
     checksum: Checksum | None = None
     revision: str | None = None
-    """An ETag or a time, for a file with no published checksum."""
+    """For a file with no published checksum, this is its ETag or the time of its last change."""
     weight: float = 1.0
     among_many: bool = False
 
     @property
     def identity(self) -> str:
-        """Changes when the content does. With a checksum it is the same on every mirror and under every path."""
+        """The identity changes with the content. Given a checksum, it is the same on every mirror and path."""
         if self.checksum:
             return self.checksum.digest
         return json_digest([self.location, self.size, self.revision])
 
 
 class CorpusFile(BaseModel):
-    """A file on this machine, ready to be read."""
+    """A file that is ready to be read: the user's own, or a download in the store."""
 
     name: str
-    path: Path
+    content: Input
     digest: str
-    """Its SHA-256; for a file fetched only in part, its source's identity."""
+    """This is the file's SHA-256, or its source's identity if only its first documents were fetched."""
     size: int
     options: ReadOptions = ReadOptions()
     weight: float = 1.0
     max_documents: int | None = None
-    key: str | None = None
-    """In the store, if it was fetched."""
 
     @classmethod
     def local(cls, path: Path, digest: str, **fields: Any) -> Self:
-        return cls(name=str(path), path=path, digest=digest, size=path.stat().st_size, **fields)
+        content = Input(path=path, digest=digest)
+        return cls(name=str(path), content=content, digest=digest, size=path.stat().st_size, **fields)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def key(self) -> str | None:
+        """A download has this key in the store. The user's own file has none."""
+        return self.content.output.name if self.content.output else None
 
     def documents(self, drops: Drops) -> Iterator[Document]:
-        with self.path.open("rb") as stream:
+        with self.content.path.open("rb") as stream:
             yield from islice(read_documents(TextFile(stream, self.name, self.options, drops)), self.max_documents)

@@ -1,4 +1,4 @@
-"""HTTP downloads that resume."""
+"""Downloads files over HTTP, resuming where a download broke off and waiting when a server asks for it."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ TIMEOUT_SECONDS = 30.0
 LONGEST_WAIT_SECONDS = 330
 """The Hub counts requests in windows of five minutes, and may ask us to wait for the next one."""
 MOST_WAITS = 3
-"""How often one request waits as its server asks, before the stage's own retries take over."""
+"""One request waits this many times as its server asks, and then the stage's own retries take over."""
 
 
 class BusyServer(TransientError):
-    """It is there, but has asked us to come back later."""
+    """The server is reachable, but has asked us to come back later."""
 
 
 class RangesIgnored(Exception):
@@ -35,19 +35,19 @@ class RangesIgnored(Exception):
 
 
 def user_agent() -> str:
-    """In the form that Wikimedia asks for; it blocks libraries' default agents."""
+    """Returns a user agent in the form that Wikimedia asks for, since it blocks libraries' default agents."""
     contact = os.environ.get(CONTACT_VARIABLE) or "corpus download bot for BERT pre-training"
     return f"bert-pipeline/{version('bert-pipeline')} ({contact}) httpx/{version('httpx')}"
 
 
 def read_page(url: str) -> str | None:
-    """A small text, or None if there is no such page."""
+    """Returns the text of a small page, or None if there is no such page."""
     with _get(url, {}, allowed={404}) as response:
         return None if response.status_code == 404 else response.read().decode("utf-8-sig", "replace")
 
 
 def describe(url: str, timeout: float = TIMEOUT_SECONDS) -> SourceFile:
-    """Asks for the first byte, which more servers allow than HEAD."""
+    """Finds a file's size and revision by asking for its first byte, which more servers allow than HEAD."""
     with _get(url, {"Range": "bytes=0-0"}, allowed={416}, timeout=timeout) as response:
         if response.status_code == 416:
             return SourceFile(transport="http", location=url, size=0)
@@ -82,7 +82,9 @@ def append(file: SourceFile, target: Path, until: int | None, on_bytes: Callable
     expected = total or file.size
     if expected is not None and position < min(expected, until or expected):
         raise TransientError(f"The connection to {file.location} was cut.")
-    return position == expected if expected is not None else not resumed or until is None or position < until
+    if expected is None:  # With no size to go by, the file is whole unless we got all of the range that we asked for.
+        return not resumed or until is None or position < until
+    return position == expected
 
 
 def read_range(file: SourceFile, start: int, end: int) -> bytes:
@@ -123,15 +125,16 @@ def _get(
     timeout: float = TIMEOUT_SECONDS,
     while_waiting: Callable[[], None] = lambda: None,
 ) -> Iterator[httpx.Response]:
-    import httpx  # slow to import, and a local corpus needs neither
+    import httpx  # These are slow to import, and a local corpus needs neither.
     from huggingface_hub import constants, get_token
 
     headers = {"User-Agent": user_agent(), "Accept-Encoding": "identity", **headers}
     is_on_hub = url.startswith(f"{constants.ENDPOINT}/")
     if is_on_hub and (token := get_token()):
-        headers["Authorization"] = f"Bearer {token}"  # httpx drops it on a redirect to another host
+        headers["Authorization"] = f"Bearer {token}"  # httpx drops it on a redirect to another host.
     try:
-        for waits_left in range(MOST_WAITS if timeout == TIMEOUT_SECONDS else 0, -1, -1):
+        waits = MOST_WAITS if timeout == TIMEOUT_SECONDS else 0  # A caller with a timeout of its own will not wait.
+        for waits_left in range(waits, -1, -1):
             with httpx.stream("GET", url, headers=headers, timeout=timeout, follow_redirects=True) as response:
                 if not response.is_error or response.status_code in allowed:
                     yield response

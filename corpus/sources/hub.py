@@ -1,4 +1,4 @@
-"""`hf://datasets/OWNER/NAME[@REVISION][/PATH]`: files of a data set on the Hugging Face Hub, pinned to a commit."""
+"""Resolves `hf://datasets/OWNER/NAME[@REVISION][/PATH]` to files on the Hugging Face Hub, pinned to a commit."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from bert_core.errors import TransientError, UserError
 from corpus.sources import http
 from corpus.sources.files import Checksum, SourceFile
-from corpus.sources.hub_splits import Config, training_files
+from corpus.sources.hub_configs import CardConfig, training_files
 
 if TYPE_CHECKING:
     from huggingface_hub import RepoFile
@@ -37,7 +37,7 @@ def list_files(source: str) -> list[SourceFile]:
         folders = sorted({file.partition("/")[0] for file in entries if "/" in file})
         card_configs = [{"config_name": folder, "data_dir": folder} for folder in folders]
     try:
-        configs = TypeAdapter(list[Config]).validate_python(card_configs)
+        configs = TypeAdapter(list[CardConfig]).validate_python(card_configs)
     except ValidationError:
         if not path:
             raise UserError(f"The configs in the card of {name} cannot be read. Name a folder or a glob.") from None

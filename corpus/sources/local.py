@@ -1,4 +1,4 @@
-"""Files, folders and globs on this machine."""
+"""Lists the files that a path, a folder or a glob on this machine stands for."""
 
 import glob
 import os
@@ -12,7 +12,7 @@ _NOT_TEXT = re.compile(
     r"dumpstatus\.json|.*(md5|sha\d+)sums(\.txt)?",
     re.IGNORECASE,
 )
-"""What systems and tools leave beside the text."""
+"""Operating systems and tools leave files with these names beside the text."""
 
 
 def is_stray(name: str) -> bool:
@@ -39,7 +39,8 @@ def _files_in(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     visible = [child for child in sorted(path.iterdir()) if not is_stray(child.name)]
-    no_loops = [
-        child for child in visible if not (child.is_symlink() and path.resolve().is_relative_to(child.resolve()))
-    ]
-    return [file for child in no_loops for file in _files_in(child)]
+    return [file for child in visible if not _loops_back(child) for file in _files_in(child)]
+
+
+def _loops_back(path: Path) -> bool:
+    return path.is_symlink() and path.parent.resolve().is_relative_to(path.resolve())

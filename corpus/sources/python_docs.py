@@ -1,4 +1,4 @@
-"""`python:docs`: the English documentation inside the Python installation, as JSON Lines."""
+"""Provides the source `python:docs`: the English documentation inside the Python installation, as JSON Lines."""
 
 import ast
 import json
@@ -21,11 +21,11 @@ def describe() -> SourceFile:
 
 
 def append(file: SourceFile, target: Path, until: int | None, on_bytes: Callable[[], None]) -> bool:
-    """Writes one document for each help topic and for each module. A part of it is no cheaper than the whole."""
+    """Writes one document for each help topic and each module. It ignores `until`, since a part is no cheaper."""
     seen: set[str] = set()
     with target.open("w", encoding="utf-8") as output:
         for name, text in _texts():
-            # Topics quote each other, and a paragraph in both the training and the held-out text would flatter us.
+            # Topics quote each other, and a repeated paragraph could leak from training into the held-out text.
             paragraphs = [paragraph for paragraph in dict.fromkeys(_prose(text)) if paragraph not in seen]
             seen.update(paragraphs)
             if paragraphs:

@@ -1,4 +1,4 @@
-"""Turns the sources that the user named into files, pinning what could move."""
+"""Turns the sources that the user named into files, pinning those whose meaning changes with time."""
 
 import re
 from collections.abc import Container
@@ -17,6 +17,8 @@ _FORMS = "wikipedia:LANG, an https://, s3:// or hf://datasets/ URL, a file, a fo
 
 
 class Pins(BaseModel):
+    """The Wikipedia dumps and the Hub's files that a run's sources meant when it began."""
+
     dumps: dict[str, Dump] = {}
     data_sets: dict[str, list[SourceFile]] = {}
 
@@ -45,7 +47,7 @@ def pin(corpus: CorpusSettings, pinned: Pins) -> Pins:
 
 
 def resolve(corpus: CorpusSettings, pins: Pins, store: Store, only: Container[str] | None = None) -> list[SourceFile]:
-    """Every file once, in the order given, or `only` those at these locations."""
+    """Returns every file once, in the order of the sources, or `only` the files at those locations."""
     files: dict[str, SourceFile] = {}
     problems = Problems()
     for source, weight in zip(corpus.sources, corpus.weights or [1.0] * len(corpus.sources), strict=True):
@@ -53,7 +55,7 @@ def resolve(corpus: CorpusSettings, pins: Pins, store: Store, only: Container[st
         with problems.noted():
             found = [file for file in _files_of(source, corpus, pins, store) if only is None or file.location in only]
         for file in found:
-            # It is keyed, and says nothing about a large file, which must stay cached when a second one joins it.
+            # This flag is in the file's key, so it is off for a large file, which stays cached when another joins it.
             among_many = len(found) > 1 and (file.size or 0) < 4 * SMALL_FILE_CHARACTERS
             files.setdefault(file.location, file.model_copy(update={"weight": weight, "among_many": among_many}))
     problems.raise_any()

@@ -1,4 +1,4 @@
-"""Corpus files on S3."""
+"""Lists and downloads corpus files on S3."""
 
 import glob
 from collections.abc import Callable
@@ -13,7 +13,7 @@ BLOCK_BYTES = 32 << 20
 
 
 def list_files(url: str) -> list[SourceFile]:
-    """An object, everything under a prefix, or the matches of a glob."""
+    """Returns one object, everything under a prefix, or the matches of a glob."""
     path = url[len("s3://") :].rstrip("/")
     with s3.explained(f"list {url}"):
         filesystem = s3.filesystem()

@@ -1,4 +1,4 @@
-"""One file's way from its source to the disk."""
+"""Downloads one file from any kind of source, in steps that can be resumed, and verifies it."""
 
 import io
 from collections.abc import Callable
@@ -15,7 +15,7 @@ SMALLEST_STEP_BYTES, LARGEST_STEP_BYTES = 1 << 18, 1 << 25
 
 
 class Transfer:
-    """Continues from whatever `target` holds."""
+    """The download of one file into `target`. It continues from whatever `target` already holds."""
 
     def __init__(self, file: SourceFile, target: Path, on_bytes: Callable[[], None] = lambda: None) -> None:
         self.file = file
@@ -30,20 +30,20 @@ class Transfer:
         return self.target.stat().st_size
 
     def fetch(self, until: int | None = None) -> None:
-        """Up to byte `until`, or to the end. After a cut it goes on at once, as long as each try brings bytes."""
+        """Fetches up to byte `until`, or to the end. It retries a broken connection while each try brings bytes."""
         while not self.whole and (until is None or self.size < until):
             before = self.size
             try:
                 self.whole = _APPEND[self.file.transport](self.file, self.target, until, self._on_bytes)
             except TransientError as fault:
-                if self.size == before and before:
-                    raise TransientError(f"{fault} The {before:,} bytes fetched so far are kept.") from None
-                if self.size == before:
+                if not self.size:
                     raise
+                if self.size == before:
+                    raise TransientError(f"{fault} The {before:,} bytes fetched so far are kept.") from None
                 self._resumed = True
 
     def verify(self) -> None:
-        """Holds a whole file against its published checksum."""
+        """Checks a whole file against its published checksum, and discards it if that fails."""
         checksum = self.file.checksum
         if not self.whole or not checksum:
             return
@@ -52,7 +52,7 @@ class Transfer:
             return
         self.target.unlink()
         message = f"{self.file.location} fails its {checksum.algorithm} checksum: {found}, not {checksum.digest}."
-        if self._resumed:  # the fault may lie in the part that we kept
+        if self._resumed:  # The fault may lie in the part that we kept, so another try may work.
             raise TransientError(f"{message} The download was discarded.")
         raise UserError(f"{message} The download was discarded. Try another mirror or another date.")
 

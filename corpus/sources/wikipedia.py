@@ -1,4 +1,4 @@
-"""`wikipedia:LANG[@DATE]`: finds a finished dump on Wikimedia's server or a mirror of it."""
+"""Resolves `wikipedia:LANG[@DATE]` to a finished dump on Wikimedia's server or on a mirror of it."""
 
 import json
 import re
@@ -15,7 +15,8 @@ _SOURCE = re.compile(r"wikipedia:(?P<language>[a-z][a-z_-]*)(?:@(?:latest|(?P<da
 # A multistream dump can be read in parallel. On large wikis the first two jobs give parts, which also come in parallel.
 _JOBS = ("articlesmultistreamdump", "articlesdump", "articlesmultistreamdumprecombine", "articlesdumprecombine")
 _EXPORTS = "other/mediawiki_content_current"
-"""Wikimedia's newer layout, which is to replace the classic one."""
+"""Wikimedia's newer exports, which are to replace the classic dumps, lie under this folder."""
+_SHA256_LINE = re.compile(r"^([0-9a-f]{64})\s+\*?(?:\S*/)?(\S+\.xml\.bz2)\s*$", re.MULTILINE)
 _OLD_CODES = {"be-tarask": "be-x-old"}
 """A wiki that has changed its address keeps its old name in the dumps."""
 
@@ -29,7 +30,7 @@ class DumpFile(BaseModel):
 class Dump(BaseModel):
     date: str
     folder: str
-    """From the mirror's root."""
+    """The path is relative to the mirror's root."""
     files: list[DumpFile]
 
     def on(self, mirror: str) -> list[SourceFile]:
@@ -44,16 +45,11 @@ def is_wikipedia(source: str) -> bool:
     return source.lower().startswith(PREFIX)
 
 
-def parse(source: str) -> tuple[str, str | None]:
-    """The language, and the date if one is given."""
+def find_dump(source: str, mirror: str) -> Dump:
+    """Returns the dump of the date in `source`, or else the newest finished one, be it classic or a newer export."""
     if not (match := _SOURCE.fullmatch(source.lower())):
         raise UserError(f"{source!r} is no Wikipedia source. Write wikipedia:en or wikipedia:en@20261201.")
-    return match["language"], match["date"] and match["date"].replace("-", "")
-
-
-def find_dump(source: str, mirror: str) -> Dump:
-    """The newest finished dump in either layout, or the one of the date given."""
-    language, date = parse(source)
+    language, date = match["language"], match["date"] and match["date"].replace("-", "")
     wiki, root = f"{_OLD_CODES.get(language, language).replace('-', '_')}wiki", mirror.rstrip("/")
     if date and (dump := _finished_dump(root, wiki, date) or _finished_export(root, wiki, date)):
         return dump
@@ -77,21 +73,12 @@ def _dates(url: str) -> set[str]:
 
 
 def _finished_export(root: str, wiki: str, date: str) -> Dump | None:
-    """An export is finished once it has its list of checksums. That list has no sizes, so each file is asked."""
+    """Returns the export if it has its list of checksums. That list has no sizes, so the server is asked for each."""
     folder = f"{_EXPORTS}/{wiki}/{date[:4]}-{date[4:6]}-{date[6:]}/xml/bzip2"
-    sums = re.findall(
-        r"^([0-9a-f]{64})\s+\*?(?:\S*/)?(\S+\.xml\.bz2)\s*$",
-        read_page(f"{root}/{folder}/SHA256SUMS") or "",
-        re.MULTILINE,
-    )
-    files = [
-        DumpFile(
-            name=name,
-            size=describe(f"{root}/{folder}/{name}").size,
-            checksum=Checksum(algorithm="sha256", digest=digest),
-        )
-        for digest, name in sums
-    ]
+    files = []
+    for digest, name in _SHA256_LINE.findall(read_page(f"{root}/{folder}/SHA256SUMS") or ""):
+        checksum = Checksum(algorithm="sha256", digest=digest)
+        files.append(DumpFile(name=name, size=describe(f"{root}/{folder}/{name}").size, checksum=checksum))
     return _dump(date, folder, files)
 
 

@@ -1,1 +1,1 @@
-"""Tokenizers: importing, training and extending one, and encoding text with it."""
+"""Imports, trains and extends tokenizers, and encodes text with them."""

@@ -1,4 +1,4 @@
-"""Text to ids. `tokenizers` is the reference; nanotoken is many times faster, and is used while it agrees."""
+"""Encodes many texts at once with nanotoken, for as long as it agrees with `tokenizers`, the slower reference."""
 
 import json
 from itertools import chain
@@ -10,12 +10,12 @@ import numpy as np
 from bert_core.cluster.parallel import is_ray_task
 from corpus.tokenizer.files import load_tokenizer
 
-BATCH_CHARACTERS = 500_000  # the reference's encodings take far more memory than their ids
+BATCH_CHARACTERS = 500_000  # The reference's encodings take far more memory than their ids.
 CHECKED_TEXTS, CHECKED_CHARACTERS = 64, 400
-CACHED_WORDS = 1 << 18  # by default its cache grows to 130 MB for each thread
+CACHED_WORDS = 1 << 18  # By default, nanotoken's cache grows to 130 MB for each thread.
 
 Encoded = tuple[np.ndarray, np.ndarray]
-"""All ids end to end, and how many belong to each text."""
+"""These are all ids end to end, and how many of them belong to each text."""
 
 
 class BatchTokenizer:
@@ -27,7 +27,7 @@ class BatchTokenizer:
         self._id_type = np.uint16 if max(self._reference.get_vocab().values()) < 2**16 else np.int32
         specials = [token["content"] for token in definition["added_tokens"] if token["special"]]
         self._literal_specials = [f"a {token} b{token}c" for token in specials[:200]]
-        # Not knowing the special tokens, it splits them like any text, as the reference is told to.
+        # A literal "[MASK]" must be split like any text, so nanotoken is not told about the special tokens.
         definition["added_tokens"] = [token for token in definition["added_tokens"] if not token["special"]]
         definition["post_processor"] = None
         try:
@@ -37,7 +37,7 @@ class BatchTokenizer:
             self.fallback_reason = f"the fast encoder does not support this tokenizer ({error})"
 
     def encode(self, texts: list[str]) -> Encoded:
-        """Checks the fast encoder on a sample of these very texts first."""
+        """Encodes the texts, after checking the fast encoder against the reference on a sample of them."""
         if self._fast:
             spread = texts[:: max(1, len(texts) // CHECKED_TEXTS)]
             sample = [*self._literal_specials, *(text[:CHECKED_CHARACTERS] for text in spread)]

@@ -1,4 +1,4 @@
-"""A part of text becomes token ids, cached by the text and the tokenizer, and so shared by all sequence lengths."""
+"""Tokenizes a part of the text. The ids are cached by text and tokenizer, so all sequence lengths share them."""
 
 import functools
 from itertools import chain
@@ -20,6 +20,8 @@ TOKENS_FILE = "tokens.arrow"
 
 
 class TextPart(NamedTuple):
+    """One file of documents in the output of extraction."""
+
     output: Output
     entry: FileEntry
 
@@ -28,7 +30,7 @@ class TextPart(NamedTuple):
 
 
 def encode(store: Store, tokenizer: Output, language: str | None, part: TextPart) -> Output:
-    """Row for row with the text. Only pairs need sentences, and only with a `language` are they found."""
+    """Stores each document's ids, in the text's order. With a `language` it also finds sentences, which pairs need."""
 
     def build(folder: Path) -> Counters:
         encoder = _encoder(tokenizer.read()[0].parent, tokenizer.digest())
@@ -56,5 +58,5 @@ def encode(store: Store, tokenizer: Output, language: str | None, part: TextPart
 
 @functools.lru_cache(maxsize=1)
 def _encoder(folder: Path, digest: str) -> BatchTokenizer:
-    """Loading one takes longer than encoding a small file."""
+    """Keeps the last tokenizer, since loading one takes longer than encoding a small file."""
     return BatchTokenizer(folder)

@@ -1,4 +1,4 @@
-"""The tokenizer as the pipeline keeps it: `tokenizer.json` and `tokenizer_config.json` in one folder."""
+"""Saves and loads a tokenizer as the pipeline keeps it: `tokenizer.json` and `tokenizer_config.json` in a folder."""
 
 import json
 import unicodedata
@@ -12,7 +12,7 @@ from bert_core.files import write_json
 
 TOKENIZER_FILE, CONFIG_FILE = "tokenizer.json", "tokenizer_config.json"
 TOKENIZER_CLASS = "PreTrainedTokenizerFast"
-"""It takes `tokenizer.json` as it is, in transformers 4 and 5. BertTokenizer would rebuild the normaliser."""
+"""This class takes `tokenizer.json` as it is, in transformers 4 and 5. BertTokenizer would rebuild the normaliser."""
 BERT_SPECIALS = {
     "pad_token": "[PAD]",
     "unk_token": "[UNK]",
@@ -24,7 +24,7 @@ BERT_SPECIALS = {
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """What the model and the masking need to know of a tokenizer."""
+    """The size, special ids and word boundaries of a tokenizer, which the model and the masking need."""
 
     size: int
     pad: int
@@ -33,9 +33,9 @@ class Vocabulary:
     sep: int
     mask: int
     continues_word: np.ndarray = field(compare=False)
-    """By id: whether the token can be a later piece of a word."""
+    """It tells for each id whether the token can be a later piece of a word."""
     ends_word: np.ndarray = field(compare=False)
-    """By id: whether nothing can continue it, as with BPE's punctuation."""
+    """It tells for each id whether the token always ends a word, as BPE's punctuation does."""
 
     def starts_word(self, ids: np.ndarray) -> np.ndarray:
         starts: np.ndarray = ~self.continues_word[ids]
@@ -44,9 +44,9 @@ class Vocabulary:
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:
-    """The only way to a tokenizer, in every process: the setting below survives neither pickling nor saving."""
+    """Loads a tokenizer. Every process must use this, since the setting below survives neither pickling nor saving."""
     tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
-    tokenizer.encode_special_tokens = True  # a literal "[MASK]" in the text is split like any other text
+    tokenizer.encode_special_tokens = True  # A literal "[MASK]" in the text is split like any other text.
     return tokenizer
 
 
@@ -55,6 +55,7 @@ def load_vocabulary(folder: Path) -> Vocabulary:
     ids = tokenizer.get_vocab()
     config = json.loads((folder / CONFIG_FILE).read_bytes())
     size = max(ids.values()) + 1
+    continues_word, ends_word = _word_boundaries(tokenizer, ids, size)
     return Vocabulary(
         size=size,
         pad=ids[config["pad_token"]],
@@ -62,11 +63,12 @@ def load_vocabulary(folder: Path) -> Vocabulary:
         cls=ids[config["cls_token"]],
         sep=ids[config["sep_token"]],
         mask=ids[config["mask_token"]],
-        **_word_boundaries(tokenizer, ids, size),
+        continues_word=continues_word,
+        ends_word=ends_word,
     )
 
 
-def _word_boundaries(tokenizer: Tokenizer, ids: dict[str, int], size: int) -> dict[str, np.ndarray]:
+def _word_boundaries(tokenizer: Tokenizer, ids: dict[str, int], size: int) -> tuple[np.ndarray, np.ndarray]:
     """WordPiece marks the pieces that continue a word. BPE marks those that start one, by a leading space."""
     continues, ends = np.zeros(size, bool), np.zeros(size, bool)
     if isinstance(tokenizer.model, models.WordPiece):
@@ -77,7 +79,7 @@ def _word_boundaries(tokenizer: Tokenizer, ids: dict[str, int], size: int) -> di
         for (token, index), text in zip(ids.items(), texts, strict=True):
             continues[index] = not token.startswith("▁") and _is_in_word(text[:1])
             ends[index] = not _is_in_word(text[-1:])
-    return {"continues_word": continues, "ends_word": ends}
+    return continues, ends
 
 
 def _is_in_word(character: str) -> bool:

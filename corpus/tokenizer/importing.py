@@ -46,13 +46,13 @@ def _from_json(file: Path) -> Tokenizer:
     text = read_text(file)
     try:
         tokenizer: Tokenizer = Tokenizer.from_str(text)
-    except Exception as error:  # the library raises nothing narrower
+    except Exception as error:  # The library raises nothing narrower.
         raise UserError(f"{file} is no tokenizer that can be loaded: {error}.") from None
     return tokenizer
 
 
 def _from_vocabulary(file: Path, config: dict[str, Any]) -> Tokenizer:
-    """A bare vocabulary does not say how text was normalised, but its entries show it."""
+    """Builds a WordPiece tokenizer. Unless `config` says so, the entries show whether case and accents were kept."""
     tokens = [token.strip(" \t") for token in read_text(file).rstrip(" \t\n").split("\n")]
     if "" in tokens:
         raise UserError(f"{file}, line {tokens.index('') + 1} is empty, and a token's id is its line. Remove the line.")
@@ -81,6 +81,6 @@ def _specials(tokenizer: Tokenizer, config: dict[str, Any], source: str) -> dict
         candidates = (named.get("content") if isinstance(named, dict) else named, usual, _ROBERTA_SPECIALS[role])
         if known := [token for token in candidates if token and tokenizer.token_to_id(token) is not None]:
             specials[role] = known[0]
-        elif role != "unk_token":  # byte-level tokenizers need none
+        elif role != "unk_token":  # Byte-level tokenizers need none.
             raise UserError(f"The tokenizer {source} has no {usual} token, which BERT needs. Choose another.")
     return specials

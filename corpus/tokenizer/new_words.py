@@ -19,7 +19,7 @@ MAX_WORDS = 100_000
 
 
 def with_new_words(store: Store, base: Output, file: Path) -> Output:
-    """`file` has a word on each line."""
+    """Returns the tokenizer `base` with the words added that `file` lists, one on each line."""
     base.read()
     tokenizer = load_tokenizer(base.folder)
     definition = json.loads(tokenizer.to_str())
@@ -42,13 +42,13 @@ def with_new_words(store: Store, base: Output, file: Path) -> Output:
 
 
 def read_new_words(tokenizer: Path) -> dict[int, list[int]]:
-    """For each added word, the ids that it was split into before."""
+    """Returns, for the id of each added word, the ids that the word was split into before."""
     file = tokenizer / NEW_WORDS_FILE
     return {int(word): pieces for word, pieces in json.loads(file.read_bytes()).items()} if file.exists() else {}
 
 
 def _pieces_of_new_words(tokenizer: Tokenizer, file: Path) -> dict[str, list[int]]:
-    """By the word as the vocabulary spells it: normalised, and for BPE with the space before it."""
+    """Returns each new word's old ids. The word is spelt as in a vocabulary: normalised, and for BPE after a space."""
     lines = read_text(file).split("\n")
     if not 0 < sum(bool(line.strip()) for line in lines) <= MAX_WORDS:
         raise UserError(f"{file} must hold 1 to {MAX_WORDS:,} words, one on each line.")
@@ -70,9 +70,9 @@ def _pieces_of_new_words(tokenizer: Tokenizer, file: Path) -> dict[str, list[int
 
 
 def _extended(definition: dict[str, Any], vocabulary: dict[str, int]) -> Tokenizer:
-    """Entries in the vocabulary match whole words only. `add_tokens` would also cut them out of longer words."""
+    """Puts the words into the model's own vocabulary, since `add_tokens` would also cut them out of longer words."""
     model = definition["model"] | {"vocab": vocabulary}
     if model["type"] == "BPE":
-        model["ignore_merges"] = True  # a word that is in the vocabulary needs no merges that lead to it
+        model["ignore_merges"] = True  # A word in the vocabulary then needs no merges that lead to it.
     extended: Tokenizer = Tokenizer.from_str(json.dumps(definition | {"model": model}))
     return extended

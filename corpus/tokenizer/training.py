@@ -18,7 +18,7 @@ LONGEST_WORD = 400
 
 
 def train_tokenizer(store: Store, settings: TokenizerSettings, texts: list[Output], corpus_digest: str) -> Output:
-    """An output of its own, because the same text does not give the same vocabulary twice."""
+    """Trains a tokenizer and stores it as an output of its own, since the same text never gives it twice."""
 
     def build(folder: Path) -> Counters:
         say(f"Training a WordPiece vocabulary of {settings.vocab_size:,} tokens")
@@ -36,7 +36,7 @@ def trained_on(texts: Iterable[str], settings: TokenizerSettings) -> Tokenizer:
     trainer = trainers.WordPieceTrainer(
         vocab_size=settings.vocab_size,
         special_tokens=list(BERT_SPECIALS.values()),
-        limit_alphabet=settings.vocab_size // 3,  # each letter can take two entries, with and without "##"
+        limit_alphabet=settings.vocab_size // 3,  # Each letter can take two entries, with and without "##".
         show_progress=False,
     )
     tokenizer.train_from_iterator(texts, trainer)
@@ -45,12 +45,12 @@ def trained_on(texts: Iterable[str], settings: TokenizerSettings) -> Tokenizer:
 
 
 def _sample(texts: list[Output]) -> Iterator[str]:
-    """Every n-th document of the whole corpus."""
+    """Yields the paragraphs of evenly spaced documents, up to about `SAMPLE_CHARACTERS` in all."""
     stride = 1 + sum(text.counters["characters"] for text in texts) // SAMPLE_CHARACTERS
     seen = 0
     for text in texts:
         for part in text.read():
             column = read_part(part)["text"]
             for document in column[-seen % stride :: stride].to_pylist():
-                yield from document.split("\n")  # the trainer buffers texts by count, not by size
+                yield from document.split("\n")  # The trainer buffers texts by count, not by size.
             seen += len(column)

@@ -1,1 +1,1 @@
-"""Wikitext becomes prose with no holes: what cannot be rendered takes its sentence or its bracket with it."""
+"""Turns wikitext into prose. Markup that cannot be rendered leaves a hole, whose sentence or bracket is dropped."""

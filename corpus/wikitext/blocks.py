@@ -1,4 +1,4 @@
-"""The layout of a page: which lines are running text, and which belong to tables, lists and reference sections."""
+"""Separates a page's running text from its tables, lists and reference sections."""
 
 import re
 from collections.abc import Iterator
@@ -37,6 +37,7 @@ def paragraphs_of(text: str) -> Iterator[str]:
 
 
 def _sections(text: str) -> Iterator[tuple[int, str, str]]:
+    """Yields the level, the title in lower case and the body of each section, starting with the lead."""
     lead, *sections = _HEADING.split(f"\n{text}")
     yield 0, "", lead
     for heading, body in zip(sections[::2], sections[1::2], strict=True):
@@ -44,7 +45,7 @@ def _sections(text: str) -> Iterator[tuple[int, str, str]]:
 
 
 def _paragraphs(body: str) -> list[str]:
-    """A sentence that runs into a formula, a list or a box, or out of one, gets a hole there."""
+    """Returns a section's paragraphs, with a hole where a sentence runs into or out of a formula, list or box."""
     paragraphs: list[str] = []
     is_interrupted = False
     for block in _blocks(body):
@@ -61,7 +62,7 @@ def _paragraphs(body: str) -> list[str]:
 
 
 def _blocks(body: str) -> Iterator[str | None]:
-    """Paragraphs, and None for what is left out. An indented or numbered line counts if it ends as a sentence does.
+    """Yields paragraphs, and None for what is left out. An indented or numbered line counts if it ends like prose.
 
     A table that is never closed, often because a template closes it, ends with its section.
     """

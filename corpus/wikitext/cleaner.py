@@ -1,4 +1,4 @@
-"""One page, from wikitext to paragraphs."""
+"""Cleans one page: it renders templates and links, drops sentences with holes, and returns the paragraphs."""
 
 import re
 from collections.abc import Iterable
@@ -32,7 +32,7 @@ _BRACKET = re.compile(r" ?[(（](?:[^()（）]|[(（][^()（）]{0,200}+[)）]){
 _EMPTY_BRACKET = re.compile(r"\([ ,;:.、，；]*+[)）]|（[ ,;:.、，；]*+[)）]|\[ ?\]|「」|『』")
 _DEBRIS = re.compile(r"\([ ,;]++|[ ,;]{1,9}+\)|[ ,]{1,9}(?:,|\.)(?= |$)")
 _SIGNS_OF_DEBRIS = [re.compile(sign) for sign in (r",(?:(?<=[ ,],)|[.)])", r"\.(?<= \.)", r"\)(?<=[ ;]\))", r"\([ ,;]")]
-"""Much quicker to look for, since each starts at one rare character, and not at every space."""
+"""These are much quicker to search for than `_DEBRIS`, since each starts at a rare character and not at a space."""
 
 
 class WikitextCleaner:
@@ -52,7 +52,7 @@ class WikitextCleaner:
         return render_template(template, self._render_links)
 
     def _render_links(self, text: str) -> str:
-        if "[[" in text:  # nine links in ten are plain, and need no call each
+        if "[[" in text:  # Nine links in ten are plain, and one split renders them all.
             text = "".join(_PLAIN_LINK.split(text))
         return replace_nested(text, LINK_BRACKETS, self._render_link)
 
@@ -61,10 +61,8 @@ class WikitextCleaner:
         prefix, colon, page = target.partition(":")
         if colon and prefix:
             # A wiki accepts more names for its file namespace than its dump lists, so the ending counts too.
-            is_hidden = prefix.strip().lower() in self._hidden or (
-                prefix.lower() != "media" and _MEDIA_FILE.search(page)
-            )
-            if is_hidden or (not bar and _LANGUAGE_PREFIX.fullmatch(prefix)):
+            is_media = prefix.lower() != "media" and _MEDIA_FILE.search(page)
+            if is_media or prefix.strip().lower() in self._hidden or (not bar and _LANGUAGE_PREFIX.fullmatch(prefix)):
                 return ""
         return label or _OTHER_WIKI.sub("", target, count=1)
 

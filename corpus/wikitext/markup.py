@@ -1,4 +1,4 @@
-"""The inline markup: tags, templates' braces and links. Every pass takes linear time, whatever the input."""
+"""Renders inline markup: tags, templates' braces and links. Every pass takes linear time, whatever the input."""
 
 import functools
 import re
@@ -7,9 +7,9 @@ from collections.abc import Callable
 from corpus.readers.unescape import unescape
 
 HOLE, REFERENCE_LIST = "\x01", "\x02"
-"""Marks that XML cannot hold: where text could not be rendered, and where a list of references stood."""
+"""These characters, which XML cannot hold, mark text that could not be rendered and a list of references."""
 BOX = f"\n{HOLE}\n"
-"""Something that stands apart from the text around it, and was left out."""
+"""This replaces something that stands apart from the text around it, such as an infobox."""
 MAX_NESTING = 40
 
 _REMOVED = (
@@ -29,7 +29,7 @@ _RAISED = str.maketrans("0123456789+-−–", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻
 _SPACING_TAG = re.compile(r"</?(?:br|p|div|blockquote|center|hr)(?:[\s/][^<>]*+)?>", re.IGNORECASE)
 _TAG = re.compile(r"</?[a-zA-Z][a-zA-Z0-9]*+(?:\s++[a-zA-Z:-]++\s*+=[^<>]*+|\s*+/?)>")
 _HATNOTE = re.compile(r"\n:++ *+''[^\n]*+(?<=['.])")
-"""An indented line in italics, such as "For other uses, see …"."""
+"""A hatnote is an indented line in italics, such as "For other uses, see …"."""
 _EMPHASIS = re.compile(r"'''*+")
 _SWITCH = re.compile(r"__[^\W\d_]++(?:_[^\W\d_]++)*+__")
 _EXTERNAL_LINK = re.compile(r"\[(?:https?:|ftp:)?//[^\s\[\]]*+ ?([^\[\]\n]*+)\]")
@@ -39,10 +39,10 @@ TEMPLATE_BRACES, LINK_BRACKETS = ("{{", "}}"), ("[[", "]]")
 
 
 def replace_elements(text: str) -> str:
-    """Deals with comments, and with the elements whose content is not wikitext or not prose."""
-    text = _PLAIN_REFERENCE.sub("", text)  # most elements are these, and need no turn of the loop
+    """Removes comments, and replaces the elements whose content is not wikitext or not prose."""
+    text = _PLAIN_REFERENCE.sub("", text)  # Most elements are plain references, which need no turn of the loop.
     kept, position = [], 0
-    never_closed: set[str] = set()  # searching for each again would take quadratic time
+    never_closed: set[str] = set()  # Searching for their ends again would take quadratic time.
     while start := _ELEMENT.search(text, position):
         kept.append(text[position : start.start()])
         position, name, content = start.end(), (start[1] or "").lower(), ""
@@ -76,7 +76,7 @@ def replace_nested(text: str, brackets: tuple[str, str], render: Callable[[str],
     levels: list[list[str]] = []
     too_deep = 0
     for span in text.split(opening):
-        inner, *after_each_closing = span.rsplit(closing)  # of three in a row, the first closes something inside
+        inner, *after_each_closing = span.rsplit(closing)  # In "]]]", the first bracket belongs to the inside.
         if len(levels) > MAX_NESTING:
             too_deep += 1
             levels[-1].append(HOLE)
@@ -99,5 +99,5 @@ def strip_formatting(text: str) -> str:
 
 
 def raised(exponent: str) -> str:
-    """Without this, 10<sup>3</sup> would read 103. Only whole numbers have raised letters."""
+    """Writes an exponent in superscript digits, or else after a caret, so that 10<sup>3</sup> does not read 103."""
     return f"^{exponent}" if exponent.strip("0123456789+-−–") else exponent.translate(_RAISED)

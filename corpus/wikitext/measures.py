@@ -1,4 +1,4 @@
-"""Templates for numbers, measures and dates. A measure is shown as its author gave it, with no conversion."""
+"""Renders the templates for numbers, measures and dates. A measure stays in its author's unit."""
 
 import re
 
@@ -37,7 +37,7 @@ MONTHS = (
 
 
 def convert(arguments: list[str], named: Named) -> str:
-    """`5|km|mi`, `5|to|8|km` and `5|ft|6|in|m`."""
+    """Renders `{{convert}}` with arguments such as `5|km|mi`, `5|to|8|km` or `5|ft|6|in|m`."""
     shown = ""
     for index in range(0, len(arguments) - 1, 2):
         number, word = arguments[index : index + 2]
@@ -70,13 +70,13 @@ def value(arguments: list[str], named: Named) -> str:
 
 
 def fraction(arguments: list[str], named: Named) -> str:
-    """After a space, since a whole number may stand before the template."""
+    """Renders a fraction after a space, since a whole number may stand before the template."""
     forms = {1: " 1/{}", 2: " {}/{}", 3: " {} {}/{}"}
     return forms.get(len(arguments), "/").format(*arguments)
 
 
 def date(arguments: list[str], named: Named) -> str:
-    """Year, month and day, of which the last two may be missing."""
+    """Renders a year, a month and a day, of which the last two may be missing."""
     year, month, day = [*arguments, "", "", ""][:3]
     if month.isdecimal():
         month = MONTHS[int(month) - 1] if len(month) < 3 and 1 <= int(month) <= 12 else HOLE

@@ -1,4 +1,4 @@
-"""What a template shows in running text: nothing, some text, or a hole if we cannot tell.
+"""Renders a template as running text: as nothing, as some text, or as a hole if the template is unknown.
 
 Most wikis keep the English names of common templates beside their own, so one table serves them all.
 """
@@ -40,7 +40,7 @@ _NAMED_ARGUMENT = re.compile(r"\s*+([\w -]{1,40})=(.*)", re.DOTALL)
 
 
 def _form(*forms: str) -> Renderer:
-    """The first of `forms` for which the template has the arguments."""
+    """Returns a renderer that fills in the first of `forms` for which the template has the arguments."""
 
     def render(arguments: list[str], named: Named) -> str:
         for form in forms:
@@ -134,7 +134,7 @@ _FAMILY = re.compile(r"lang-|link-|script/")
 
 
 def render_template(template: str, render_links: Callable[[str], str]) -> str:
-    """`template` is what stands between the braces, with the templates inside it already rendered."""
+    """Renders what stands between a template's braces. The templates inside it must be rendered already."""
     if template[:10].lower() == "formatnum:":
         template = template.replace(":", "|", 1)
     name, bar, rest = template.partition("|")
@@ -149,7 +149,7 @@ def render_template(template: str, render_links: Callable[[str], str]) -> str:
 
 @functools.lru_cache(maxsize=10_000)
 def _look_up(name: str) -> Renderer | str | None:
-    """A fixed text, or the function that makes one."""
+    """Returns a template's fixed text, or the function that renders it, or None if it is unknown."""
     name = name.strip().lower().replace("_", " ")
     if name in _SYMBOLS:
         return _SYMBOLS[name]

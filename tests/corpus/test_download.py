@@ -33,11 +33,11 @@ def test_latest_is_the_newest_finished_dump(store, mirror):
     mirror.add_dump("20260201", [PART])
     mirror.add_dump("20260301", [b"unfinished"], status="in-progress")
     (file,) = download(store, "wikipedia:en", mirror=mirror.url)
-    assert ("/20260201/" in file.name, file.path.read_bytes()) == (True, PART)
+    assert ("/20260201/" in file.name, file.content.path.read_bytes()) == (True, PART)
     assert all(
         re.fullmatch(r"bert-pipeline/\S+ \(.+\) httpx/\S+", headers["User-Agent"]) for _, headers in mirror.requests
     )
-    assert download(store, "wikipedia:en@2026-01-01", mirror=mirror.url)[0].path.read_bytes() == b"old"
+    assert download(store, "wikipedia:en@2026-01-01", mirror=mirror.url)[0].content.path.read_bytes() == b"old"
 
 
 @pytest.mark.parametrize(
@@ -69,12 +69,15 @@ def test_the_newer_export_layout_is_found_and_verified(store, mirror):
     pins = resolve.pin(CorpusSettings(sources=["wikipedia:en"], mirror=mirror.url), resolve.Pins())
     assert [file.size for file in pins.dumps["wikipedia:en"].files] == [5, 6]
     for source in ("wikipedia:en", "wikipedia:en@20260201"):
-        assert [file.path.read_bytes() for file in download(store, source, mirror=mirror.url)] == [b"first", b"second"]
+        assert [file.content.path.read_bytes() for file in download(store, source, mirror=mirror.url)] == [
+            b"first",
+            b"second",
+        ]
 
 
 def test_a_wiki_that_was_renamed_is_found_under_its_old_name(store, mirror):
     mirror.add_dump("20260101", [PART], wiki="be_x_oldwiki")
-    assert download(store, "wikipedia:be-tarask", mirror=mirror.url)[0].path.read_bytes() == PART
+    assert download(store, "wikipedia:be-tarask", mirror=mirror.url)[0].content.path.read_bytes() == PART
 
 
 def test_a_refusal_names_the_contact_until_one_is_given(store, mirror, monkeypatch):
@@ -94,14 +97,14 @@ def test_checksums_can_come_from_the_list_beside_the_dump(store, mirror):
     ((name, details),) = status["jobs"]["articlesdump"]["files"].items()
     mirror.files["/enwiki/20260101/enwiki-20260101-sha1sums.txt"] = f"{details.pop('sha1')}  {name}\n".encode()
     mirror.files["/enwiki/20260101/dumpstatus.json"] = json.dumps(status).encode()
-    assert download(store, "wikipedia:en", mirror=mirror.url)[0].path.read_bytes() == PART
+    assert download(store, "wikipedia:en", mirror=mirror.url)[0].content.path.read_bytes() == PART
 
 
 def test_parts_come_in_order_over_three_connections_and_only_once(store, mirror):
     parts = [f"part {number}".encode() for number in range(11)]
     mirror.add_dump("20260101", parts)
     mirror.delay = 0.3
-    assert [file.path.read_bytes() for file in download(store, "wikipedia:en", mirror=mirror.url)] == parts
+    assert [file.content.path.read_bytes() for file in download(store, "wikipedia:en", mirror=mirror.url)] == parts
     assert mirror.most_connections == 3
     download(store, "wikipedia:en", mirror=mirror.url)
     assert len(ranges(mirror)) == 11
@@ -112,14 +115,14 @@ def test_a_cut_download_resumes_by_range_even_in_a_later_run(store, mirror):
     mirror.cut_at = [1000, 2000, 2000]
     with pytest.raises(TransientError, match=r"was cut.*2,000 bytes fetched so far are kept"):
         download(store, "wikipedia:en", mirror=mirror.url)
-    assert download(store, "wikipedia:en", mirror=mirror.url)[0].path.read_bytes() == PART
+    assert download(store, "wikipedia:en", mirror=mirror.url)[0].content.path.read_bytes() == PART
     assert ranges(mirror) == [None, "bytes=1000-", "bytes=2000-", "bytes=2000-"]
 
 
 def test_a_server_that_ignores_ranges_still_gives_the_right_file(store, mirror):
     mirror.add_dump("20260101", [PART])
     mirror.cut_at, mirror.ignores_ranges = [1000], True
-    assert download(store, "wikipedia:en", mirror=mirror.url)[0].path.read_bytes() == PART
+    assert download(store, "wikipedia:en", mirror=mirror.url)[0].content.path.read_bytes() == PART
 
 
 def test_a_wrong_checksum_is_refused_and_nothing_of_the_file_is_kept(store, mirror):
@@ -147,7 +150,7 @@ def test_a_web_page_is_no_corpus(store, mirror):
 def test_a_changed_url_is_fetched_again(store, mirror):
     for content in (b"first", b"other"):
         mirror.files["/text.txt"] = content
-        assert download(store, f"{mirror.url}/text.txt")[0].path.read_bytes() == content
+        assert download(store, f"{mirror.url}/text.txt")[0].content.path.read_bytes() == content
 
 
 @pytest.mark.parametrize("compress", [bz2.compress, gzip.compress])
@@ -182,7 +185,7 @@ def test_capped_parquet_is_fetched_whole_where_ranges_cannot_help(store, mirror,
     mirror.ignores_ranges = ignores_ranges
     (file,) = download(store, f"{mirror.url}/text.parquet", max_documents=cap)
     assert [each.text for each in file.documents(Drops())] == documents[:cap]
-    assert file.path.read_bytes() == mirror.files["/text.parquet"]
+    assert file.content.path.read_bytes() == mirror.files["/text.parquet"]
 
 
 def test_a_cap_takes_the_first_rows_of_parquet_on_s3(store, s3, bucket):
@@ -198,7 +201,7 @@ def test_s3_takes_an_object_a_prefix_or_a_glob(store, s3, bucket):
         s3.put_object(Bucket=bucket, Key=key, Body=key.encode())
 
     def contents(path):
-        return [file.path.read_text() for file in download(store, f"s3://{bucket}/{path}")]
+        return [file.content.path.read_text() for file in download(store, f"s3://{bucket}/{path}")]
 
     assert contents("text") == contents("text/") == ["text/a.txt", "text/deep/b.md"]
     assert contents("text/a.txt") == ["text/a.txt"]
@@ -215,6 +218,6 @@ def test_local_files_folders_and_globs_are_read_in_place(store, tmp_path):
     (folder / ".DS_Store").write_bytes(b"\0")
     (folder / "SHA256SUMS").write_text("0  a.jsonl")
     (folder / "deep/loop").symlink_to(folder)
-    assert [file.path for file in download(store, str(folder), str(files[0]))] == files
-    assert [file.path for file in download(store, f"{tmp_path}/my*/*.jsonl")] == files[:1]
-    assert [file.path for file in download(store, f"{tmp_path}/my*/*")] == files
+    assert [file.content.path for file in download(store, str(folder), str(files[0]))] == files
+    assert [file.content.path for file in download(store, f"{tmp_path}/my*/*.jsonl")] == files[:1]
+    assert [file.content.path for file in download(store, f"{tmp_path}/my*/*")] == files

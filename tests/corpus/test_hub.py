@@ -34,7 +34,7 @@ def hub(monkeypatch, tmp_path):
 
 @pytest.fixture
 def contents(store):
-    return lambda path: [file.path.read_text() for file in download(store, f"hf://datasets/{path}")]
+    return lambda path: [file.content.path.read_text() for file in download(store, f"hf://datasets/{path}")]
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""The commands that work on text and shards."""
+"""Holds the commands that work on text and shards."""

@@ -1,4 +1,4 @@
-"""`bert-pipeline convert`."""
+"""Implements `bert-pipeline convert`, which rewrites shards in another format, on disk or on S3."""
 
 import os
 import tempfile
@@ -12,7 +12,8 @@ from bert_cli.display import summary
 from bert_cli.display.terminal import showing_progress
 from bert_core.errors import UserError
 from bert_core.settings import TrainSettings
-from bert_core.settings.options import explain, resolve_settings
+from bert_core.settings.overrides import explain
+from bert_core.settings.value_types import refuse_credentials
 from bert_core.storage import s3
 from bert_core.storage.manifest import Counters
 from bert_core.workspace import Workspace
@@ -22,11 +23,12 @@ from corpus.formats.shard_files import shards_at
 from corpus.samples.masking import Masker
 
 Staging = tuple[Path, Callable[[Path], None]]
-"""The folder to write into, and what to call with each finished file."""
+"""This is the folder to write into, and the function to call with each finished file."""
 
 
 def convert_shards(source: str, target: str, vocab: str | None, mask: bool, as_json: bool, **options: object) -> None:
-    resolve_settings(corpus=[source, target])  # refuses credentials in the URLs
+    refuse_credentials(source, "SOURCE")
+    refuse_credentials(target, "TARGET")
     try:
         wanted = Target.model_validate(options)
     except ValidationError as error:
@@ -60,7 +62,7 @@ def _resolved(location: str) -> str:
 
 @contextmanager
 def _to_folder(target: Path) -> Iterator[Staging]:
-    """No file shows until all are whole."""
+    """Stages the shards in a hidden folder inside `target`, so that none shows until all are whole."""
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise UserError(f"{target} exists already. Give a new or empty folder.")
     try:
@@ -75,7 +77,7 @@ def _to_folder(target: Path) -> Iterator[Staging]:
 
 @contextmanager
 def _to_s3(url: str) -> Iterator[Staging]:
-    """The disk holds one shard of each bin at a time. A failure takes back what was sent."""
+    """Uploads each shard as it is finished, so that the disk holds few. A failure deletes what was sent."""
     filesystem, sent = s3.filesystem(), []
 
     def send(file: Path) -> None:

@@ -1,4 +1,4 @@
-"""`bert-pipeline extract`."""
+"""Implements `bert-pipeline extract`, which prints a corpus's documents as JSON Lines."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""`bert-pipeline inspect`."""
+"""Implements `bert-pipeline inspect`, which describes a run, a checkpoint or a set of shards."""
 
 import json
 from pathlib import Path
@@ -7,9 +7,9 @@ from typing import Any
 from bert_cli.display import summary
 from bert_cli.display.terminal import showing_progress
 from bert_core.errors import DamagedOutput, UserError
-from bert_core.settings.options import resolve_settings
+from bert_core.settings.value_types import refuse_credentials
 from bert_core.storage.manifest import MANIFEST
-from bert_core.storage.record import RECORD, STATE, UNFINISHED, RunRecord
+from bert_core.storage.record import RECORD, STATE, RunRecord
 from bert_core.storage.store import Output
 from bert_core.workspace import Workspace
 from corpus.formats.describe import describe_shards
@@ -20,7 +20,7 @@ SHOWN_VALUES = 16
 
 
 def inspect_path(path: str, vocab: str | None, as_json: bool) -> None:
-    resolve_settings(corpus=[path])  # refuses credentials in the URL
+    refuse_credentials(path, "PATH")
     folder = Path(path).expanduser()
     if (folder / RECORD).is_file():
         found = _run(folder)
@@ -48,7 +48,7 @@ def _run(folder: Path) -> dict[str, Any]:
         "format": "run",
         "name": record.name,
         "recipe": record.settings.get("recipe"),
-        "state": "unfinished" if (folder / UNFINISHED).exists() else "finished",
+        "state": "unfinished" if record.holds_pins else "finished",
         "corpus": record.settings.get("corpus", {}).get("sources"),
         "outputs": record.outputs,
         "settings": record.settings,
@@ -73,7 +73,6 @@ def _text(value: object) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name}: {_text(each)}" for name, each in value.items())
     if isinstance(value, list):
-        return "  ".join(map(_text, value[:SHOWN_VALUES])) + f"  … ({len(value):,} in all)" * (
-            len(value) > SHOWN_VALUES
-        )
+        shown = "  ".join(map(_text, value[:SHOWN_VALUES]))
+        return f"{shown}  … ({len(value):,} in all)" if len(value) > SHOWN_VALUES else shown
     return f"{value:,}" if isinstance(value, int) else str(value)

@@ -1,1 +1,1 @@
-"""How a user's file is opened, verified, decompressed and decoded."""
+"""Opens, verifies, decompresses and decodes a user's file."""

@@ -1,4 +1,4 @@
-"""Decompression, told by content, and stopped when a small file expands without measure."""
+"""Decompresses a stream whose format is recognised by content, and stops if a small file expands without measure."""
 
 import bz2
 import gzip
@@ -15,7 +15,7 @@ MAX_EXPANSION, EXPANSION_FREE_BYTES = 200, 64 << 20
 
 
 def _open_zstd(source: BinaryIO) -> Any:
-    import pyarrow  # slow to import
+    import pyarrow  # It is slow to import.
 
     return pyarrow.CompressedInputStream(source, "zstd")
 
@@ -30,7 +30,7 @@ _DECOMPRESSORS: dict[re.Pattern[bytes], Callable[[Any], Any]] = {
 
 
 class CompressionError(ValueError):
-    """The message completes 'FILE: …'."""
+    """The compressed data cannot be used. The caller puts the file's name before the message."""
 
 
 class CountingReader(io.RawIOBase):
@@ -56,7 +56,7 @@ def is_compressed(start: bytes) -> bool:
 
 
 def decompressed(stream: BinaryIO, limit: int | None = None) -> Iterator[bytes]:
-    """Chunks of CHUNK_BYTES or more. If the data is cut off, all that is there comes first, and then EOFError."""
+    """Yields the data in chunks of CHUNK_BYTES or more. If it is cut off, EOFError follows all that is there."""
     counted = CountingReader(stream, limit)
     source: Any = io.BufferedReader(counted, 1 << 16)
     start = source.peek(16)
@@ -72,7 +72,7 @@ def decompressed(stream: BinaryIO, limit: int | None = None) -> Iterator[bytes]:
                 yield chunk
                 chunk = b""
     except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
-        if getattr(error, "errno", None):  # the disk's fault, not the file's
+        if getattr(error, "errno", None):  # The disk is at fault, and not the file.
             raise
         if not isinstance(error, EOFError) and "Truncated" not in str(error):
             raise CompressionError(f"the compressed data is damaged ({error}). Fetch the file again.") from None

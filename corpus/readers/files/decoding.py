@@ -1,4 +1,8 @@
-"""Bytes become text. Bytes that are no character become lone surrogates, which mark their record as bad."""
+"""Decodes a stream of bytes. Bytes that are no character become lone surrogates, which mark their record as bad.
+
+Only Unicode and Windows-1252 are recognised, and any other encoding must be named. A statistical detector such as
+charset-normalizer takes most Windows-1252 text for a neighbouring code page, which changes its accented letters.
+"""
 
 import codecs
 import re
@@ -10,16 +14,17 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 UNDECODED = re.compile("[\ud800-\udfff]")
+BAD_BYTES = "it has bytes that are no characters in the file's encoding"
 _MARK_AS_BAD = "bert-pipeline-mark"
 codecs.register_error(_MARK_AS_BAD, lambda error: ("\udc80", error.end))
 
 
 class DecodingError(ValueError):
-    """The message completes 'FILE: …'."""
+    """The bytes cannot be decoded. The caller puts the file's name before the message."""
 
 
 def wide_encoding(start: bytes) -> str | None:
-    """UTF-16 or UTF-32, by a byte-order mark or by zero bytes at every other place."""
+    """Recognises UTF-16 or UTF-32, by a byte-order mark or by zero bytes at every other place."""
     if marked := next((name for mark, name in _BYTE_ORDER_MARKS.items() if start.startswith(mark)), None):
         return marked
     sample = start[:4096]
@@ -32,7 +37,7 @@ def wide_encoding(start: bytes) -> str | None:
 
 
 class Decoder:
-    """UTF-8 unless the file shows otherwise. Windows-1252 is told from other old encodings by its lone accents."""
+    """Decodes chunks in the given encoding, or else as UTF-8 for as long as valid bytes outweigh invalid ones."""
 
     def __init__(self, encoding: str | None) -> None:
         self._fixed = codecs.getincrementaldecoder(encoding)(_MARK_AS_BAD) if encoding else None
@@ -65,6 +70,7 @@ class Decoder:
         self._pending = data[used:] if self._evidence_of_utf8 >= 0 else b""
         if self._evidence_of_utf8 >= 0:
             return text
+        # In Western text accented letters stand alone. Long runs of high bytes are another script.
         runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", data)]
         in_long_runs = sum(length for length in runs if length > 3)
         if in_long_runs > max(4, sum(runs) / 4) or sum(runs) > max(6, len(data) / 3):

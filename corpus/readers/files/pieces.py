@@ -4,6 +4,7 @@ import bz2
 import re
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import BinaryIO
 
 from corpus.readers import format_of, mediawiki
@@ -15,7 +16,7 @@ from corpus.readers.options import ReadOptions
 PIECE_BYTES = 12 << 20
 BZIP2_PIECE_BYTES = 8 << 20
 SEARCH_BYTES = 4 << 20
-"""How far to look for a place to cut. A stream of 100 pages has well under a megabyte."""
+"""A place to cut is looked for this far. A stream of 100 pages has well under a megabyte."""
 
 
 def is_worth_cutting(size: int) -> bool:
@@ -23,7 +24,7 @@ def is_worth_cutting(size: int) -> bool:
 
 
 def pieces_of(stream: BinaryIO, name: str, options: ReadOptions) -> list[Piece]:
-    """They depend on the file alone, and never on the number of workers."""
+    """Returns the file's pieces, which depend on the file alone and never on the number of workers."""
     size = stream.seek(0, 2)
     stream.seek(0)
     start = stream.read(16)
@@ -46,7 +47,7 @@ def pieces_of(stream: BinaryIO, name: str, options: ReadOptions) -> list[Piece]:
         found = find_cut(stream.read(min(SEARCH_BYTES, step)))
         if found is not None:
             cuts.append(offset + found)
-        elif not cuts and offset > 3 * step:  # one stream throughout; looking further would read it all
+        elif not cuts and offset > 3 * step:  # The file is one stream, and looking further would read it all.
             break
     return [Piece(start, end) for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
 
@@ -57,8 +58,8 @@ def _end_of_match(boundary: re.Pattern[bytes], data: bytes) -> int | None:
 
 
 def _stream_of_pages(data: bytes) -> int | None:
-    """Needs no index. Parallel compressors write many streams too, but theirs start in the middle of pages."""
-    for _, match in zip(range(3), BZIP2_STREAM.finditer(data), strict=False):
+    """Finds a bzip2 stream that starts with a page. Parallel compressors write streams that start anywhere."""
+    for match in islice(BZIP2_STREAM.finditer(data), 3):
         try:
             if bz2.BZ2Decompressor().decompress(data[match.start() :], 64).lstrip().startswith(b"<page>"):
                 return match.start()

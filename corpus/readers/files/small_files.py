@@ -1,4 +1,4 @@
-"""Users' files that are read whole: vocabularies, word lists and configs."""
+"""Reads the small files that a user gives, such as vocabularies, word lists and configs, in one piece."""
 
 import json
 from pathlib import Path

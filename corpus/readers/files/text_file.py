@@ -1,4 +1,4 @@
-"""A file, or a piece of one, as the readers see it: decompressed and decoded, and able to say where a fault is."""
+"""Presents a file, or a piece of one, to the readers as text, and reports their faults by file and line."""
 
 import io
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ _OTHER_FORMATS = {
 
 
 class Piece(NamedTuple):
-    """Bytes of a file that start and end between records."""
+    """A range of a file's bytes that starts and ends between records."""
 
     start: int = 0
     end: int | None = None
@@ -32,7 +32,7 @@ WHOLE = Piece()
 
 
 class TextFile:
-    """Streamed once, with LF line ends. `head` is the start of the whole file, so all its pieces are read alike."""
+    """Text that can be streamed once, with LF line ends. `head` is the whole file's start, even for a later piece."""
 
     def __init__(
         self,
@@ -53,8 +53,9 @@ class TextFile:
         self._bad_records = 0
         self._first_bad_record: tuple[str, int] = ("", 0)
 
-        head = TextFile(stream, name, options).head if piece.start else None
+        head = None
         if piece.start:
+            head = TextFile(stream, name, options).head
             stream.seek(piece.start)
         self._bytes = self._decompress()
         self.first_bytes = next(self._bytes, b"")
@@ -98,7 +99,7 @@ class TextFile:
         return UserError(f"{self._place(line)}: {problem}")
 
     def cut_off(self, problem: str, line: int | None = None) -> None:
-        """An error, unless the user has asked to keep what is whole."""
+        """Reports that the file ends early. That is an error, unless the user has asked to keep what is whole."""
         if not self.options.keep_truncated:
             raise self.error(
                 f"{problem}. Fetch it again, or keep what is whole with --set corpus.keep_truncated=true.", line
@@ -111,9 +112,9 @@ class TextFile:
         if not self._bad_records:
             self._first_bad_record = problem, line
         self._bad_records += count
-        is_example = self._bad_records <= MAX_EXAMPLES * count  # finding a line in a piece reads all before it
+        is_example = self._bad_records <= MAX_EXAMPLES * count  # Only these get a line, which is slow to find.
         self.drops.add(BAD_RECORD, f"{self._place(line)}: {problem}" if is_example else "", count)
-        if self._bad_records >= max(BAD_RECORDS_BEFORE_GIVING_UP, 10 * self.records):  # no mere burst of them
+        if self._bad_records >= max(BAD_RECORDS_BEFORE_GIVING_UP, 10 * self.records):  # This is more than a burst.
             self.check_bad_share()
 
     def skip_unfinished_record(self, problem: str, line: int, count: int = 1) -> None:
@@ -172,7 +173,7 @@ class TextFile:
                 text = line_ends.decode(self._decoder.decode(chunk, final=final), final)
                 if self._decoder.guessed_windows_1252:
                     self.drops.guesses.setdefault("read as Windows-1252; corpus.encoding names another", self.name)
-                yield text.replace("\ufeff", "")  # files joined by `cat` have a byte-order mark at each seam
+                yield text.replace("\ufeff", "")  # Files joined by `cat` have a byte-order mark at each seam.
                 chunk = following
         except DecodingError as error:
             raise self.error(str(error)) from None

@@ -10,35 +10,31 @@ from pydantic import BaseModel, BeforeValidator
 
 from bert_core.errors import UserError
 from bert_core.events import say
+from corpus.sources.splits import is_evaluation_file, mentions_evaluation
 
 LISTED_NAMES = 20
 _NOT_DATA = re.compile(r"(.*/)?(\..*|readme.*|license.*|dataset_infos?\.json|.*\.(py|ya?ml|png|jpe?g))", re.IGNORECASE)
-_EVALUATION = re.compile(r"(?<![a-z])(validation|valid|val|dev|test|testing|eval|evaluation)(?![a-z])", re.IGNORECASE)
-_TRAINING = re.compile(r"(?<![a-z])(train|training)(?![a-z])", re.IGNORECASE)
+_AS_LIST = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 
 
-def _listed(value: object) -> object:
-    return value if isinstance(value, list) else [value]
-
-
-class Split(BaseModel):
+class CardSplit(BaseModel):
     split: str
-    path: Annotated[list[str], BeforeValidator(_listed)]
+    path: Annotated[list[str], _AS_LIST]
 
 
-class Config(BaseModel):
+class CardConfig(BaseModel):
     """One entry of `configs` in a data set's card. A pattern that names no split belongs to the training split."""
 
     config_name: str
     default: bool = False
     data_dir: str = ""
-    data_files: Annotated[list[Split | str], BeforeValidator(_listed)] = ["**"]
+    data_files: Annotated[list[CardSplit | str], _AS_LIST] = ["**"]
 
     def splits(self, files: list[str]) -> dict[str, list[str]]:
         """Returns the files of each split."""
         found: dict[str, list[str]] = {}
         for entry in self.data_files:
-            split = entry if isinstance(entry, Split) else Split(split="train", path=[entry])
+            split = entry if isinstance(entry, CardSplit) else CardSplit(split="train", path=[entry])
             for pattern in split.path:
                 # Cards also write `**` inside a name, where fsspec allows only `*`.
                 glob = re.sub(r"(?<=[^/])\*\*+|\*\*+(?=[^/])", "*", str(PurePosixPath(self.data_dir, pattern)))
@@ -47,32 +43,35 @@ class Config(BaseModel):
         return found
 
 
-def training_files(source: str, path: str, files: list[str], configs: list[Config]) -> list[str]:
+def training_files(source: str, path: str, files: list[str], configs: list[CardConfig]) -> list[str]:
     """Returns the files that `path` names: a file, a config, a folder or a glob. With no path, the default config's."""
     if path in files:
         return [path]
     data = [file for file in files if not _NOT_DATA.fullmatch(file)]
-    named = [config for config in configs if config.config_name == path]
-    if config := named[0] if named else _default_config(source, configs) if configs and not path else None:
+    if configs and not path:
+        config: CardConfig | None = _default_config(source, configs)
+    else:
+        config = next((each for each in configs if each.config_name == path), None)
+    if config:
         splits = config.splits(data)
         matched = sorted({file for each in splits.values() for file in each})
-        names = ["train"] if "train" in splits else [name for name in splits if not _EVALUATION.search(name)]
+        names = ["train"] if "train" in splits else [name for name in splits if not mentions_evaluation(name)]
         chosen = sorted({file for name in names for file in splits[name]})
         if "data_files" not in config.model_fields_set:
-            chosen = [file for file in matched if not _is_for_evaluation(file.removeprefix(config.data_dir))]
+            chosen = [file for file in matched if not is_evaluation_file(file.removeprefix(config.data_dir))]
     else:
         matched = [file for file in data if _is_under(file, path)]
-        chosen = [file for file in matched if not _is_for_evaluation(file)]
+        chosen = [file for file in matched if not is_evaluation_file(file)]
     if not matched:
         raise UserError(f"{source} matches no file. The data set has {_some_of(files)}.")
-    if not chosen and not _EVALUATION.search(path):
+    if not chosen and not mentions_evaluation(path):
         raise UserError(f"{source} has only evaluation splits: {_some_of(matched)}. To train on one, name its files.")
     if chosen and (left_out := sorted(set(matched) - set(chosen))):
         say(f"{source}: files outside the training split are left out: {_some_of(left_out)}")
     return chosen or matched
 
 
-def _default_config(source: str, configs: list[Config]) -> Config:
+def _default_config(source: str, configs: list[CardConfig]) -> CardConfig:
     marked = [each for each in configs if each.default] or [each for each in configs if each.config_name == "default"]
     if marked or len(configs) == 1:
         return (marked or configs)[0]
@@ -85,10 +84,6 @@ def _default_config(source: str, configs: list[Config]) -> Config:
 
 def _is_under(file: str, path: str) -> bool:
     return not path or file.startswith(f"{path}/") or fnmatchcase(file, path.replace("**/", "*"))
-
-
-def _is_for_evaluation(file: str) -> bool:
-    return bool(_EVALUATION.search(file)) and not _TRAINING.search(file)
 
 
 def _some_of(names: list[str]) -> str:
