@@ -1,18 +1,18 @@
 """The flow's side of a mailbox: it relays a job's events, and keeps watch until the job has ended."""
 
 import signal
+import threading
 import time
-import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from bert_core import pause
-from bert_core.cluster.mailbox import HEARTBEAT, HEARTBEAT_SECONDS, PAUSABLE, PAUSE, REFUSAL, RESULT, STEPPING, Mailbox
+from bert_core.cluster.mailbox import HEARTBEAT_SECONDS, PAUSABLE, PAUSE, REFUSAL, RESULT, STEPPING, Mailbox
 from bert_core.errors import Paused, PipelineError, Stalled, TransientError
 from bert_core.events import say, warn
 
 OUTAGE_SECONDS = 600
-"""A job of days must not use up its stage's retries on the hiccups of S3 or of the cluster's API."""
+"""S3 or the cluster's API may be away this long, so that a job of days does not use up its retries on hiccups."""
 LAST_CHECKPOINT_SECONDS = 120
 """A run that is stopped waits at most this long for training to finish its step and save a checkpoint."""
 
@@ -25,7 +25,7 @@ class Follower:
         stall_seconds: float | None,
         spare: Callable[[float], None] = lambda seconds: None,
     ) -> None:
-        """A job that would end with this process needs `spare`, which lets it outlive us by so many seconds."""
+        """`spare` lets a job that would end with this process outlive it by the given number of seconds."""
         self.spare = spare
         self.mailbox = mailbox
         self.is_running = is_running
@@ -35,12 +35,12 @@ class Follower:
         self._is_paused = False
 
     def follow(self) -> None:
-        """Until the job has a result, or has ended without one."""
+        """Returns when the job has a result, or has ended without one."""
         try:
             self._follow_through_outages()
         except BaseException as error:
             if not isinstance(error, Exception):  # Ctrl-C, SIGTERM or a cancel
-                with suppress(PipelineError, OSError):
+                with suppress(PipelineError, OSError, RuntimeError):
                     self._wait_for_last_checkpoint()
             raise
 
@@ -49,24 +49,24 @@ class Follower:
         while True:
             time.sleep(self.mailbox.poll_seconds)
             try:
-                if self._look():
+                if self._poll():
                     return
                 cut_off_at = None
             except Stalled:
                 raise
             except TransientError as fault:
-                self._moved_at = time.monotonic()  # we cannot tell
+                self._moved_at = time.monotonic()  # an outage does not count as a stall
                 if cut_off_at is None:
                     cut_off_at = time.monotonic()
                     warn(f"{fault} The job goes on meanwhile.")
                 elif time.monotonic() - cut_off_at > OUTAGE_SECONDS:
                     raise
 
-    def _look(self) -> bool:
-        """Whether the job has ended."""
+    def _poll(self) -> bool:
+        """Exchanges messages with the job once, and returns whether it has ended."""
         mailbox = self.mailbox
         if time.monotonic() - self._beaten_at > HEARTBEAT_SECONDS:
-            mailbox.put(HEARTBEAT, uuid.uuid4().bytes)
+            mailbox.beat()
             self._beaten_at = time.monotonic()
         if pause.is_requested() and not self._is_paused:
             mailbox.put(PAUSE)
@@ -83,16 +83,23 @@ class Follower:
     def _wait_for_last_checkpoint(self) -> None:
         if self.mailbox.get(STEPPING) != PAUSABLE:
             return
-        handler = signal.signal(signal.SIGTERM, signal.SIG_IGN)  # only Ctrl-C cuts the wait short
-        try:
+        with _ignoring_sigterm():  # only Ctrl-C cuts the wait short
             self.mailbox.put(PAUSE)
             self.spare(LAST_CHECKPOINT_SECONDS)  # Prefect's worker kills a cancelled flow after 30 s
             say("Saving a checkpoint before stopping")
             deadline = time.monotonic() + LAST_CHECKPOINT_SECONDS
-            while time.monotonic() < deadline and self.is_running() and self.mailbox.get(RESULT) is None:
-                self.mailbox.outcome(REFUSAL)
-                time.sleep(self.mailbox.poll_seconds)
-        except Paused as paused:
-            say(str(paused))
-        finally:
-            signal.signal(signal.SIGTERM, handler)
+            try:
+                while time.monotonic() < deadline and self.is_running() and self.mailbox.get(RESULT) is None:
+                    self.mailbox.outcome(REFUSAL)
+                    time.sleep(self.mailbox.poll_seconds)
+                self.mailbox.outcome(RESULT)
+            except Paused as paused:
+                say(str(paused))
+
+
+@contextmanager
+def _ignoring_sigterm() -> Iterator[None]:
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():  # no other thread may set a handler
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.SIG_IGN))
+        yield

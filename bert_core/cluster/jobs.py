@@ -51,20 +51,24 @@ class Job(BaseModel):
 
 class ByName(Job):  # OLD
     function: str
+    kind: str
     arguments: dict[str, Any]
 
     def run(self) -> Any:
-        import inspect
-
         work = pkgutil.resolve_name(self.function)
-        kind = inspect.signature(work).parameters["job"].annotation
+        kind = pkgutil.resolve_name(self.kind)
         return work(TypeAdapter(kind).validate_python(self.arguments | {"store": self.store, "mailbox": self.mailbox}))
 
 
 def old_form(job: Any, build: Any, rest: Any) -> Any:  # OLD
     if not isinstance(job, str):
         return job, build
-    return ByName(function=job, arguments=build.model_dump(), store=build.store), rest
+    return ByName(
+        function=job,
+        kind=f"{type(build).__module__}.{type(build).__name__}",
+        arguments=build.model_dump(),
+        store=build.store,
+    ), rest
 
 
 class DevicesJob(Job):
@@ -73,7 +77,7 @@ class DevicesJob(Job):
     def run(self) -> Any:
         from bert_core.cluster.ray_resources import cluster_devices
 
-        return cluster_devices(self)
+        return cluster_devices()
 
 
 class Build(NamedTuple):

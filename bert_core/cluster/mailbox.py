@@ -66,6 +66,10 @@ class Mailbox:
         if not self.is_on_s3:
             shutil.rmtree(self.url, ignore_errors=True)
 
+    def beat(self) -> None:
+        """Tells the job that its flow is alive."""
+        self.put(HEARTBEAT, uuid.uuid4().bytes)
+
     def put_failure(self, name: str, error: BaseException) -> None:
         failure = explained(error) or error
         self.put(name, json.dumps({"error": error_name(failure), "message": str(failure)}).encode())

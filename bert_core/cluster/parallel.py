@@ -1,5 +1,6 @@
-"""One function for work in parts: Ray tasks inside the Ray driver, and a plain loop anywhere else."""
+"""Runs work that is cut into parts: as Ray tasks inside Ray's driver, and as a plain loop anywhere else."""
 
+import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -9,22 +10,27 @@ from typing import Any, TypeVar
 from bert_core import pause
 from bert_core.cluster.mailbox import PAUSABLE, STEPPING, Mailbox
 from bert_core.cluster.private_ray import return_to_user_home
-from bert_core.cluster.ray_handle import APART_VARIABLE
 from bert_core.errors import Paused
 from bert_core.events import Event, Notice, Progress, emit, listening
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
 
+EMBEDDED_VARIABLE = "BERT_PIPELINE_EMBEDDED_RAY"
+"""The handle sets this in the driver of a Ray that it has started on this machine."""
+NO_SHARED_DISK_VARIABLE = "BERT_PIPELINE_NO_SHARED_DISK"
+"""The handle sets this in a job whose machines have no folder in common but S3."""
+
 _is_ray_task = False
 
 
 def is_ray_task() -> bool:
-    """Ray gives each task one core, and a library's own threads would only fight over it."""
+    """Tells whether this process is a Ray task. Such a task should keep to the cores that Ray has given it."""
     return _is_ray_task
 
 
 def cores_of_task() -> int | None:
+    """Returns the number of cores that Ray has given this task, or None outside a task."""
     return int(sys.modules["ray"].get_runtime_context().get_assigned_resources()["CPU"]) if _is_ray_task else None
 
 
@@ -39,20 +45,20 @@ def map_parts(
     shares_cores: bool = False,
     pause_through: str | None = None,
 ) -> list[Result]:
-    """The results in the order of `parts`. With `gpu`, each task takes one if the cluster has any.
+    """Calls the function on each part, reports progress, and returns the results in the order of the parts.
 
-    Parts that write into one folder run `beside_driver`: on its machine, unless all machines share a disk.
-    A task has one core, unless it `shares_cores`: then a few parts divide all among them.
-    Parts that can pause get the job's mailbox as `pause_through`. Each then sees the run's request to pause, and
-    `Paused` is raised only when all have stopped.
+    The options concern Ray tasks, which by default run anywhere, on one core each:
+    - With `gpu`, each takes a GPU if the cluster has any.
+    - With `beside_driver`, they can all write into one folder. Without a shared disk, they stay on this machine.
+    - With `shares_cores`, a few parts divide all cores among them.
+    - `pause_through` is the job's mailbox. Each part then sees a request to pause, and `Paused` is raised only when
+      all parts have stopped.
     """
-    on_ray = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    options = _task_options(gpu, beside_driver) if on_ray else None
-    if options and shares_cores:
-        options["num_cpus"] = _cores_each(len(parts))
     if pause_through:
         Mailbox(pause_through).put(STEPPING, PAUSABLE)
         function = partial(_run_pausable, Mailbox(pause_through), function)
+    is_on_ray = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    options = _task_options(len(parts), gpu, beside_driver, shares_cores) if is_on_ray else None
     finished = _as_ray_tasks(function, parts, options) if options else enumerate(map(function, parts))
     results: dict[int, Result] = {}
     emit(Progress(label=label, done=0, total=len(parts), unit=unit))
@@ -62,23 +68,29 @@ def map_parts(
     return [results[index] for index in range(len(parts))]
 
 
-def _task_options(gpu: bool, beside_driver: bool) -> dict[str, Any] | None:
-    """None if the work must stay on a machine that gives Ray no cores."""
+def _task_options(parts: int, gpu: bool, beside_driver: bool, shares_cores: bool) -> dict[str, Any] | None:
+    """Returns the options of the Ray tasks, or None if the driver should do the work itself."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    if not (beside_driver and os.environ.get(APART_VARIABLE)):
-        return {"num_gpus": int(gpu and ray.cluster_resources().get("GPU", 0) > 0)}
-    here = ray.get_runtime_context().get_node_id()
-    has_cores = any(node["NodeID"] == here and node["Resources"].get("CPU", 0) >= 1 for node in ray.nodes())
-    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(here, soft=False)} if has_cores else None
+    gpus = int(gpu and ray.cluster_resources().get("GPU", 0) > 0)
+    if shares_cores and parts == 1 and not gpus and os.environ.get(EMBEDDED_VARIABLE):
+        return None  # a task would get the same cores, and have to import everything again
+    options: dict[str, Any] = {"num_gpus": gpus, "num_cpus": _cores_each(parts) if shares_cores else 1}
+    if beside_driver and os.environ.get(NO_SHARED_DISK_VARIABLE):
+        here = ray.get_runtime_context().get_node_id()
+        if not any(node["NodeID"] == here and node["Resources"].get("CPU", 0) >= 1 for node in ray.nodes()):
+            return None
+        options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(here, soft=False)
+    return options
 
 
 def _cores_each(parts: int) -> int:
+    """Divides the cores of the smallest machine among the parts that each machine gets."""
     import ray
 
     cores = [each for node in ray.nodes() if node["Alive"] and (each := int(node["Resources"].get("CPU", 0)))] or [1]
-    return max(1, min(cores) // -(-parts // len(cores)))
+    return max(1, min(cores) // math.ceil(parts / len(cores)))
 
 
 def _as_ray_tasks(
@@ -113,6 +125,7 @@ def _run_pausable(mailbox: Mailbox, function: Callable[[Part], Result], part: Pa
 
 
 def _run_part(function: Callable[[Any], Any], part: Any) -> tuple[Any, list[Event]]:
+    """Runs as a Ray task, and returns the part's result with its notices."""
     global _is_ray_task
     _is_ray_task = True
     return_to_user_home()

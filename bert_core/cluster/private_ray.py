@@ -1,4 +1,4 @@
-"""The environment of a Ray that we start, on this machine or on a Slurm allocation."""
+"""Keeps a Ray that we start, on this machine or on a Slurm allocation, apart from other users and other Rays."""
 
 import os
 import site
@@ -6,6 +6,8 @@ from pathlib import Path
 
 from bert_core.files import write_text
 
+EMBEDDED = "local"
+"""Given as Ray's address, this starts a new Ray on this machine."""
 OBJECT_STORE_BYTES = 200 << 20  # tasks exchange paths, not data
 USER_HOME_VARIABLE = "BERT_PIPELINE_USER_HOME"
 
@@ -21,18 +23,15 @@ def private_environment(home: Path) -> dict[str, str]:
         USER_HOME_VARIABLE: str(Path.home()),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_AUTH_MODE": "token",
-        # Ray Train asks the dashboard about itself each second, and ours has none. With no address, it would look
-        # for one among all the Rays on the machine. This one names no host, so the question fails at once, quietly.
-        "RAY_API_SERVER_ADDRESS": "http://*",
     }
 
 
 def ray_folder_in(private_folder: Path) -> str:
-    """Ray opens its temporary folder to all users, so that folder must lie inside a private one."""
+    """Returns Ray's temporary folder. Ray opens it to all users, so it must lie inside a private one."""
     return str(private_folder / "ray")
 
 
 def return_to_user_home() -> None:
-    """Once Ray is up, `~/.aws` must be the user's again."""
+    """Restores HOME once Ray is up, so that `~/.aws` and the model cache are the user's again."""
     if home := os.environ.get(USER_HOME_VARIABLE):
         os.environ["HOME"] = home

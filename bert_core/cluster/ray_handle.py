@@ -1,4 +1,7 @@
-"""The flow's handle on a Ray that it starts or joins, through a child process: a driver takes over signal handlers."""
+"""The flow's handle on a Ray that it starts or joins.
+
+Ray's driver takes over its process's signal handlers, so the handle runs it as a child process.
+"""
 
 import os
 import tempfile
@@ -9,7 +12,8 @@ from typing import Any
 from bert_core.cluster.follower import Follower
 from bert_core.cluster.jobs import Build, Job, old_form, write_request
 from bert_core.cluster.mailbox import REQUEST, RESULT, Mailbox
-from bert_core.cluster.private_ray import private_environment
+from bert_core.cluster.parallel import EMBEDDED_VARIABLE
+from bert_core.cluster.private_ray import EMBEDDED, private_environment
 from bert_core.errors import TransientError
 from bert_core.events import say
 from bert_core.hardware.devices import ONE_MACHINE, device_names
@@ -21,13 +25,20 @@ from bert_core.workspace import Workspace
 RAY_SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload and reinstall the project
-    "RAY_TRAIN_ENABLE_STATE_ACTOR_RECONCILIATION": "0",  # needs the dashboard, and logs without end
-    "RAY_DEDUP_LOGS_SKIP_REGEX": "Failed to query Ray Train Controller actor state",  # and so does this
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one more process at each start, whose notices we do not read
+    "RAY_TRAIN_ENABLE_STATE_ACTOR_RECONCILIATION": "0",  # it needs the dashboard, and logs without end
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # it is one more process, whose notices we do not read
     "RAY_COLOR_PREFIX": "0",
 }
-APART_VARIABLE = "BERT_PIPELINE_APART"
-"""Set in a job whose machines have no folder in common but S3."""
+EMBEDDED_SETTINGS = {
+    EMBEDDED_VARIABLE: "1",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # the node's address becomes 127.0.0.1
+    "RAY_worker_niceness": "0",  # by default, any other busy process would starve training
+    "RAY_prestart_worker_first_driver": "0",  # Ray Train cannot use workers that were started ahead
+    "RAY_enable_worker_prestart": "0",
+    "RAY_enable_metrics_collection": "0",  # there is no dashboard to show them
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",  # the end of training is noticed only this often
+}
 
 
 class RayHandle:
@@ -100,7 +111,7 @@ class RayHandle:
         self.workspace.ray.mkdir(mode=0o700, exist_ok=True)
         folder = self._temporary_folder = TemporaryFolder()
         self._drivers_gpus = self._gpus.environment
-        command = python_module("bert_core.cluster.ray_entry", "serve", self.address or "local", str(folder.path))
+        command = python_module("bert_core.cluster.ray_entry", "serve", self.address or EMBEDDED, str(folder.path))
         locks = [folder.lock, *self._gpus.descriptors]  # the driver may outlive us, to finish a checkpoint
         self._driver = Child(command, self._environment(), self.workspace.log_file, cwd=self.workspace.ray, locks=locks)
         return self._driver
@@ -109,9 +120,5 @@ class RayHandle:
         if self.address:
             return os.environ | RAY_SETTINGS
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_AUTH_")}
-        embedded = {
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # the node's address becomes 127.0.0.1
-            "RAY_worker_niceness": "0",  # by default, any other busy process would starve training
-        }
         private = private_environment(self.workspace.ray) | ONE_MACHINE | self._drivers_gpus
-        return inherited | RAY_SETTINGS | embedded | private
+        return inherited | RAY_SETTINGS | EMBEDDED_SETTINGS | private

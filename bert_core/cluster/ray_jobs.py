@@ -18,7 +18,8 @@ import httpx
 from bert_core.cluster.follower import Follower
 from bert_core.cluster.jobs import Build, Job, old_form, write_request
 from bert_core.cluster.mailbox import REQUEST, RESULT, Mailbox
-from bert_core.cluster.ray_handle import APART_VARIABLE, RAY_SETTINGS
+from bert_core.cluster.parallel import NO_SHARED_DISK_VARIABLE
+from bert_core.cluster.ray_handle import RAY_SETTINGS
 from bert_core.errors import PipelineError, Stalled, TransientError, UserError
 from bert_core.events import say
 from bert_core.files import json_digest
@@ -31,7 +32,7 @@ POLL_SECONDS = 2
 
 
 class RayJobs:
-    """It speaks the API itself, because Ray's client needs all of Ray, at the cluster's version."""
+    """Runs each job as a Ray job. It calls the HTTP API itself, as Ray's client must match the cluster's version."""
 
     is_running = False
 
@@ -58,7 +59,7 @@ class RayJobs:
             return self._call(job.model_copy(update={"store": job.store or self.workspace.store}), build)
 
     def _call(self, job: Job, build: Build | None) -> Any:
-        name = self._submitted(job, build)
+        name = self._submit_or_attach(job, build)
         mailbox = self._mailbox(name)
         try:
             self._follow(name, job)
@@ -81,10 +82,10 @@ class RayJobs:
         """Stops the jobs of a run that is cancelled, or has given up."""
         while self._unfinished:
             with suppress(PipelineError):  # then the job ends by itself, for want of our heartbeat
-                self._ask("POST", f"jobs/{self._unfinished.pop()}/stop")
+                self._request("POST", f"jobs/{self._unfinished.pop()}/stop")
 
     def _follow(self, name: str, job: Job) -> None:
-        """The cluster has credentials of its own, so a job is followed for as long as it runs, though ours expire."""
+        """Follows the job for as long as it runs, even if our AWS credentials expire. The cluster has its own."""
         mailbox = self._mailbox(name)
         while True:
             try:
@@ -93,15 +94,15 @@ class RayJobs:
                 if not self._is_unfinished(name):
                     raise
                 # The job would end for want of our heartbeat, so the cluster writes it for us.
-                self._submit(f"{name}-heartbeat-{uuid.uuid4().hex[:8]}", "bert_core.cluster.heartbeat", mailbox.url)
+                self._submit(f"{name}-heartbeat-{uuid.uuid4().hex[:8]}", "heartbeat", mailbox.url)
 
     def _mailbox(self, name: str) -> Mailbox:
         store = self.workspace.store
         folder = store.folder("jobs", name)
         return Mailbox(store.url_of(folder) if store.url else str(folder))
 
-    def _submitted(self, job: Job, build: Build | None) -> str:
-        """The name of the job that does this work, which is new unless one is at it already."""
+    def _submit_or_attach(self, job: Job, build: Build | None) -> str:
+        """Submits the job, unless an earlier submission is still at the same work, and returns its name."""
         what = f"{build.spec.kind}-{build.spec.key}" if build else type(job).__name__.removesuffix("Job").lower()
         where = json_digest([self._mailbox("").url, None if build else job.model_dump(mode="json")])[:8]
         # Ray keeps the names of ended jobs, and their logs are worth keeping.
@@ -116,28 +117,29 @@ class RayJobs:
         mailbox.remove()
         mailbox.put(REQUEST, write_request(job.model_copy(update={"mailbox": mailbox.url}), build))
         self._unfinished.add(name)
-        self._submit(name, "bert_core.cluster.ray_entry", "job", mailbox.url)
+        self._submit(name, "job", mailbox.url)
         say(f"Submitted the Ray job {name}")
         return name
 
-    def _submit(self, name: str, module: str, *arguments: str) -> None:
+    def _submit(self, name: str, command: str, mailbox_url: str) -> None:
         submission = {
             "submission_id": name,
-            "entrypoint": shlex.join(["python", "-P", "-m", module, *arguments]),
+            "entrypoint": shlex.join(["python", "-P", "-m", "bert_core.cluster.ray_entry", command, mailbox_url]),
             "runtime_env": {
-                "py_modules": [self._shipped_code()],
-                "env_vars": RAY_SETTINGS | ({APART_VARIABLE: "1"} if self.shares_no_disk else {}),
+                "py_modules": [self._upload_code()],
+                "env_vars": RAY_SETTINGS | ({NO_SHARED_DISK_VARIABLE: "1"} if self.shares_no_disk else {}),
             },
         }
-        self._ask("POST", "jobs/", json=submission, must_exist=True)
+        self._request("POST", "jobs/", json=submission, must_exist=True)
 
-    def _shipped_code(self) -> str:
+    def _upload_code(self) -> str:
+        """Sends our packages to the cluster, and returns their address there."""
         archive, root = io.BytesIO(), Path(__file__).parents[2]
         with zipfile.ZipFile(archive, "w") as files:
             for file in sorted(file for package in SHIPPED_PACKAGES for file in (root / package).rglob("*.py")):
                 files.writestr(zipfile.ZipInfo(file.relative_to(root).as_posix()), file.read_bytes())
         name = f"_ray_pkg_{hashlib.sha256(archive.getvalue()).hexdigest()[:16]}.zip"
-        self._ask("PUT", f"packages/gcs/{name}", content=archive.getvalue(), must_exist=True)
+        self._request("PUT", f"packages/gcs/{name}", content=archive.getvalue(), must_exist=True)
         return f"gcs://{name}"
 
     def _is_unfinished(self, name: str) -> bool:
@@ -148,8 +150,8 @@ class RayJobs:
         return status in UNFINISHED
 
     def _failure(self, name: str) -> PipelineError:
-        """Of a job that ended before it could leave a result."""
-        info, log = self._info(name), self._ask("GET", f"jobs/{name}/logs").get("logs", "")
+        """Explains why a job ended before it could leave a result, and adds the job's log to ours."""
+        info, log = self._info(name), self._request("GET", f"jobs/{name}/logs").get("logs", "")
         with self.workspace.log_file.open("a", encoding="utf-8") as file:
             file.write(log)
         cause = (log.strip() or info.get("message") or "the cluster no longer knows it").strip().splitlines()[-1][:500]
@@ -162,10 +164,10 @@ class RayJobs:
         return TransientError(f"The Ray job {name} ended with no result: {cause}")
 
     def _info(self, name: str) -> dict[str, Any]:
-        return self._ask("GET", f"jobs/{name}")
+        return self._request("GET", f"jobs/{name}")
 
-    def _ask(self, method: str, path: str, *, must_exist: bool = False, **content: Any) -> dict[str, Any]:
-        """Empty for what does not exist."""
+    def _request(self, method: str, path: str, *, must_exist: bool = False, **content: Any) -> dict[str, Any]:
+        """Sends a request to the API, and returns its JSON. The answer is empty for something that does not exist."""
         try:
             answer = self._client.request(method, path, **content)
         except httpx.TransportError as error:
@@ -189,7 +191,7 @@ class RayJobs:
 
 
 def _token() -> str:
-    """From where Ray's own tools take it."""
+    """Reads the cluster's token from where Ray's own tools take it."""
     if os.environ.get("RAY_AUTH_MODE", "").lower() == "disabled":  # such a cluster refuses any token
         return ""
     named = os.environ.get("RAY_AUTH_TOKEN_PATH")

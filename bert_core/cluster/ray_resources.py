@@ -1,4 +1,4 @@
-"""What a Ray cluster has to train on, or can grow to. It runs in the driver."""
+"""Asks a Ray cluster, from its driver, which devices it has or can grow to, and waits for them."""
 
 import math
 import os
@@ -8,7 +8,6 @@ import ray
 from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from bert_core.cluster.jobs import Job
 from bert_core.errors import PipelineError
 from bert_core.events import say
 from bert_core.hardware.devices import ACCELERATORS, UNKNOWN_CAPABILITY, Devices, probe_devices
@@ -16,8 +15,8 @@ from bert_core.hardware.devices import ACCELERATORS, UNKNOWN_CAPABILITY, Devices
 QUIET_SECONDS, REMINDER_SECONDS = 10, 60
 
 
-def cluster_devices(job: Job) -> Devices:
-    """Ray calls NVIDIA's and Intel's cards alike GPU, so torch is asked, on a node that has one."""
+def cluster_devices(job: object = None) -> Devices:
+    """Returns the cluster's accelerators. Ray calls every make a GPU, so torch is asked on a node that has one."""
     present = ray.cluster_resources()
     possible = ray._private.state.state.get_max_resources_from_cluster_config() or {}  # the autoscaler's limits
     for kind, (resource, *_) in ACCELERATORS.items():
@@ -38,7 +37,8 @@ def wait_for(resource: str, count: int, minutes: float) -> None:
     try:
         patience = QUIET_SECONDS
         while not reservation.wait(max(1, min(patience, deadline - time.monotonic()))):
-            free, present = (int(some().get(resource, 0)) for some in (ray.available_resources, ray.cluster_resources))
+            free = int(ray.available_resources().get(resource, 0))
+            present = int(ray.cluster_resources().get(resource, 0))
             state = f"{count} {resource}s are needed, and {free} of the cluster's {present} are free"
             if (left := deadline - time.monotonic()) <= 0:
                 raise PipelineError(
@@ -52,5 +52,5 @@ def wait_for(resource: str, count: int, minutes: float) -> None:
 
 
 def _devices_here() -> Devices:
-    """Ray may hide the devices from a task that reserves none."""
+    """Probes this node. Ray hides the devices from a task that reserves none, by variables that are left out here."""
     return probe_devices({name: value for name, value in os.environ.items() if value})

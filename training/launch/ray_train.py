@@ -1,89 +1,83 @@
-"""Runs training on Ray Train. Ray places and replaces the workers; checkpoints and results go through the store."""
+"""Runs training on Ray Train, which places and replaces the workers. Checkpoints and results go through the store.
 
-import importlib
+Ray's driver and Ray Train's controller both import this module, so it leaves torch to `ray_worker`.
+"""
+
+import gc
 import json
 import math
-import os
-import pkgutil
-import tempfile
+import time
 import uuid
-from contextlib import nullcontext
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ray
-import torch
-from pydantic import TypeAdapter
+from ray.data._internal.cluster_autoscaler.default_autoscaling_coordinator import get_or_create_autoscaling_coordinator
 from ray.train import RunConfig, TrainingFailedError
-from ray.train.backend import Backend
-from ray.train.collective import broadcast_from_rank_zero
-from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.backend import Backend, BackendConfig
 from ray.train.v2.api.config import FailureConfig, ScalingConfig
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-from bert_core.cluster.mailbox import PAUSABLE, REFUSAL, STEPPING, Mailbox
-from bert_core.cluster.private_ray import return_to_user_home
+from bert_core.cluster.mailbox import REFUSAL, Mailbox
 from bert_core.cluster.ray_resources import wait_for
 from bert_core.errors import WorkersFailed
-from bert_core.events import warn
 from bert_core.hardware.devices import ACCELERATORS
+from bert_core.processes.threads import start_thread
 from bert_core.storage.manifest import Counters
-from training.devices.capabilities import explained_failure
-from training.jobs import METRICS, FinetuneJob, TrainJob
 from training.launch.ray_storage import s3_storage
-from training.launch.rendezvous import backend_of, group_timeout, meet_in_file
+
+if TYPE_CHECKING:
+    from bert_core.settings import Settings
+    from training.jobs import WorkerJob
 
 MAX_RESTARTS = 3
 RESIZE_SECONDS = 30
-_STARTED = "started"
+UNUSED_CALLBACKS = ("DatasetsCallback", "PlacementGroupCleanerCallback")
+"""Each would start a process. We use no Ray Data, and Ray frees a failed job's resources when its driver ends."""
 
 
-@dataclass
-class _MeetingInAFile(TorchConfig):
-    """Leaves the process group to `_work`. Ray's own would listen on every interface, with no authentication."""
+class _Trainer(DataParallelTrainer):
+    """Ray's TorchTrainer adds only the process group to this, and imports torch in two more processes to do so."""
 
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return _NoProcessGroup
+    def _create_default_callbacks(self) -> list[Any]:
+        return [each for each in super()._create_default_callbacks() if type(each).__name__ not in UNUSED_CALLBACKS]
 
 
-class _NoProcessGroup(Backend):
+class _SharedGpus(Backend):
+    """Lets each worker see all the run's GPUs on its machine, as NCCL requires."""
+
     share_cuda_visible_devices = True
 
 
-def train_on_ray(job: TrainJob | FinetuneJob) -> Counters:
+@dataclass
+class _SharedGpusConfig(BackendConfig):
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _SharedGpus
+
+
+def train_on_ray(job: "WorkerJob") -> Counters:
+    """Returns the metrics that the first rank has left in the job's folder."""
+    from training.jobs import METRICS
+
     assert job.mailbox
-    mailbox, accelerator, train = Mailbox(job.mailbox), ACCELERATORS.get(job.workers.device), job.settings.train
-    most = job.workers.number
-    least = min(train.min_workers or most, most)
-    if accelerator:
-        wait_for(accelerator.ray_resource, least, train.wait_minutes)
-    else:
-        wait_for("CPU", least if least < most else 1, train.wait_minutes)
-    # A fixed number of workers may share cores: Ray would wait without end for those that the cluster does not have.
-    cores_each = ray.cluster_resources().get("CPU", 0) / most
-    resources = {"CPU": 1 if least < most else min(1, math.floor(cores_each * 100) / 100)}
-    if accelerator:
-        resources[accelerator.ray_resource] = 1
-    trainer = TorchTrainer(
+    mailbox = Mailbox(job.mailbox)
+    get_or_create_autoscaling_coordinator()  # the controller needs this actor, and the two can start side by side
+    scaling = _wait_for_workers(job)
+    threads = max(1, int(ray.cluster_resources().get("CPU", 0) / job.workers.number))
+    trainer = _Trainer(
         _work,
-        train_loop_config={"job": job.model_dump_json(), "threads": max(1, int(cores_each))},
-        torch_config=(TorchConfig if job.shares_no_disk else _MeetingInAFile)(
-            backend=backend_of(job.workers.device), timeout_s=math.ceil(group_timeout(train).total_seconds())
-        ),
-        scaling_config=ScalingConfig(
-            num_workers=(least, most) if least < most else most,
-            use_gpu="GPU" in resources,
-            resources_per_worker=resources,
-            elastic_resize_monitor_interval_s=RESIZE_SECONDS,
-        ),
+        train_loop_config={"class": type(job), "job": job.model_dump_json(), "threads": threads},
+        backend_config=_SharedGpusConfig(),
+        scaling_config=scaling,
         run_config=RunConfig(
-            name=uuid.uuid4().hex,  # Ray resumes whatever lies under a name; our own checkpoints decide instead
-            storage_path=job.mailbox[len("s3://") :] if job.shares_no_disk else job.mailbox,
-            storage_filesystem=s3_storage() if job.shares_no_disk else None,
+            name=uuid.uuid4().hex,  # Ray resumes whatever lies under a name, but our own checkpoints must decide
+            storage_path=mailbox.url[len("s3://") :] if mailbox.is_on_s3 else mailbox.url,
+            storage_filesystem=s3_storage() if mailbox.is_on_s3 else None,
             failure_config=FailureConfig(max_failures=MAX_RESTARTS, controller_failure_limit=MAX_RESTARTS),
         ),
     )
+    preloading = start_thread(_preload_evaluation, job.settings)
     try:
         trainer.fit()
     except TrainingFailedError as error:
@@ -91,55 +85,42 @@ def train_on_ray(job: TrainJob | FinetuneJob) -> Counters:
         cause = str(error).strip().splitlines()[-1]
         raise WorkersFailed(f"Training failed {MAX_RESTARTS + 1} times, last with: {cause.rstrip('.')}.") from error
     mailbox.outcome(REFUSAL)
-    if job.shares_no_disk:
-        mailbox.receive_folder(job.folder)
+    preloading.join()
+    mailbox.receive_folder(job.folder)
     return dict(json.loads((job.folder / METRICS).read_bytes()))
 
 
+def _wait_for_workers(job: "WorkerJob") -> ScalingConfig:
+    """Waits until the cluster has room for the fewest workers that the job accepts, and returns what each takes."""
+    train, most = job.settings.train, job.workers.number
+    least = min(train.min_workers or most, most)
+    is_elastic = least < most
+    resources: dict[str, float] = {"CPU": 1}
+    if accelerator := ACCELERATORS.get(job.workers.device):
+        wait_for(accelerator.ray_resource, least, train.wait_minutes)
+        resources[accelerator.ray_resource] = 1
+    else:
+        wait_for("CPU", least if is_elastic else 1, train.wait_minutes)
+    if not is_elastic:  # these workers share cores if they must, or Ray would wait for more without end
+        resources["CPU"] = min(1, math.floor(ray.cluster_resources().get("CPU", 0) / most * 100) / 100)
+    return ScalingConfig(
+        num_workers=(least, most) if is_elastic else most,
+        use_gpu="GPU" in resources,
+        resources_per_worker=resources,
+        elastic_resize_monitor_interval_s=RESIZE_SECONDS,
+    )
+
+
 def _work(config: dict[str, Any]) -> None:
-    return_to_user_home()
-    job: TrainJob | FinetuneJob = TypeAdapter(TrainJob | FinetuneJob).validate_json(config["job"])
-    assert job.mailbox
-    mailbox, context = Mailbox(job.mailbox), ray.train.get_context()
-    is_first, size = context.get_world_rank() == 0, context.get_world_size()
-    if mailbox.get(REFUSAL):
-        return
-    if not job.shares_no_disk:
-        _join_group(job, Path(job.mailbox))
-    torch.set_num_threads(min(config["threads"], os.cpu_count() or 1))  # Ray would allow one
-    with mailbox.connected() if is_first else nullcontext():
-        if is_first and mailbox.get(_STARTED) is not None:
-            mailbox.delete(STEPPING)
-            warn(f"A worker failed or the cluster changed. Ray has restarted the workers, {size} of them.")
-        elif is_first:
-            mailbox.put(_STARTED)
-        try:
-            job.read_inputs()
-            if is_first:
-                mailbox.put(STEPPING, PAUSABLE)
-            pkgutil.resolve_name(job.ENTRY)(job, _own_device(job.workers.device))
-            if is_first and job.shares_no_disk:
-                mailbox.send_folder(job.folder)
-        except Exception as error:
-            # Another try would end the same way. Raising still frees the ranks that wait for this one,
-            # and when Ray restarts them, they find the refusal and return.
-            if failure := explained_failure(error):
-                mailbox.put_failure(REFUSAL, failure)
-            raise
+    gc.set_threshold(50_000)  # at the default, collections take a fifth of the time that torch needs to load
+    from training.launch.ray_worker import run_rank
+
+    run_rank(config["class"].model_validate_json(config["job"]), config["threads"])
 
 
-def _join_group(job: TrainJob | FinetuneJob, mailbox: Path) -> None:
-    context = ray.train.get_context()
-    rank, size = context.get_world_rank(), context.get_world_size()
-    if job.workers.device == "hpu":  # Habana's backend is registered by its import, and reads these variables
-        os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), LOCAL_RANK=str(context.get_local_rank()))
-        for module in ("core", "distributed.hccl"):
-            importlib.import_module(f"habana_frameworks.torch.{module}")
-    folder = broadcast_from_rank_zero(tempfile.mkdtemp(prefix="rendezvous-", dir=mailbox) if rank == 0 else None)
-    meet_in_file(Path(folder, "workers"), rank, size, job.workers.device, job.settings.train)
-
-
-def _own_device(kind: str) -> torch.device:
-    """Ray takes every GPU for NVIDIA's. Any other is the only one that Ray lets this worker see."""
-    device: torch.device = get_device()
-    return device if device.type == kind else torch.device(kind, 0)
+def _preload_evaluation(settings: "Settings") -> None:
+    """Imports torch while the workers start, if the driver of this embedded Ray is to evaluate the model next."""
+    is_next = settings.reaches("evaluate") and settings.evaluate.tasks and settings.train.mode != "finetune"
+    if is_next and not settings.ray_address:
+        time.sleep(2)  # until then, the controller needs the cores
+        import training.evaluation.finetune  # noqa: F401

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -10,60 +9,68 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from pydantic import TypeAdapter
 
 from bert_core.hardware.devices import ACCELERATORS, Workers, require_gpu_if_needed
 from bert_core.settings import TrainSettings
 from bert_core.storage.manifest import Counters
 from training.devices.capabilities import best_device, explained_failure
-from training.jobs import METRICS, FinetuneJob, TrainJob
-from training.launch.rendezvous import backend_of, group_timeout, meet_in_file
+from training.jobs import METRICS, WorkerJob
+from training.launch.rendezvous import meet_in_file, meet_on_network
 
 LONGEST_WAIT = timedelta(days=7)
-"""For the first rank, which verifies all shards and may wait for another run's lock."""
+"""The other ranks wait this long for a job from the first, which may itself be waiting for another run's lock."""
 
 
-class Group:
+class WorkerGroup:
     """The first rank leads: it holds the output's lock, and tells the others the job, or that there is none."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.is_first = dist.get_rank() == 0
         self.workers = Workers(dist.get_world_size(), device.type)
-        self._patient = dist.new_group(backend="gloo", timeout=LONGEST_WAIT)
+        self._patient_group = dist.new_group(backend="gloo", timeout=LONGEST_WAIT)
 
-    def lead(self, job: TrainJob | FinetuneJob) -> Counters:
-        self._shared(job.model_dump_json())
+    def lead(self, job: WorkerJob) -> Counters:
+        """Sends the job to the other ranks, trains with them, and returns the metrics."""
+        job.read_inputs()  # a damaged input is then reported by this rank, and not as the loss of another
+        self._broadcast(type(job).__name__)
+        self._broadcast(job.model_dump_json())
         self._train(job)
         return dict(json.loads((job.folder / METRICS).read_bytes()))
 
     def dismiss(self) -> None:
-        self._shared()
+        """Tells the other ranks that no more jobs will come."""
+        self._broadcast()
 
     def follow(self) -> None:
-        while text := self._shared():
-            self._train(TypeAdapter(TrainJob | FinetuneJob).validate_json(text))
+        """Trains on each job that the first rank sends, until it dismisses the group."""
+        classes = {each.__name__: each for each in WorkerJob.__subclasses__()}
+        while name := self._broadcast():
+            self._train(classes[name].model_validate_json(self._broadcast()))
 
-    def _train(self, job: TrainJob | FinetuneJob) -> None:
+    def _train(self, job: WorkerJob) -> None:
         try:
-            job.read_inputs()
-            pkgutil.resolve_name(job.ENTRY)(job, self.device)
+            if hasattr(job, "train"):  # OLD
+                job.train(self.device)
+            else:
+                __import__("pkgutil").resolve_name(job.ENTRY)(job, self.device)
         except Exception as error:
             raise (explained_failure(error) or error) from None
 
-    def _shared(self, text: str = "") -> str:
-        """The first rank's text, on every rank. `broadcast_object_list` would unpickle what comes off the network."""
+    def _broadcast(self, text: str = "") -> str:
+        """Returns the first rank's text on every rank. `broadcast_object_list` would unpickle data off the network."""
         own = torch.tensor(list(text.encode()), dtype=torch.uint8)
-        dist.broadcast(length := torch.tensor(len(own)), 0, self._patient)
+        dist.broadcast(length := torch.tensor(len(own)), 0, self._patient_group)
         if not length:
             return ""
-        dist.broadcast(data := own if self.is_first else torch.empty(int(length), dtype=torch.uint8), 0, self._patient)
+        data = own if self.is_first else torch.empty(int(length), dtype=torch.uint8)
+        dist.broadcast(data, 0, self._patient_group)
         return bytes(data.numpy()).decode()
 
 
 @contextmanager
-def joined(train: TrainSettings, folder: str | None) -> Iterator[Group]:
-    """The workers meet in `folder`. Under a torchrun of the user's there is none, and they meet where that says."""
+def joined(train: TrainSettings, folder: str | None) -> Iterator[WorkerGroup]:
+    """Joins the other workers in `folder`, or if the user has started torchrun, at the address that it names."""
     device = torch.device("cpu") if train.device == "cpu" else best_device()
     require_gpu_if_needed(train, device.type != "cpu", "this machine")
     if device.type in ACCELERATORS:
@@ -74,6 +81,6 @@ def joined(train: TrainSettings, folder: str | None) -> Iterator[Group]:
         file = Path(folder, f"workers-{os.environ['MASTER_ADDR']}-{os.environ['MASTER_PORT']}")
         meet_in_file(file, int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), device.type, train)
     else:
-        dist.init_process_group(backend_of(device.type), timeout=group_timeout(train))
-    yield Group(device)
+        meet_on_network(device.type, train)
+    yield WorkerGroup(device)
     dist.destroy_process_group()  # not after a failure, when it would wait for the others
