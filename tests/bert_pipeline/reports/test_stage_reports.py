@@ -7,7 +7,7 @@ from bert_core.results.data import DownloadCounts, ImportCounts, TextCounts
 from bert_core.results.training import FinetuneMetrics
 from bert_pipeline.reports import stage_reports
 from bert_pipeline.results import StageSummary, SweepResult, SweepRow
-from tasks import artifacts
+from tasks.runtime import artifacts
 from tests.support.results import pretraining, rte_scores, run_result, text_counts
 
 NAME = "![x](http://example.org/x) <img src=x> *a* | `b` www.example.org &amp;"
