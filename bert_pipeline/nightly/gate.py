@@ -64,7 +64,7 @@ class Decision:
             self.reasons.append(str(comparison))
 
 
-class _Duel(NamedTuple):
+class _Pair(NamedTuple):
     """The candidate's figure at one measure, beside that of an earlier model."""
 
     rival: Attempt
@@ -84,11 +84,11 @@ def decide(
         return [(each, rivals[each.train]) for each in history.rivals(measure) if each.train in rivals]
 
     losses = [
-        _duel_on_loss(rival, candidate.losses, theirs.losses, settings)
+        _pair_losses(rival, candidate.losses, theirs.losses, settings)
         for rival, theirs in measured(LOSS)
         if candidate.losses and theirs.losses
     ]
-    decision.best[LOSS] = _judge_duels(losses, "the held-out loss", history, decision, sign=-1) or key
+    decision.best[LOSS] = _judge_against_rivals(losses, "the held-out loss", history, decision, sign=-1) or key
     loss, floor, guessing = metrics.heldout_loss, metrics.unigram_loss, "guessing by word frequency"
     decision.add(Comparison("the held-out loss", loss, guessing, floor, floor, None, _result(loss < floor)))
     if metrics.exported == "start":
@@ -100,9 +100,9 @@ def decide(
     if ours := candidate.scores:
         for task, scores in parse_scores(ours.counters).items():
             others = [(rival, theirs.scores) for rival, theirs in measured(task) if theirs.scores]
-            duels = [_duel_on_task(rival, ours, theirs, task, settings) for rival, theirs in others]
+            pairs = [_pair_scores(rival, ours, theirs, task, settings) for rival, theirs in others]
             what = f"the {task} {scores.main_metric_name}"
-            decision.best[task] = _judge_duels(duels, what, history, decision, sign=1) or key
+            decision.best[task] = _judge_against_rivals(pairs, what, history, decision, sign=1) or key
             earlier = [parse_scores(theirs.counters)[task] for _, theirs in others]
             has_learned.append(_judge_against_floor(task, what, scores, earlier, settings, decision))
     if history.latest and not losses and not any(has_learned):
@@ -113,38 +113,40 @@ def decide(
     return decision
 
 
-def _duel_on_loss(rival: Attempt, ours: BlockLosses, theirs: BlockLosses, settings: PromotionSettings) -> _Duel:
+def _pair_losses(rival: Attempt, ours: BlockLosses, theirs: BlockLosses, settings: PromotionSettings) -> _Pair:
     our_sums, their_sums, targets = map(np.array, (ours.sums, theirs.sums, ours.targets))
     our_loss, their_loss = (float(sums.sum() / targets.sum()) for sums in (our_sums, their_sums))
     gain = compare_ratios(our_sums, their_sums, targets, lower_is_better=True)
-    return _Duel(rival, our_loss, their_loss, gain, settings.loss_tolerance * their_loss)
+    return _Pair(rival, our_loss, their_loss, gain, settings.loss_tolerance * their_loss)
 
 
-def _duel_on_task(rival: Attempt, ours: Output, theirs: Output, task: str, settings: PromotionSettings) -> _Duel:
+def _pair_scores(rival: Attempt, ours: Output, theirs: Output, task: str, settings: PromotionSettings) -> _Pair:
     gain = compare_outputs(ours, theirs, task)
     assert gain, "both models were evaluated under tonight's key"
     our_score, their_score = (parse_scores(each.counters)[task].main_score for each in (ours, theirs))
-    return _Duel(rival, our_score, their_score, gain, settings.score_tolerance)
+    return _Pair(rival, our_score, their_score, gain, settings.score_tolerance)
 
 
-def _judge_duels(duels: list[_Duel], what: str, history: History, decision: Decision, *, sign: int) -> str | None:
-    """Adds the duels to the decision, and returns the best model's key, or None if the candidate is the new best.
+def _judge_against_rivals(
+    pairs: list[_Pair], what: str, history: History, decision: Decision, *, sign: int
+) -> str | None:
+    """Adds the comparisons to the decision. Returns the best model's key, or None if the candidate is the new best.
 
-    `sign` is -1 if lower is better. The last duel is with the best model. Falling behind that one by more than the
+    `sign` is -1 if lower is better. The last pair is with the best model. Falling behind that one by more than the
     tolerance fails even if the gap is unclear, since unclear gaps add up over the nights. Falling behind a latest model
     that is not the best fails only if the gap is also clear.
     """
-    if not duels:
+    if not pairs:
         return None
-    best = duels[-1]
-    for duel in duels:
-        is_within = sign * duel.gain.difference >= -duel.tolerance - ROUNDING
-        passes = is_within or (duel is not best and duel.gain.verdict != "worse")
+    best = pairs[-1]
+    for pair in pairs:
+        is_within = sign * pair.gain.difference >= -pair.tolerance - ROUNDING
+        passes = is_within or (pair is not best and pair.gain.verdict != "worse")
         role = "latest"
-        if duel is best:
-            role = "latest and best" if duel.rival is history.latest else "best"
-        against, limit = f"the {role} model, {duel.rival.run}", duel.theirs - sign * duel.tolerance
-        decision.add(Comparison(what, duel.ours, against, duel.theirs, limit, duel.gain, _result(passes)))
+        if pair is best:
+            role = "latest and best" if pair.rival is history.latest else "best"
+        against, limit = f"the {role} model, {pair.rival.run}", pair.theirs - sign * pair.tolerance
+        decision.add(Comparison(what, pair.ours, against, pair.theirs, limit, pair.gain, _result(passes)))
     # If any lead made a new best, the luckiest night on a small dev set would shut out all equal models after it.
     # So a lead counts only if its interval rules out falling behind by more than the tolerance.
     at_worst = min(sign * end for end in best.gain.interval)
