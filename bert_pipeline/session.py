@@ -72,9 +72,9 @@ class Session:
         return self.output(spec, name, produce)
 
     def call(self, job: Job, build: Build | None = None, *, is_large: bool = False) -> object:
-        """Runs a small job in this process, and any other on Ray. The result is the same in both places."""
+        """Runs a job on Ray, or in this process if it is too small to start Ray for. The result is the same."""
         needs_gpu = any(job.gpus) and usable_devices().number  # Only Ray's driver is kept to the GPUs that we locked.
-        if is_large or needs_gpu or self.ray.address:
+        if is_large or needs_gpu or self.ray.address or self.ray.is_running:
             return self.ray.call(job, build)
         return carry_out(job.model_copy(update={"store": self.store}), build)
 
