@@ -36,7 +36,7 @@ class CheckpointIndex:
         self.training: str | None = None
         """The key of the training that the listed checkpoints belong to."""
         self.is_in_doubt = False
-        """The index was unreadable, or writing it failed, so it may differ from what this object holds."""
+        """The stored index is absent or unreadable, or writing it failed, so this object may not match it."""
         self._name = f"{place}/{UNFINISHED_MANIFEST}"
         self.text = destination.read(self._name)
         try:

@@ -43,7 +43,7 @@ class Mirror:
         already_there = {
             name
             for name, entries in _by_folder(index.files).items()
-            if self._has(name, entries) and all(_is_listed(entry, listing) for entry in entries)
+            if self._has(name, entries) and all(_size_on_s3(each.location, listing) == each.size for each in entries)
         }
         missing = {name: output for name, output in ours.items() if name not in already_there}
         if missing or already_there != _by_folder(index.files).keys():
@@ -52,10 +52,9 @@ class Mirror:
         index.delete_loose()
 
         logs = [file for name in _LOG_FOLDERS for file in files_under(self.folder / name) if file.name[0] != "."]
-        sizes = {file.relative_to(self.folder).as_posix(): file.stat().st_size for file in logs}
-        upload_files(
-            self.folder, self.url, [name for name in sizes if listing.get(name, {}).get("size") != sizes[name]]
-        )
+        names = [file.relative_to(self.folder).as_posix() for file in logs]
+        changed = [name for name in names if _size_on_s3(name, listing) != _size_of(self.folder / name)]
+        upload_files(self.folder, self.url, changed)
 
     def pull(self, prefix: str = "") -> None:
         """Fetches the checkpoints and logs whose names start with `prefix`, and changes nothing on S3.
@@ -68,7 +67,7 @@ class Mirror:
                 if name.startswith(prefix) and not self._has(name, entries):
                     self._fetch(name, entries)
             logs = [name for name in listing if name.startswith(_LOG_FOLDERS) and name.startswith(prefix)]
-            longer = [name for name in logs if listing[name]["size"] > _size_of(self.folder / name)]
+            longer = [name for name in logs if _size_on_s3(name, listing) > _size_of(self.folder / name)]
             download_files(self.url, self.folder, longer)
 
     def steps(self) -> list[int]:
@@ -91,7 +90,7 @@ class Mirror:
             folders = sorted({name.partition("/")[0] for name in listing if name.partition("/")[2] == MANIFEST})
             index.files = [entry for folder in folders for entry in entries_from_manifest(source, folder)]
             index.loose = {name for name in listing if name.startswith("step-")} - {each.path for each in index.files}
-        index.loose &= listing.keys()
+        index.loose &= listing.keys()  # The index still names the files that the last push deleted.
         return index
 
     def _has(self, name: str, entries: list[FileEntry]) -> bool:
@@ -124,5 +123,5 @@ def _size_of(file: Path) -> int:
     return file.stat().st_size if file.exists() else -1
 
 
-def _is_listed(entry: FileEntry, listing: Listing) -> bool:
-    return bool(listing.get(entry.location, {}).get("size") == entry.size)
+def _size_on_s3(name: str, listing: Listing) -> int:
+    return int(listing[name]["size"]) if name in listing else -1

@@ -52,7 +52,8 @@ def restore(workspace: Workspace, url: str) -> Restored:
 
     If the model of a finished backup is damaged, the rest is restored, and then UserError is raised.
     """
-    return _restore(workspace, *_with_retries(lambda: find_backup(open_destination(url)))())
+    source, manifest = _with_retries(find_backup)(open_destination(url))
+    return _restore(workspace, source, manifest)
 
 
 def restore_if_unfinished(workspace: Workspace, destination: Destination, run: str) -> None:
