@@ -52,7 +52,7 @@ def restore(workspace: Workspace, url: str) -> Restored:
 
     If the model of a finished backup is damaged, the rest is restored, and then UserError is raised.
     """
-    source, manifest = _with_retries(find_backup)(open_destination(url))
+    source, manifest = _with_retries(lambda: find_backup(open_destination(url)))()
     return _restore(workspace, source, manifest)
 
 

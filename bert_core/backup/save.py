@@ -34,9 +34,6 @@ class SavedBackup(BaseModel, frozen=True):
     """The size of each file in the backup, by its path."""
     uploaded: list[str]
 
-    def __getitem__(self, name: str):  # type: ignore[no-untyped-def]  # TEMPORARY
-        return getattr(self, name)
-
 
 def back_up(workspace: Workspace, run: str, destination: Destination) -> SavedBackup:
     """Returns only once the backup's manifest, and every file that it lists, are there."""

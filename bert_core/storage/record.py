@@ -23,7 +23,6 @@ STATUS_MARKER = "unfinished"
 """The file that holds the status of a record of format version 1."""
 RUN_FILES = (RECORD, REPORT, HTML_REPORT, RESULTS, "seen.npy", STATUS_MARKER)
 """The files in a run's folder that `gc` deletes with it. It sets any other aside, since that may be the user's."""
-UNFINISHED = STATUS_MARKER  # TEMPORARY
 FORMAT_VERSION = 2
 
 
@@ -156,13 +155,6 @@ def unfinished_pins(runs: Path, request: str, settings: Settings) -> dict[str, A
 def stops_no_later(until: str, other: str) -> bool:
     stages: list[str] = list(STAGES)
     return stages.index(until) <= stages.index(other)
-
-
-def release_pins(runs: Path, request: str) -> None:  # TEMPORARY
-    for folder, record in newest_first(runs):
-        if record.request == request:
-            record.status = RunStatus.FINISHED
-            record.write(folder, keep_time=True)
 
 
 def request_of(settings: Settings) -> str:
