@@ -15,7 +15,7 @@ def export_model(model: str, target: Path, as_json: bool) -> None:
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise UserError(f"{target} exists already. Give a new or empty folder.")
     checkpoint = _as_checkpoint(model)
-    source = checkpoint or resolve_model(str(model))
+    source = checkpoint or resolve_model(model)
 
     target.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target) as scratch:  # A failure leaves the target empty.

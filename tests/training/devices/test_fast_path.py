@@ -30,7 +30,7 @@ from training.model.kernels import attention
 from training.model.kernels.attention import Attention, BucketedAttention, CpuDropoutAttention, VariableLengthAttention
 from training.model.sizes import ModelShape, fitting_tokens
 from training.objectives import heads
-from training.objectives.heads import Prerunner
+from training.objectives.heads import Pretrainer
 
 META = torch.device("meta")
 MODERN = transformers.ModernBertConfig(hidden_size=128, num_attention_heads=2, num_hidden_layers=2)
@@ -64,12 +64,12 @@ def test_steps_on_meta_read_no_value_break_no_graph_and_compile_once(tmp_path, k
     job = train_job(tmp_path, *KINDS[kind], "model.layers=4", "samples.length=128", "model.dropout=0.1", documents=60)
     model = pretraining_model(job.settings, job.tokenizer.path, job.start).to(torch.bfloat16)
     compiler = CompileCounterWithBackend("aot_eager")
-    prerunner = Prerunner(model, Execution(way, 64, recomputes=way is BucketedAttention, compiler=compiler))
+    pretrainer = Pretrainer(model, Execution(way, 64, recomputes=way is BucketedAttention, compiler=compiler))
     stream, settings = SampleStream(job.data[0].shards.files(), 0), OptimizerSettings(steps=6, optimizer="lamb")
     load = MaskedSteps(Masker(load_vocabulary(job.tokenizer.path), 0.15), Ranks(META), Capacity(512))
     load = load.in_fixed_shapes(stream.take(0, stream.rows), 16)
 
-    runner = StepRunner(prerunner, settings, Ranks(META), "fp32")
+    runner = StepRunner(pretrainer, settings, Ranks(META), "fp32")
     steps = runner.steps(Phase(settings, lambda n: load(stream.take(16 * n, 16))))
     tokens, graphs = zip(*((result.lengths.sum(), compiler.frame_count) for result in steps), strict=True)
     assert len(set(tokens)) > 3
@@ -99,7 +99,7 @@ def test_a_failing_compiler_costs_a_warning_and_nothing_else(tokenizer, notices,
     plain = copy.deepcopy(ours)
     failing = Execution(compiler=aot_autograd(**{"fw_compiler": lambda graph, inputs: graph, half: fail}))
     for model, execution in ((ours, failing), (plain, Execution())):
-        Prerunner(model, execution)(batch).sum().backward()
+        Pretrainer(model, execution)(batch).sum().backward()
     assert_same_gradients(ours, plain)
     assert not failing.is_compiled
     assert len(notices) == 4
@@ -199,7 +199,7 @@ def test_the_count_of_operations_is_torchs_own(tokenizer):
 
     model, batch = model_and_batch("BertForMaskedLM", tokenizer, "model.layers=24")
     with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
-        Prerunner(model).logits(batch).sum().backward()
+        Pretrainer(model).logits(batch).sum().backward()
     ours = training_flops(shape_of(model.config), torch.tensor(batch.lengths).numpy(), 0.2)
     assert ours == pytest.approx(counter.get_total_flops(), rel=0.02)
 
