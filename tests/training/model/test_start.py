@@ -15,7 +15,7 @@ from bert_core.errors import UserError
 from bert_core.hub import locate_model
 from bert_core.settings.options import resolve_settings
 from bert_pipeline.plan.start import check_start
-from corpus.tokenizer.encoders import Encoder
+from corpus.tokenizer.batch_tokenizer import BatchTokenizer
 from corpus.tokenizer.files import load_tokenizer, load_vocabulary
 from corpus.tokenizer.importing import import_tokenizer
 from corpus.tokenizer.new_words import with_new_words
@@ -113,7 +113,7 @@ def test_new_words_get_new_ids_and_leave_other_text_alone(store, tmp_path, name)
     assert new.get_vocab().items() > old.get_vocab().items()
     assert extended.counters["size"] == size + 2
     assert new.encode("a Remdesivir, asyncio.").ids[2:5:2] == [size, size + 1]
-    assert Encoder(extended.folder).encode(["a asyncio"])[0][-1] == size + 1
+    assert BatchTokenizer(extended.folder).encode(["a asyncio"])[0][-1] == size + 1
     assert transformers.AutoTokenizer.from_pretrained(extended.folder)("a asyncio").input_ids[-2] == size + 1
     others = [old.decode([token]) for token in range(size)] + ["Other text, [MASK]   with noasyncio in it."]
     assert [each.ids for each in new.encode_batch(others)] == [each.ids for each in old.encode_batch(others)]
