@@ -3,20 +3,22 @@
 import errno
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
-_USERS_TO_MEND = (errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG)
+_USER_CAN_FIX = (errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG)
 
 
 class PipelineError(Exception):
     exit_status = 1
+    parts: Sequence["PipelineError"] = ()
+    """If this error reports several problems at once, these are the single ones."""
 
 
 class UserError(PipelineError):
-    """A mistake in the settings or the input. The message names the cause and the way out. Never retried."""
+    """The settings or the input are wrong. The message names the cause and the way out, and nothing is retried."""
 
     exit_status = 2
 
@@ -26,11 +28,11 @@ class WorkspaceFull(UserError):
 
 
 class Diverged(UserError):
-    """Training has ruined the model."""
+    """Training has become unstable, and the model is ruined."""
 
 
 class TransientError(PipelineError):
-    """A fault that may be gone in a moment, such as a cut connection. Retried with back-off."""
+    """The fault may be gone in a moment, as a cut connection may, so the work is retried with back-off."""
 
 
 class Stalled(TransientError):
@@ -38,7 +40,7 @@ class Stalled(TransientError):
 
 
 class WorkersFailed(PipelineError):
-    """Ray has restarted them as often as it may."""
+    """Training's workers have failed again after the last restart that Ray is allowed."""
 
 
 class DamagedOutput(PipelineError):
@@ -52,7 +54,7 @@ class Paused(PipelineError):
 
 
 def no_room(path: Path | None, number: int = errno.ENOSPC) -> UserError:
-    """The error for a full disk. `path` lies on that disk, and is None when the system did not name the file."""
+    """Returns the error for a full disk. `path` lies on that disk, or is None if the system did not name the file."""
     disk = "the workspace's disk"
     if path:
         mount = next(folder for folder in (path.resolve(), *path.resolve().parents) if os.path.ismount(folder))
@@ -64,12 +66,12 @@ def no_room(path: Path | None, number: int = errno.ENOSPC) -> UserError:
 
 
 def explained(error: BaseException) -> PipelineError | None:
-    """Our own error for one that the user can act on. None for a bug."""
+    """Turns an error that the user can act on into one of ours. Returns None for any other, which is a bug."""
     if not isinstance(error, PipelineError) and (number := re.search(r"\(os error (\d+)\)", str(error))):
         error = OSError(int(number[1]), str(error))  # libraries in Rust, such as safetensors, only quote it
     if isinstance(error, OSError) and error.errno in _NO_ROOM:
         return no_room(Path(str(error.filename)) if error.filename else None, error.errno)
-    if isinstance(error, OSError) and error.errno in _USERS_TO_MEND:
+    if isinstance(error, OSError) and error.errno in _USER_CAN_FIX:
         return UserError(f"{os.strerror(error.errno)}: {error.filename or 'the workspace'}. Finished work is kept.")
     return error if isinstance(error, PipelineError) else None
 
@@ -90,7 +92,7 @@ ERRORS_BY_NAME = {
 
 
 def error_name(error: BaseException) -> str:
-    """The name under which an error travels to another process: that of its nearest class in `ERRORS_BY_NAME`."""
+    """Names the error's nearest class in `ERRORS_BY_NAME`, so that another process can raise it again."""
     return next((kind for kind in type(error).__mro__ if kind in ERRORS_BY_NAME.values()), type(error)).__name__
 
 
@@ -102,32 +104,19 @@ class Problems:
 
     @contextmanager
     def noted(self) -> Iterator[None]:
+        """Records a user's mistake or a transient fault that the block raises, and goes on after the block."""
         try:
             yield
         except (UserError, TransientError) as error:
-            self.found |= error.problems.found if isinstance(error, _Several) else {str(error): error}
+            self.found |= {str(each): each for each in error.parts or [error]}
 
     def raise_any(self) -> None:
-        """Trying again is worth it only if every one of them may pass."""
+        """Raises all that was found as one error, which is transient only if every one of them is."""
         errors = list(self.found.values())
         if len(errors) == 1:
             raise errors[0]
         if errors:
-            text = "\n- ".join([f"There are {len(errors)} problems.", *self.found])
-            several = (
-                _SeveralFaults if all(isinstance(each, TransientError) for each in errors) else _SeveralMistakes
-            )(text)
-            several.problems = self
-            raise several
-
-
-class _Several(PipelineError):
-    problems: Problems
-
-
-class _SeveralMistakes(_Several, UserError):
-    pass
-
-
-class _SeveralFaults(_Several, TransientError):
-    pass
+            kind = TransientError if all(isinstance(each, TransientError) for each in errors) else UserError
+            combined = kind("\n- ".join([f"There are {len(errors)} problems.", *self.found]))
+            combined.parts = errors
+            raise combined

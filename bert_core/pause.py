@@ -6,9 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-requested = threading.Event()
-
-_requests: ContextVar[tuple[threading.Event, ...]] = ContextVar("pause_requests", default=(requested,))
+_requests: ContextVar[tuple[threading.Event, ...]] = ContextVar("pause_requests", default=())
 
 
 def is_requested() -> bool:

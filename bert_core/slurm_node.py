@@ -1,4 +1,4 @@
-"""One node of the Ray that `deployments/slurm/run.sbatch` raises. It ends when its standard input does.
+"""Runs one node of the Ray cluster that `deployments/slurm/run.sbatch` starts, until standard input is closed.
 
 Usage, under srun: slurm_node HEAD:PORT
 """
@@ -41,6 +41,7 @@ def serve(address: str) -> int:
 
 
 def _role(address: str) -> list[str]:
+    """Returns the options that make the first node the head. Any other node waits for the head, and joins it."""
     host, _, port = address.rpartition(":")
     if os.environ["SLURM_NODEID"] == "0":
         return ["--head", "--node-ip-address", host, "--port", port, "--include-dashboard", "false"]
@@ -51,7 +52,7 @@ def _role(address: str) -> list[str]:
 
 
 def _warn_batch_script() -> None:
-    """Slurm does not tell it of a preemption. This fails if the job is being cancelled, and then Slurm does tell it."""
+    """Passes a preemption on to the batch script. If the job is being cancelled, this fails, and Slurm tells it."""
     subprocess.run(
         ["scancel", "--batch", "--signal=USR1", os.environ["SLURM_JOB_ID"]], capture_output=True, check=False
     )

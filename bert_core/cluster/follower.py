@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_delay, wait_fixed
+
 from bert_core import pause
 from bert_core.cluster.mailbox import HEARTBEAT_SECONDS, PAUSABLE, PAUSE, REFUSAL, RESULT, STEPPING, Mailbox
 from bert_core.errors import Paused, PipelineError, Stalled, TransientError
@@ -45,22 +47,22 @@ class Follower:
             raise
 
     def _follow_through_outages(self) -> None:
-        cut_off_at = None
-        while True:
+        retrying = Retrying(
+            retry=retry_if_exception(
+                lambda error: isinstance(error, TransientError) and not isinstance(error, Stalled)
+            ),
+            stop=stop_after_delay(OUTAGE_SECONDS),
+            wait=wait_fixed(self.mailbox.poll_seconds),
+            before_sleep=self._note_outage,
+            reraise=True,
+        )
+        while not retrying(self._poll):
             time.sleep(self.mailbox.poll_seconds)
-            try:
-                if self._poll():
-                    return
-                cut_off_at = None
-            except Stalled:
-                raise
-            except TransientError as fault:
-                self._moved_at = time.monotonic()  # an outage does not count as a stall
-                if cut_off_at is None:
-                    cut_off_at = time.monotonic()
-                    warn(f"{fault} The job goes on meanwhile.")
-                elif time.monotonic() - cut_off_at > OUTAGE_SECONDS:
-                    raise
+
+    def _note_outage(self, state: RetryCallState) -> None:
+        self._moved_at = time.monotonic()  # an outage does not count as a stall
+        if state.attempt_number == 1 and state.outcome:
+            warn(f"{state.outcome.exception()} The job goes on meanwhile.")
 
     def _poll(self) -> bool:
         """Exchanges messages with the job once, and returns whether it has ended."""

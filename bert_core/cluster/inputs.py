@@ -38,19 +38,29 @@ class Input(BaseModel, frozen=True):
     path: Path
     """Only `read` and `files` make sure that the content is there and whole."""
     names: list[str] | None = None
-    """The files' paths, relative to `path`. None stands for all files that are there."""
+    """These are the files' paths, relative to `path`. None stands for all files that are there."""
     digest: str | None = None
-    """A user's own file must have this SHA-256."""
+    """This identifies the content. For a user's own file, it is the SHA-256 that the file must have."""
     output: Path | None = None
-    """The folder of the output that `path` lies in."""
+    """A stored input consists of those files in this output's folder whose names start with `prefix`."""
+    prefix: str = ""
     store: Store | None = None
 
     @classmethod
     def of(cls, output: Output, name: str = "") -> Self:
         """Refers to a whole output, or to the file or folder `name` in it."""
+        prefix = f"{name.rstrip('/')}/" if name else ""
+        if not output.entries(prefix):
+            prefix = name
         path, url = output.folder / name, output.remote.url.rsplit("/", 2)[0] if output.remote else None
-        names = [str(file.relative_to(path)) for file in output.paths(name) if file.is_relative_to(path)]
-        return cls(path=path, names=names, output=output.folder, store=Store(output.folder.parents[1], url))
+        return cls(
+            path=path,
+            names=[str(file.relative_to(path)) for file in output.paths(prefix) if file.is_relative_to(path)],
+            digest=output.digest(prefix),
+            output=output.folder,
+            prefix=prefix,
+            store=Store(output.folder.parents[1], url),
+        )
 
     @property
     def is_stored(self) -> bool:
@@ -94,7 +104,6 @@ class Input(BaseModel, frozen=True):
 
     def _verify_once(self, store: Store, output: Path) -> None:
         """Lets one process download and hash the files, while the others wait and then find its note."""
-        name = self.path.relative_to(output).as_posix()
         (locks := output.parent / ".locks").mkdir(parents=True, exist_ok=True)
         with (locks / f"{output.name}.verified").open("a+") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -102,17 +111,17 @@ class Input(BaseModel, frozen=True):
             notes = {}
             with suppress(ValueError):  # the file is new, or its writer was killed
                 notes = json.load(file)
-            stamp, read_at = notes.get(name, ("", 0))
+            stamp, read_at = notes.get(self.prefix, ("", 0))
             if stamp != self._stamp() or time.time() - read_at > TRUST_SECONDS:
-                prefix = "" if name == "." else name if self.names == ["."] else f"{name}/"
-                store.get(output.parent.name, output.name).read(prefix)
+                store.get(output.parent.name, output.name).read(self.prefix)
             file.truncate(0)
-            json.dump(notes | {name: (self._stamp(), time.time())}, file)
+            json.dump(notes | {self.prefix: (self._stamp(), time.time())}, file)
 
     def _stamp(self) -> str | None:
-        """Returns a value that any write to the files changes, or None if one of them is missing."""
+        """Returns a value that changes with the expected content and with any write. A missing file gives None."""
         with suppress(FileNotFoundError):
-            return json_digest([(stat.st_ino, stat.st_size, stat.st_ctime_ns) for stat in map(os.stat, self._paths())])
+            files = [(stat.st_ino, stat.st_size, stat.st_ctime_ns) for stat in map(os.stat, self._paths())]
+            return json_digest([self.digest, files])
         return None
 
     @model_validator(mode="before")

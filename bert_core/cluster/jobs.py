@@ -40,36 +40,6 @@ class Job(BaseModel):
         for each in inputs_in(self):
             each.read()
 
-    @property
-    def shares_no_disk(self) -> bool:  # OLD
-        return s3.is_url(self.mailbox or "")
-
-    def fetch(self, *paths: Path) -> None:  # OLD
-        if self.store and self.shares_no_disk:
-            self.store.fetch(paths, verify=True)
-
-
-class ByName(Job):  # OLD
-    function: str
-    kind: str
-    arguments: dict[str, Any]
-
-    def run(self) -> Any:
-        work = pkgutil.resolve_name(self.function)
-        kind = pkgutil.resolve_name(self.kind)
-        return work(TypeAdapter(kind).validate_python(self.arguments | {"store": self.store, "mailbox": self.mailbox}))
-
-
-def old_form(job: Any, build: Any, rest: Any) -> Any:  # OLD
-    if not isinstance(job, str):
-        return job, build
-    return ByName(
-        function=job,
-        kind=f"{type(build).__module__}.{type(build).__name__}",
-        arguments=build.model_dump(),
-        store=build.store,
-    ), rest
-
 
 class DevicesJob(Job):
     """Finds the accelerators that the cluster has or can grow to, and returns the fields of `Devices`."""
@@ -87,9 +57,8 @@ class Build(NamedTuple):
     resume: bool = False
 
 
-def carry_out(job: Job, build: Build | None = None, old: Any = None) -> Any:
+def carry_out(job: Job, build: Build | None = None) -> Any:
     """Runs the job in this process. Returns the job's result, or with a `build`, the key of the published output."""
-    job, build = old_form(job, build, old)
     if not build:
         return job.run()
     assert job.store

@@ -18,6 +18,7 @@ from bert_core.errors import ERRORS_BY_NAME, PipelineError, error_name, explaine
 from bert_core.events import Event, emit, listening
 from bert_core.processes.threads import start_thread
 from bert_core.storage import s3
+from bert_core.storage.copier import download_files, upload_files
 
 REQUEST, RESULT, PAUSE, HEARTBEAT = "request.json", "result.json", "pause", "heartbeat"
 HEARTBEAT_SECONDS = 30
@@ -109,7 +110,6 @@ class Mailbox:
                     del unsent[: len(events)]
                 if self.get(PAUSE) is not None:
                     pause_request.set()
-                    pause.requested.set()  # OLD
 
         def keep_exchanging() -> None:
             while not is_over.wait(max(self.poll_seconds, 0.25)):
@@ -131,16 +131,12 @@ class Mailbox:
     def send_folder(self, folder: Path) -> None:
         """Moves a worker's results into the mailbox, if they must cross to another machine that way."""
         if self.is_on_s3:
-            from bert_core.storage.copier import upload_files  # OLD
-
             upload_files(folder, f"{self.url}/folder")
             shutil.rmtree(folder)
 
     def receive_folder(self, folder: Path) -> None:
         """Brings what `send_folder` has sent into the same folder on this machine."""
         if self.is_on_s3:
-            from bert_core.storage.copier import download_files  # OLD
-
             download_files(f"{self.url}/folder", folder)
 
     def _names(self, folder: str = "") -> list[str]:

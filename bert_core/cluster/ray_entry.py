@@ -44,6 +44,7 @@ def serve(address: str, temporary_folder: str) -> None:
         for line in sys.stdin.buffer:
             _answer(Mailbox(os.fsdecode(line.removesuffix(b"\n"))), connect)
     finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it follows the end of the input, and would interrupt this
         if address == EMBEDDED:
             _kill_embedded_ray(temporary_folder)
         ray.shutdown()

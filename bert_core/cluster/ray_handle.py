@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from bert_core.cluster.follower import Follower
-from bert_core.cluster.jobs import Build, Job, old_form, write_request
+from bert_core.cluster.jobs import Build, Job, write_request
 from bert_core.cluster.mailbox import REQUEST, RESULT, Mailbox
 from bert_core.cluster.parallel import EMBEDDED_VARIABLE
 from bert_core.cluster.private_ray import EMBEDDED, private_environment
@@ -65,13 +65,11 @@ class RayHandle:
             with self._turn:
                 self._running_driver()
 
-    def call(self, job: Job, build: Build | None = None, old: Any = None) -> Any:
+    def call(self, job: Job, build: Build | None = None) -> Any:
         """Carries the job out in Ray's driver, relays its events, and returns its result. Callers take turns."""
-        least, most = (build if isinstance(job, str) else job).gpus  # OLD
-        stall = (build if isinstance(job, str) else job).stall_seconds  # OLD
-        job, build = old_form(job, build, old)
         with self._turn:
             if not self.address:  # a cluster deals out its GPUs itself
+                least, most = job.gpus
                 if 0 < len(self._gpus.descriptors) < least:
                     self.close()  # the driver holds their locks too, and we would wait for it
                 self._gpus.acquire(least, most)
@@ -83,7 +81,7 @@ class RayHandle:
                 try:
                     with suppress(BrokenPipeError):  # a driver that died is reported below
                         driver.send(name)
-                    Follower(mailbox, lambda: driver.running, stall, driver.spare).follow()
+                    Follower(mailbox, lambda: driver.running, job.stall_seconds, driver.spare).follow()
                     if mailbox.get(RESULT) is None:
                         raise TransientError(f"Ray stopped unexpectedly. Its output is in {self.workspace.log_file}")
                     return mailbox.outcome(RESULT)
@@ -104,6 +102,7 @@ class RayHandle:
         self._driver = self._temporary_folder = None
 
     def _running_driver(self) -> Child:
+        """Returns the driver, and starts a new one unless the present one is alive and sees the right GPUs."""
         if self._driver and self._driver.running and self._drivers_gpus == self._gpus.environment:
             return self._driver
         self._stop_driver()

@@ -16,7 +16,7 @@ from typing import Any
 import httpx
 
 from bert_core.cluster.follower import Follower
-from bert_core.cluster.jobs import Build, Job, old_form, write_request
+from bert_core.cluster.jobs import Build, Job, write_request
 from bert_core.cluster.mailbox import REQUEST, RESULT, Mailbox
 from bert_core.cluster.parallel import NO_SHARED_DISK_VARIABLE
 from bert_core.cluster.ray_handle import RAY_SETTINGS
@@ -52,9 +52,8 @@ class RayJobs:
     def start(self) -> None:
         """Does nothing, since the cluster is running already."""
 
-    def call(self, job: Job, build: Build | None = None, old: Any = None) -> Any:
+    def call(self, job: Job, build: Build | None = None) -> Any:
         """Works as `RayHandle.call` does. After a transient fault the job goes on, and the next call attaches to it."""
-        job, build = old_form(job, build, old)
         with self._turn:
             return self._call(job.model_copy(update={"store": job.store or self.workspace.store}), build)
 

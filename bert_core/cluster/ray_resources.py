@@ -15,7 +15,7 @@ from bert_core.hardware.devices import ACCELERATORS, UNKNOWN_CAPABILITY, Devices
 QUIET_SECONDS, REMINDER_SECONDS = 10, 60
 
 
-def cluster_devices(job: object = None) -> Devices:
+def cluster_devices() -> Devices:
     """Returns the cluster's accelerators. Ray calls every make a GPU, so torch is asked on a node that has one."""
     present = ray.cluster_resources()
     possible = ray._private.state.state.get_max_resources_from_cluster_config() or {}  # the autoscaler's limits

@@ -1,1 +1,1 @@
-"""Child processes and temporary folders that do not outlive their owner."""
+"""Threads, child processes and temporary folders that stay tied to the run that made them."""

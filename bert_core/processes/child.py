@@ -19,7 +19,7 @@ def python_module(module: str, *arguments: str) -> list[str]:
 
 
 class Child:
-    """A command under `bert_core.processes.guard`, with its output appended to a log, or else mixed with ours."""
+    """Runs a command under `bert_core.processes.guard`. Its output is appended to a log, or else mixed with ours."""
 
     def __init__(
         self,
@@ -58,12 +58,12 @@ class Child:
 
     @property
     def is_gone(self) -> bool:
-        """Whether nothing is left of the command and its orphans."""
+        """Tells whether the command and all its orphans have ended."""
         return not self.running and self._guard.poll() is not None
 
     @property
     def process(self) -> psutil.Process | None:
-        """The command's own process, while it runs."""
+        """Returns the command's own process, or None once it has ended."""
         for process in psutil.Process(self._guard.pid).children() if self.running else []:
             with suppress(psutil.Error):
                 if process.cmdline()[1:] == self._command[1:]:
@@ -71,11 +71,12 @@ class Child:
         return None
 
     def send(self, line: str) -> None:
+        """Writes a line to the command's standard input."""
         assert self._guard.stdin
         os.write(self._guard.stdin.fileno(), os.fsencode(line) + b"\n")
 
     def spare(self, seconds: float) -> None:
-        """If this process is killed, the command may go on until so many seconds from now."""
+        """Lets the command go on for this many seconds from now, even if this process is killed."""
         with suppress(OSError):  # it has ended already
             self._lifeline.sendall(f"{seconds}\n".encode())
 
@@ -83,7 +84,7 @@ class Child:
         return self._guard.wait()
 
     def stop(self) -> None:
-        """Returns when the command and all its descendants are gone."""
+        """Ends the command, and returns when it and all its descendants are gone."""
         if not self._stopped:
             self._stopped = True
             self.spare(0)

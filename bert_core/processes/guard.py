@@ -60,7 +60,7 @@ class _Caller:
         self._spared_until = 0.0
 
     def wants_more(self) -> bool:
-        """Listens for a moment. True while the caller is there, or the time that it has asked for is not over."""
+        """Listens for a moment, and tells whether the caller is still there or has asked for more time."""
         for lifeline in select.select(self._lifelines, [], [], 0.2)[0]:
             if lines := lifeline.recv(4096).split():
                 self._spared_until = time.monotonic() + float(lines[-1])
@@ -81,7 +81,7 @@ def _signal_all(processes: set[psutil.Process], number: int, seconds: float) -> 
 
 
 def _reap_orphans(child: int) -> None:
-    """An adopted process that ended stays a zombie, and looks alive to others, until it is waited for."""
+    """Waits for the adopted processes that have ended. Until then they are zombies, and look alive to others."""
     if sys.platform == "linux":
         with suppress(ChildProcessError):  # the last child is gone
             while (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)) and ended.si_pid != child:

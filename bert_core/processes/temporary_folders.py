@@ -8,14 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path("/tmp")
-"""Not TMPDIR, which may be long: Ray's sockets lie in such a folder, and a socket's path may have about 100 bytes."""
+"""TMPDIR may be too long: Ray's sockets lie in such a folder, and a socket's path is limited to about 100 bytes."""
 _PREFIX = "bert-"
 _MARKER = ".temporary-folder-of-bert-pipeline"
 """A folder without this file is somebody's own, whatever its name."""
 
 
 class TemporaryFolder:
-    """Only this user can enter it. It is locked for as long as this process lives, through `exec` too."""
+    """Makes a folder that only this user can enter, and locks it while this process lives, through `exec` too."""
 
     def __init__(self) -> None:
         _remove_abandoned()

@@ -14,6 +14,7 @@ def test_several_problems_keep_their_kind_in_another_process(tmp_path, kind):
     problems.found = {text: kind(text) for text in ("One.", "Two.")}
     with pytest.raises(kind) as raised:
         problems.raise_any()
+    assert type(raised.value) is kind
     mailbox.put_failure(RESULT, raised.value)
     with pytest.raises(kind, match="There are 2 problems"):
         mailbox.outcome(RESULT)

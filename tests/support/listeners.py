@@ -7,7 +7,7 @@ import psutil
 
 
 def listening(processes):
-    """The TCP addresses."""
+    """Returns the addresses on which the processes accept TCP connections."""
     found = set()
     for process in processes:
         with suppress(psutil.NoSuchProcess):

@@ -1,4 +1,4 @@
-"""Where Ray Train keeps its own few files when the machines share only S3."""
+"""Gives Ray Train our S3 client for its own few files, when the machines share no disk."""
 
 from typing import Any
 
@@ -13,11 +13,11 @@ def s3_storage() -> PyFileSystem:
 
 class _Handler(FSSpecHandler):  # type: ignore[misc]
     def __init__(self) -> None:
-        """It keeps no client: each process asks for its own, with the credentials that hold there and then."""
+        """Keeps no client, so that each process makes its own with its current credentials."""
 
     @property
     def fs(self) -> Any:
         return s3.filesystem()
 
     def create_dir(self, path: str, recursive: bool) -> None:
-        """S3 has no folders to make. s3fs would try to create the bucket, if the policy does not let it list all."""
+        """Does nothing, since S3 has no folders. Under a narrow policy, s3fs would try to create the bucket."""

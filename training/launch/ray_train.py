@@ -19,6 +19,7 @@ from ray.train.v2.api.config import FailureConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from bert_core.cluster.mailbox import REFUSAL, Mailbox
+from bert_core.cluster.private_ray import return_to_user_home
 from bert_core.cluster.ray_resources import wait_for
 from bert_core.errors import WorkersFailed
 from bert_core.hardware.devices import ACCELERATORS
@@ -112,10 +113,14 @@ def _wait_for_workers(job: "WorkerJob") -> ScalingConfig:
 
 
 def _work(config: dict[str, Any]) -> None:
+    return_to_user_home()
+    job = config["class"].model_validate_json(config["job"])
+    if Mailbox(job.mailbox).get(REFUSAL):  # Ray has restarted the workers after a failure that would only repeat
+        return
     gc.set_threshold(50_000)  # at the default, collections take a fifth of the time that torch needs to load
     from training.launch.ray_worker import run_rank
 
-    run_rank(config["class"].model_validate_json(config["job"]), config["threads"])
+    run_rank(job, config["threads"])
 
 
 def _preload_evaluation(settings: "Settings") -> None:

@@ -13,7 +13,6 @@ from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import get_device
 
 from bert_core.cluster.mailbox import PAUSABLE, REFUSAL, STEPPING, Mailbox
-from bert_core.cluster.private_ray import return_to_user_home
 from bert_core.events import warn
 from training.devices.capabilities import explained_failure
 from training.jobs import WorkerJob
@@ -23,11 +22,8 @@ _STARTED = "started"
 
 
 def run_rank(job: WorkerJob, threads: int) -> None:
-    return_to_user_home()
     assert job.mailbox
     mailbox, is_first = Mailbox(job.mailbox), ray.train.get_context().get_world_rank() == 0
-    if mailbox.get(REFUSAL):
-        return
     device = _own_device(job.workers.device)
     _join_group(job, mailbox)
     torch.set_num_threads(min(threads, os.cpu_count() or 1))  # Ray would allow one
@@ -38,10 +34,7 @@ def run_rank(job: WorkerJob, threads: int) -> None:
             job.read_inputs()
             if is_first:
                 mailbox.put(STEPPING, PAUSABLE)
-            if hasattr(job, "train"):  # OLD
-                job.train(device)
-            else:
-                __import__("pkgutil").resolve_name(job.ENTRY)(job, device)
+            job.train(device)
             if is_first:
                 mailbox.send_folder(job.folder)
         except Exception as error:

@@ -50,10 +50,7 @@ class WorkerGroup:
 
     def _train(self, job: WorkerJob) -> None:
         try:
-            if hasattr(job, "train"):  # OLD
-                job.train(self.device)
-            else:
-                __import__("pkgutil").resolve_name(job.ENTRY)(job, self.device)
+            job.train(self.device)
         except Exception as error:
             raise (explained_failure(error) or error) from None
 

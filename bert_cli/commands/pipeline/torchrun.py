@@ -15,7 +15,7 @@ from bert_core.processes.child import python_module
 from bert_core.processes.temporary_folders import TemporaryFolder
 
 FOLDER_VARIABLE = "BERT_PIPELINE_RENDEZVOUS"
-"""Tells the workers where to meet."""
+"""This variable names the folder in which the workers meet."""
 HEARTBEAT_SECONDS = 20
 """Each node's heartbeat adds to the rendezvous file. A node that misses three is taken for gone."""
 
@@ -25,18 +25,16 @@ def is_one_machine() -> bool:
 
 
 def become_torchrun(workers: int, gpus: GpuLocks, shared_folder: Path) -> NoReturn:
-    """It reads its other options from `PET_*` variables, and starts this command again for each rank.
+    """Replaces this process by torchrun, which starts the same command again for each rank.
 
-    `workers` and `gpus` are this node's. Several nodes meet in `shared_folder`, which outlives any one of them.
+    torchrun reads its other options from `PET_*` variables. `workers` and `gpus` belong to this node.
+    Several nodes meet in `shared_folder`, which outlives any one of them.
     """
     folder = TemporaryFolder().path if is_one_machine() else enter_shared(shared_folder)
-    given = os.environ.get("PET_RDZV_CONF")
-    rendezvous = [f"keep_alive_interval={HEARTBEAT_SECONDS}", *filter(None, [given]), "store_type=file"]
-    options = [
-        "--rdzv-backend=c10d",
-        f"--rdzv-endpoint={folder / 'nodes'}",
-        f"--rdzv-conf={','.join(rendezvous)}",
-    ]
+    rendezvous = f"keep_alive_interval={HEARTBEAT_SECONDS}"
+    if given := os.environ.get("PET_RDZV_CONF"):
+        rendezvous += f",{given}"
+    options = ["--rdzv-backend=c10d", f"--rdzv-endpoint={folder}/nodes", f"--rdzv-conf={rendezvous},store_type=file"]
     environment = {name: value for name, value in os.environ.items() if name != "PET_STANDALONE"} | gpus.environment
     environment.setdefault("PET_NPROC_PER_NODE", str(workers))
     environment.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(LAST_CHECKPOINT_SECONDS))

@@ -11,6 +11,7 @@ from bert_core.cluster.jobs import Job, read_request, write_request
 from bert_core.errors import DamagedOutput, UserError
 from bert_core.files import file_digest, files_under, write_text
 from bert_core.processes.threads import ThreadPool
+from bert_core.storage import s3
 from bert_core.storage.store import Output, Spec, Store
 
 SPEC = Spec("balance", 1)
@@ -83,6 +84,18 @@ def test_a_cluster_fetches_only_what_it_reads_and_nothing_passes_through_the_flo
     assert {file.name for file in files_under(cache / SPEC.kind / SPEC.key)} == {"a", "b", "manifest.json"}
     assert [file.name for file in files_under(s3_store.folder(SPEC.kind, SPEC.key))] == ["manifest.json"]
     assert arrived.copy_to is None
+
+
+def test_a_cluster_does_not_keep_its_copy_of_an_output_that_was_built_anew(s3_store, tmp_path):
+    def read_on_cluster(output):
+        job = ReadingJob(store=s3_store, source=Input.of(output, "train.txt"))
+        return on_cluster(job, tmp_path / "node/store").source.read().read_text()
+
+    assert read_on_cluster(s3_store.build(SPEC, fill)) == "text of train.txt"
+    s3.filesystem().rm(s3_store.url, recursive=True)
+    other = Store(tmp_path / "elsewhere/store", s3_store.url)
+    other.build(SPEC, lambda folder: write_text(folder / "train.txt", "TEXT OF TRAIN.TXT") or {})
+    assert read_on_cluster(s3_store.find(SPEC)) == "TEXT OF TRAIN.TXT"
 
 
 def test_with_a_shared_disk_the_users_paths_arrive_as_they_are(store, tmp_path):

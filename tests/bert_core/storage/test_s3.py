@@ -157,7 +157,7 @@ def test_a_job_on_a_cluster_outlives_the_credentials_of_its_follower(proxy, s3, 
         threading.Thread(target=api.serve_forever, args=(0.02,), daemon=True).start()
         ray = ray_jobs.RayJobs(Workspace(tmp_path, f"s3://{bucket}"), f"http://127.0.0.1:{api.server_address[1]}")
         try:
-            assert ray.call("module:train", Job()) == "trained"
+            assert ray.call(Job()) == "trained"
         finally:
             ray.close()
             api.shutdown()

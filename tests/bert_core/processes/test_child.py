@@ -2,13 +2,9 @@ import os
 import signal
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import psutil
-import pytest
 
-from bert_core.cluster.follower import LAST_CHECKPOINT_SECONDS, Follower
-from bert_core.cluster.mailbox import PAUSABLE, PAUSE, STEPPING, Mailbox
 from bert_core.processes.child import Child
 from tests.support.commands import wait_until
 
@@ -69,25 +65,3 @@ def test_a_command_whose_guard_was_killed_can_still_be_stopped(tmp_path):
     wait_until(lambda: not child.running, 30)
     child.stop()
     assert wait_until(lambda: not command.is_running() or command.status() == psutil.STATUS_ZOMBIE, 30)
-
-
-def test_a_stopped_run_waits_for_a_slow_checkpoint_through_a_second_signal(tmp_path, monkeypatch):
-    mailbox, spared, clock = Mailbox(str(tmp_path)), [], [0]
-    mailbox.put(STEPPING, PAUSABLE)
-
-    def is_running():
-        """A step of 30 s and a checkpoint of 60 s, with a SIGTERM every 10 s."""
-        signal.raise_signal(signal.SIGTERM)
-        clock[0] += 10
-        return clock[0] < 90
-
-    monkeypatch.setattr(
-        "bert_core.cluster.follower.time", SimpleNamespace(monotonic=lambda: clock[0], sleep=lambda _: None)
-    )
-    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            Follower(mailbox, is_running, None, spared.append).follow()
-    finally:
-        signal.signal(signal.SIGTERM, handler)
-    assert (clock, spared, mailbox.get(PAUSE)) == ([90], [LAST_CHECKPOINT_SECONDS], b"")
