@@ -49,7 +49,7 @@ class Follower:
     def _follow_through_outages(self) -> None:
         retrying = Retrying(
             retry=retry_if_exception(
-                lambda error: isinstance(error, TransientError) and not isinstance(error, Stalled)
+                _is_outage
             ),
             stop=stop_after_delay(OUTAGE_SECONDS),
             wait=wait_fixed(self.mailbox.poll_seconds),
@@ -97,6 +97,10 @@ class Follower:
                 self.mailbox.outcome(RESULT)
             except Paused as paused:
                 say(str(paused))
+
+
+def _is_outage(error: BaseException) -> bool:
+    return isinstance(error, TransientError) and not isinstance(error, Stalled)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
 from bert_core.processes.child import Child
 from tests.support.commands import wait_until
@@ -17,6 +18,7 @@ def daemon_in(folder):
     return psutil.Process(int((folder / "daemon").read_text()))
 
 
+@pytest.mark.slow
 def test_stopping_a_child_ends_all_that_it_started(tmp_path):
     child = Child(["sh", "-c", UNRULY], os.environ, tmp_path / "log", tmp_path)
     daemon = daemon_in(tmp_path)
@@ -48,6 +50,7 @@ def test_a_spared_child_finishes_after_its_parent_is_killed(tmp_path):
     assert wait_until((tmp_path / "saved").exists, 30)
 
 
+@pytest.mark.slow
 def test_kept_orphans_outlive_the_command_until_it_is_stopped(tmp_path):
     child = Child(["sh", "-c", UNRULY], os.environ, tmp_path / "log", tmp_path, keep_orphans=True)
     daemon = daemon_in(tmp_path)

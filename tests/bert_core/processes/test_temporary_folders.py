@@ -11,7 +11,7 @@ from bert_core.processes.temporary_folders import TemporaryFolder
 
 OWNER = """
 import sys, pathlib
-from bert_core import temporary_folders
+from bert_core.processes import temporary_folders
 temporary_folders.ROOT = pathlib.Path(sys.argv[1])
 print(temporary_folders.TemporaryFolder().path, flush=True)
 input()
