@@ -1,10 +1,11 @@
-"""A compressed dump to clean text, ours against wikiextractor: one core against one core, timed in turn.
+"""Times the cleaning of a compressed dump against wikiextractor, each on one core and in turn.
 
-    python benchmarks/extract.py --data DIR --wikiextractor-python PYTHON [--json]
+    python -m venv hf && hf/bin/pip install wikiextractor==3.1.0
+    python benchmarks/extract.py --data DIR --wikiextractor-python hf/bin/python [--json]
 
+Both turn English XML in bzip2 into JSON Lines, and the result is the median of nine whole processes. wikiextractor runs
+with `--no-templates`, its fastest setting: these dumps define no templates, so its first pass would find nothing.
 Every dump in DIR/wikipedia is also read by both, to compare how much body text is kept and how clean it is.
-wikiextractor is installed in an environment of its own. It is timed with `--no-templates`, its fastest setting:
-these dumps hold no templates' definitions, so its first pass would find nothing.
 """
 
 import bz2
@@ -29,7 +30,7 @@ LEFTOVER = re.compile(
 
 
 def xml_of(dump: Path) -> str:
-    """As whole pages in UTF-8, which is all that the peer can read."""
+    """Returns the dump's whole pages as text, since the peer reads nothing else."""
     with dump.open("rb") as stream:
         xml = "".join(TextFile(stream, dump.name, ReadOptions(keep_truncated=True)).chunks())
     return xml[: xml.rindex("</page>")] + "</page>\n</mediawiki>\n"
@@ -53,7 +54,7 @@ def paragraphs(json_lines: str) -> list[str]:
 
 
 def quality(name: str, our_text: list[str], their_text: list[str]) -> dict[str, Any]:
-    """Everything of the peer's counts as body text, even its headings."""
+    """Compares how clean and how long both texts are. All of the peer's text counts, even its headings."""
     return {
         "dump": name,
         "paragraphs": len(our_text),

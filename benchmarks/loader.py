@@ -1,4 +1,4 @@
-"""The loaders alone, on one core.
+"""Times the loaders alone, on one core. preprocess.py says how to install LDDL.
 
     python benchmarks/loader.py --data DIR [--lddl-python PYTHON] [--json]
 
@@ -45,7 +45,7 @@ LDDL_CASES = {
 
 
 def ours(shards: list[Path], tokenizer: Path, whole_words: bool) -> tuple[float, int]:
-    """Tokens a second, and the most memory that the process gained."""
+    """Returns the tokens read in a second, and the most memory that the process gained."""
     torch.set_num_threads(1)
     process = psutil.Process()
     before = most = process.memory_info().rss

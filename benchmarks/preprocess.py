@@ -1,9 +1,16 @@
-"""Text to balanced shards, ours against LDDL and against `datasets`: one core against one core, timed in turn.
+"""Times the way from text to balanced shards against LDDL and `datasets`, each on one core and in turn.
 
-    python benchmarks/preprocess.py --data DIR [--datasets-python PYTHON] [--lddl-python PYTHON] [--json]
+    python -m venv hf && hf/bin/pip install datasets 'tokenizers<0.24'
+    micromamba create -p ./lddl -c conda-forge python=3.8 pip mpi4py mpich nltk_data pytorch-cpu
+    lddl/bin/pip install --no-deps lddl==0.1.0
+    lddl/bin/pip install 'dask[complete]==2021.7.1' pyarrow==14.0.1 transformers==4.16.2 tokenizers==0.11.6
+    lddl/bin/pip install pandas==1.3.5 numpy==1.22.4 nltk==3.6.7 click==8.0.4 bokeh==2.4.3
+    python benchmarks/preprocess.py --data DIR --datasets-python hf/bin/python --lddl-python lddl/bin/python [--json]
 
-DIR holds `text/enwiki-doc` and `formats/google-bert/vocab.txt`. Each peer is installed in an environment of its own,
-and a case runs only if that environment's interpreter is given. All sides read the same documents, one on a line.
+DIR holds `text/enwiki-doc` and `formats/google-bert/vocab.txt`. A case runs only if its peer's Python is given. Both
+cases write 4 shuffled shards, and take the median of three rounds. `chunks-512` leaves out imports on both sides.
+`pairs-512` times whole processes that make pairs with stored masks, 5 duplicates and bins of 64.
+Our time includes deduplication and checksums, but neither Prefect nor the search for dev sentences.
 """
 
 import shutil
@@ -26,14 +33,14 @@ LDDL_BALANCE_SECONDS = 120
 
 
 def ours(source: Path, vocabulary: Path, work: Path, sample_settings: list[str]) -> Timed:
-    """From an empty store, checksums included. It also reports its time without its imports."""
+    """Runs our stages on an empty store. The process prints its time without its imports."""
     shutil.rmtree(work, ignore_errors=True)
     settings = [f"balance.shards={SHARDS}", *(f"samples.{setting}" for setting in sample_settings)]
     return run_on_one_core([sys.executable, HERE / "data_stages.py", source, vocabulary, work, *settings])
 
 
 def lddl(python: Path, source: Path, vocabulary: Path, work: Path) -> float:
-    """Whole processes, since its scheduler's start cannot be told from its work."""
+    """Times LDDL's whole processes, since its scheduler's start cannot be told from its work."""
     shutil.rmtree(work, ignore_errors=True)
     command = [python.with_name("preprocess_bert_pretrain"), "--wikipedia", source.parents[1], "--sink", work]
     command += ["--vocab-file", vocabulary, "--target-seq-length", "512", "--bin-size", "64", "--masking"]
@@ -48,7 +55,7 @@ def lddl(python: Path, source: Path, vocabulary: Path, work: Path) -> float:
 
 
 def datasets(python: Path, source: Path, tokenizer: Path, work: Path) -> float:
-    """It reports its own time, without its imports."""
+    """Returns the time that the peer reports, which leaves out its imports."""
     shutil.rmtree(work, ignore_errors=True)
     return float(run_on_one_core([python, HERE / "peers/datasets_chunks.py", source, tokenizer, work]).output)
 

@@ -1,4 +1,4 @@
-"""How preprocess and balance scale on Ray: with the size of the corpus, and with the cores.
+"""Measures how preprocess and balance scale on Ray, with the size of the corpus and with the cores.
 
     python benchmarks/scaling.py --data DIR [--json]
 
@@ -19,7 +19,7 @@ import psutil
 from common import VOCABULARY, arguments, report, result, wikipedia_documents
 from data_stages import run_stages
 
-from bert_core.cluster.jobs import Job
+from bert_core.cluster.jobs import DevicesJob
 from bert_core.cluster.ray_handle import RayHandle
 from bert_core.files import files_under
 from bert_core.settings.options import resolve_settings
@@ -33,13 +33,12 @@ def write_corpus(data: Path, megabytes: int, path: Path) -> None:
     draw = random.Random(0)
     with path.open("wb") as file:
         while file.tell() < megabytes * 1e6:
-            file.write(
-                json.dumps({"text": "\n".join(draw.sample(paragraphs, 12))}, ensure_ascii=False).encode() + b"\n"
-            )
+            text = "\n".join(draw.sample(paragraphs, 12))
+            file.write(json.dumps({"text": text}, ensure_ascii=False).encode() + b"\n")
 
 
 def peak_megabytes(name: str) -> int:
-    """The greatest resident size that any such process below this one has had."""
+    """Returns the greatest resident size that any descendant with `name` in its command line has had."""
     children = psutil.Process().children(recursive=True)
     statuses = [
         Path(f"/proc/{child.pid}/status").read_text() for child in children if name in " ".join(child.cmdline())
@@ -51,15 +50,9 @@ def measure(data: Path, corpus: Path, cores: int) -> dict[str, Any]:
     all_cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(all_cores)[:cores])  # Ray's processes inherit this
     with tempfile.TemporaryDirectory() as name, closing(RayHandle(workspace := Workspace(Path(name)), None)) as ray:
-        ray.call("bert_core.cluster.ray_resources:cluster_devices", Job())
+        ray.call(DevicesJob())  # The first call starts Ray.
         started = time.perf_counter()
-        _, shards = run_stages(
-            [corpus],
-            data / VOCABULARY,
-            workspace.store,
-            resolve_settings("bert-base"),
-            lambda stage, job: ray.call(f"{stage.__module__}:{stage.__name__}", job),
-        )
+        _, shards = run_stages([corpus], data / VOCABULARY, workspace.store, resolve_settings("bert-base"), ray.call)
         figures = {
             "seconds": round(time.perf_counter() - started, 1),
             "worker_peak_mb": peak_megabytes("ray::IDLE"),

@@ -19,7 +19,6 @@ from corpus.readers import read_documents
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.files.verified_file import block_checksums, open_verified
 from corpus.readers.options import ReadOptions
-from corpus.readers.records import SAMPLE_RECORDS
 from corpus.sources.files import CorpusFile, SourceFile
 from corpus.sources.http import RangesIgnored
 from corpus.sources.transfer import SMALLEST_STEP_BYTES, FetchOnRead, Transfer
@@ -112,28 +111,13 @@ class Downloader:
         if not is_parquet:
             return self._count(cast(BinaryIO, FetchOnRead(transfer)), source, wanted)
         if source.size and not transfer.whole:
+            from corpus.sources.ranges import fetch_first_documents  # It imports pyarrow, which is slow.
+
             with suppress(RangesIgnored):
-                if self._fetch_first_rows(source, transfer.target, wanted):
+                if fetch_first_documents(source, self._options(source), wanted, transfer.target):
                     return wanted
         transfer.fetch()
         return self._count(transfer.target.open("rb"), source, wanted)
-
-    def _fetch_first_rows(self, source: SourceFile, target: Path, wanted: int) -> bool:
-        """Replaces `target` by a Parquet file of the first rows. Returns False if the whole file is needed."""
-        from corpus.sources import ranges  # It imports pyarrow, which is slow.
-
-        with ranges.open_remote(source) as stream:
-            if ranges.row_count(stream) <= wanted:
-                return False
-            stream.seek(0)
-            with closing(read_documents(TextFile(stream, source.location, self._options(source)))) as documents:
-                last = next(islice(documents, wanted - 1, None), None)
-            if not last:
-                return False
-            # The text's column is chosen from the first records, so the copy keeps all of those.
-            ranges.copy_first_rows(stream, max(last.line, SAMPLE_RECORDS), copy := target.with_name(".rows.tmp"))
-        copy.replace(target)
-        return True
 
     def _count(self, stream: BinaryIO, source: SourceFile, wanted: int) -> int:
         with stream, closing(read_documents(TextFile(stream, source.location, self._options(source)))) as documents:

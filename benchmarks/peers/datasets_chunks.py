@@ -1,4 +1,4 @@
-"""The usual way with `datasets`: tokenize in batches, join and cut to 512, shuffle, and write shards."""
+"""Prepares text in the usual way with `datasets`: it tokenizes in batches, cuts to 512, shuffles and writes shards."""
 
 import sys
 import time

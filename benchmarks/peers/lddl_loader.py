@@ -1,4 +1,4 @@
-"""One epoch of LDDL's own PyTorch loader, under the Python that has it. The last line of output is JSON."""
+"""Times one epoch of LDDL's own PyTorch loader, under the Python that has it. The last line of output is JSON."""
 
 import argparse
 import json

@@ -38,16 +38,12 @@ class SketchJob(Job):
     folder: Path
 
     def run(self) -> Counters:
-        return write_sketch(self)
-
-
-def write_sketch(job: SketchJob) -> Counters:
-    sketch = NOTHING
-    for file in dict.fromkeys(file for each in job.parts for file in each.files()):
-        below = [hashes[hashes < sketch[-1]] for hashes, _ in _hashes(read_part(file))]
-        sketch = joined(sketch, np.concatenate([*below, sketch[-1:]]))
-    np.save(job.folder / SEEN, sketch)
-    return {"hashes": len(sketch)}
+        sketch = NOTHING
+        for file in dict.fromkeys(file for each in self.parts for file in each.files()):
+            below = [hashes[hashes < sketch[-1]] for hashes, _ in _hashes(read_part(file))]
+            sketch = joined(sketch, np.concatenate([*below, sketch[-1:]]))
+        np.save(self.folder / SEEN, sketch)
+        return {"hashes": len(sketch)}
 
 
 def joined(*sketches: np.ndarray) -> np.ndarray:

@@ -108,7 +108,3 @@ def _count_drops(part: TextPart, verdicts: np.ndarray, lengths: np.ndarray, drop
         if len(rows) and len(drops.examples.get(reason, [])) < MAX_EXAMPLES:
             for text in part.read()["text"].take(to_arrow(rows[:MAX_EXAMPLES])).to_pylist():
                 drops.add(reason, text, count=0)
-
-
-# Until tasks/preprocess.py has switched to overlap.REASON.
-OVERLAPPING, REASONS = 3, {3: overlap.REASON}

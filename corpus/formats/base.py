@@ -1,5 +1,6 @@
 """Defines the interface of a shard format. Rows come and go as tables with the columns of `corpus.shards`."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -53,7 +54,8 @@ class ShardFormat(ABC):
     expected_predictions: int | None = None
     """The format's own trainers read at most this many masked positions in a row."""
     is_padded = False
-    has_bins = False
+    bin_in_name: str | None = None
+    """This pattern finds the number of a shard's length bin in its file's name."""
     holds_strings = False
     needs_pairs = False
     needs_masks = False
@@ -84,7 +86,7 @@ class ShardFormat(ABC):
         return None
 
     def bin_of(self, file_name: str) -> int | None:
-        return None
+        return int(found[1]) if self.bin_in_name and (found := re.search(self.bin_in_name, file_name)) else None
 
     def shard_counts(self, bin_rows: dict[int | None, int], wanted: int) -> dict[int | None, int]:
         """Returns how many shards each length bin gets, in the order in which the files number the bins."""
@@ -95,14 +97,19 @@ class ShardFormat(ABC):
         return
 
 
-def parquet_schema(head: bytes, stream: BinaryIO) -> pa.Schema:
-    return pq.read_schema(stream) if head.startswith(b"PAR1") else pa.schema([])
+class ParquetFormat(ShardFormat):
+    """The base of the formats whose files are Parquet."""
 
+    def count(self, stream: BinaryIO) -> int:
+        return int(pq.read_metadata(stream).num_rows)
 
-def parquet_tables(stream: BinaryIO, columns: list[str]) -> Iterator[pa.Table]:
-    """Streams those of `columns` that the file has, without loading a whole row group."""
-    file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-    present = [name for name in columns if name in file.schema_arrow.names]
-    for batch in file.iter_batches(TABLE_ROWS, columns=present, use_threads=False):
-        require(not any(column.null_count for column in batch.columns), "a value is missing")
-        yield pa.Table.from_batches([batch])
+    def schema(self, head: bytes, stream: BinaryIO) -> pa.Schema:
+        return pq.read_schema(stream) if head.startswith(b"PAR1") else pa.schema([])
+
+    def tables(self, stream: BinaryIO, columns: list[str]) -> Iterator[pa.Table]:
+        """Streams those of `columns` that the file has, without loading a whole row group."""
+        file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+        present = [name for name in columns if name in file.schema_arrow.names]
+        for batch in file.iter_batches(TABLE_ROWS, columns=present, use_threads=False):
+            require(not any(column.null_count for column in batch.columns), "a value is missing")
+            yield pa.Table.from_batches([batch])

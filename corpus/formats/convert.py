@@ -137,7 +137,7 @@ class Conversion:
         target = self.target
         if not self.lexicon and (self.format.holds_strings or self.sources[0].format.holds_strings):
             raise UserError("LDDL's shards hold word pieces, and not ids. Give their vocabulary with --vocab.")
-        if target.bin_size and not self.format.has_bins:
+        if target.bin_size and not self.format.bin_in_name:
             raise UserError(f"{target.to} has no bins. Leave out --bin-size.")
 
     def _layout(self, survey: Survey) -> ShardLayout:
@@ -163,7 +163,7 @@ class Conversion:
             warn(f"A row takes {slots} predictions, and MLPerf's and Intel's jobs expect {expected}. See --mask.")
 
         columns = [INPUT_IDS, *PAIR_COLUMNS] if survey.pairs else [INPUT_IDS]
-        if self.format.has_bins and survey.bin_rows.total() == survey.rows:
+        if self.format.bin_in_name and survey.bin_rows.total() == survey.rows:
             columns.append(BIN)
         return ShardLayout(columns + MASK_COLUMNS if survey.masked else columns, widths, self.lexicon)
 

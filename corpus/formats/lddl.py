@@ -3,7 +3,6 @@
 import functools
 import io
 import itertools
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +15,7 @@ import pyarrow.parquet as pq
 
 from bert_core.errors import UserError
 from bert_core.files import write_json
-from corpus.formats.base import AddRows, Refused, ShardFormat, ShardLayout, parquet_schema, parquet_tables, require
+from corpus.formats.base import AddRows, ParquetFormat, Refused, ShardLayout, require
 from corpus.formats.lexicon import Lexicon
 from corpus.samples.arrays import flatten, join_spans, offsets_of, rows_of, strings_of, to_arrow, to_numpy
 from corpus.shards import BIN, INPUT_IDS, MASKED_LABELS, MASKED_POSITIONS, NEXT_SENTENCE_LABEL, SECOND_SEGMENT
@@ -27,18 +26,16 @@ _BIN = {"bin_id": pa.int64()}
 _POSITION = np.dtype("<u2")
 
 
-class Lddl(ShardFormat):
+class Lddl(ParquetFormat):
     name = "lddl"
-    has_bins = holds_strings = needs_pairs = True
+    bin_in_name = r"\.parquet_(\d+)$"
+    holds_strings = needs_pairs = True
 
     def recognises(self, head: bytes, stream: BinaryIO) -> bool:
-        return _PAIR.keys() <= set(parquet_schema(head, stream).names)
+        return _PAIR.keys() <= set(self.schema(head, stream).names)
 
     def read(self, stream: BinaryIO, lexicon: Lexicon | None) -> Iterator[pa.Table]:
-        return (_decoded(table, lexicon) for table in parquet_tables(stream, [*_PAIR, *_MASKS, *_BIN]))
-
-    def count(self, stream: BinaryIO) -> int:
-        return int(pq.read_metadata(stream).num_rows)
+        return (_decoded(table, lexicon) for table in self.tables(stream, [*_PAIR, *_MASKS, *_BIN]))
 
     def file_name(self, number: int, count: int, length_bin: int | None) -> str:
         return f"shard-{number}.parquet{'' if length_bin is None else f'_{length_bin}'}"
@@ -46,9 +43,6 @@ class Lddl(ShardFormat):
     def heldout_name(self, split: str, number: int) -> str:
         """Avoids ".parquet", since LDDL's loader trains on every such file in any folder below its own."""
         return f"{split}_{number}.lddl"
-
-    def bin_of(self, file_name: str) -> int | None:
-        return int(found[1]) if (found := re.search(r"\.parquet_(\d+)$", file_name)) else None
 
     def shard_counts(self, bin_rows: dict[int | None, int], wanted: int) -> dict[int | None, int]:
         """Raises a bin's count until its shards differ in size, since LDDL's loader rejects a bin of equal shards.

@@ -17,13 +17,10 @@ from corpus.sources.hub_configs import CardConfig, training_files
 if TYPE_CHECKING:
     from huggingface_hub import RepoFile
 
+PREFIX = "hf://"
 _SOURCE = re.compile(
     r"hf://datasets/(?P<name>[\w.-]+/[\w.-]+)(?:@(?P<revision>refs/convert/\w+|[^/]+))?(?:/(?P<path>.*))?"
 )
-
-
-def is_hub(source: str) -> bool:
-    return source.startswith("hf://")
 
 
 def list_files(source: str) -> list[SourceFile]:

@@ -40,7 +40,7 @@ def pin(corpus: CorpusSettings, pinned: Pins) -> Pins:
         with problems.noted():
             if wikipedia.is_wikipedia(source):
                 pins.dumps[source] = pinned.dumps.get(source) or wikipedia.find_dump(source, corpus.mirror)
-            elif hub.is_hub(source):
+            elif source.startswith(hub.PREFIX):
                 pins.data_sets[source] = pinned.data_sets.get(source) or hub.list_files(source)
     problems.raise_any()
     return pins

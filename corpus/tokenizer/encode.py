@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from bert_core.storage.manifest import Counters, FileEntry
 from bert_core.storage.store import Output, Spec, Store
-from corpus.samples.arrays import list_array, offsets_of, to_arrow
+from corpus.samples.arrays import rows_of, to_arrow
 from corpus.samples.parts import read_part, write_part
 from corpus.samples.sentences import split_document
 from corpus.tokenizer.batch_tokenizer import BatchTokenizer
@@ -43,13 +43,13 @@ def encode(store: Store, tokenizer: Output, language: str | None, part: TextPart
             # A sentence made only of characters that the normaliser removes has no tokens.
             document_of_sentence = np.repeat(np.arange(len(documents)), list(map(len, sentences)))
             sentence_counts = np.bincount(document_of_sentence[lengths > 0], minlength=len(documents))
-            sentence_lengths = list_array(lengths[lengths > 0].astype(np.int32), offsets_of(sentence_counts))
+            sentence_lengths = rows_of(lengths[lengths > 0].astype(np.int32), sentence_counts)
             table = table.append_column("sentence_lengths", sentence_lengths)
             lengths = np.bincount(document_of_sentence, lengths, minlength=len(documents)).astype(np.int64)
         else:
             ids, lengths = encoder.encode(documents)
         table = table.append_column("length", to_arrow(lengths.astype(np.int32)))
-        write_part(table.append_column("ids", list_array(ids, offsets_of(lengths))), folder / TOKENS_FILE)
+        write_part(table.append_column("ids", rows_of(ids, lengths)), folder / TOKENS_FILE)
         return {"documents": len(table), "tokens": len(ids), "slow_because": encoder.fallback_reason}
 
     inputs = {"text": part.entry.sha256, "tokenizer": tokenizer.digest()}

@@ -1,4 +1,5 @@
 import bz2
+import functools
 import gzip
 import hashlib
 import json
@@ -163,6 +164,7 @@ def test_a_cap_on_documents_caps_what_is_fetched(store, mirror, compress):
     assert mirror.sent_bytes < len(large) / 2
 
 
+@functools.cache
 def large_parquet(rows_in_a_group):
     """Every third row has no text."""
     draw, sink = random.Random(0), pa.BufferOutputStream()

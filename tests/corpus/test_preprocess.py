@@ -3,7 +3,6 @@ import random
 import signal
 import unicodedata
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from hashlib import sha256
 
@@ -12,17 +11,20 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
-from bert_core.cluster.jobs import Job
+from bert_core.cluster.jobs import DevicesJob
 from bert_core.cluster.ray_handle import RayHandle
 from bert_core.errors import TransientError, UserError
 from bert_core.events import listening
 from bert_core.files import files_under, write_text
+from bert_core.processes.threads import ThreadPool
+from bert_core.results.data import TextCounts
 from bert_core.storage.store import Store
 from bert_core.workspace import Workspace
 from corpus import extract
-from corpus.filters import duplicates
+from corpus.filters import duplicates, selection
+from corpus.filters.base import Filter
 from corpus.labelled.same_document import same_document_task
-from corpus.preprocess import preprocess
+from corpus.preprocess import preprocess, step_versions
 from corpus.samples.parts import read_part
 from corpus.tokenizer.files import load_tokenizer
 from tasks.preprocess import warnings_of
@@ -41,6 +43,10 @@ def records(folder):
 
 def rows(folder):
     return Counter(tuple(record["input_ids"]) for record in records(folder))
+
+
+def warnings_in(counters):
+    return warnings_of(TextCounts(**counters))
 
 
 def finished_parts(root):
@@ -88,21 +94,56 @@ def test_a_trained_tokenizer_keeps_every_script_whole_and_is_trained_once(tmp_pa
     tokenizer = load_tokenizer(tmp_path / "first/tokenizer")
     for text in texts.SCRIPTS.values():
         assert tokenizer.encode(unicodedata.normalize("NFD", text.upper())).tokens == ["[CLS]", *text.split(), "[SEP]"]
-    assert (first["unknown_share"], first["pieces_per_word"], warnings_of(first)) == (0, 1, [])
+    assert (first["unknown_share"], first["pieces_per_word"], warnings_in(first)) == (0, 1, [])
     assert digests(tmp_path / "first") == digests(tmp_path / "second")
+
+
+@pytest.mark.parametrize(("lowercase", "expected"), [("true", ["the", "the"]), ("false", ["The", "the"])])
+def test_lowercase_decides_whether_a_trained_tokenizer_keeps_the_case(tmp_path, lowercase, expected):
+    corpus = texts.write_corpus(tmp_path / "corpus.jsonl", texts.documents(20))
+    settings = tiny_settings(*LONG_CHUNKS, f"tokenizer.lowercase={lowercase}")
+    preprocess(preprocess_job(tmp_path, [corpus], settings, train_tokenizer=True))
+    assert load_tokenizer(tmp_path / "samples/tokenizer").encode("The the").tokens[1:-1] == expected
+
+
+def test_a_row_in_the_table_of_filters_is_applied_cached_counted_and_keyed_while_it_is_on(tmp_path, monkeypatch):
+    searched = []
+
+    def rows_with_coal(documents):
+        searched.append(documents)
+        return [row for row, text in enumerate(documents) if "coal" in text]
+
+    def find(corpus):
+        return corpus.search_texts(rows_with_coal, 7, {"word": "coal"}, "Searching")
+
+    new = Filter("coal", "about coal", find, is_on=lambda corpus: corpus.language == "en", version=7)
+    before, switched_on = step_versions(CHUNKS.corpus), tiny_settings(*LONG_CHUNKS, "corpus.language=en")
+    monkeypatch.setattr(selection, "FILTERS", [*selection.FILTERS, new])
+    assert (step_versions(CHUNKS.corpus), step_versions(switched_on.corpus)) == (before, before | {"coal": 7})
+
+    corpus = texts.write_corpus(tmp_path / "a.jsonl", ["the coal", "The coal", "the baker", "the city", "the miner"])
+    assert preprocess(preprocess_job(tmp_path, [corpus], CHUNKS, "off"))["documents"] == 4
+    for name in ("on", "again"):
+        counters = preprocess(preprocess_job(tmp_path, [corpus], switched_on, name))
+        assert counters["documents"] == 3
+        assert counters["drops"]["examples"] == {
+            "documents: duplicate": ["The coal"],
+            "documents: about coal": ["the coal"],
+        }
+    assert len(searched) == 1
 
 
 def test_a_tokenizer_that_does_not_fit_is_called_out(tmp_path):
     corpus = texts.write_corpus(
         tmp_path / "corpus.jsonl", ["The bakers пекут" + " ." * 6, "The miners 판다" + " ." * 6]
     )
-    (warning,) = warnings_of(preprocess(preprocess_job(tmp_path, [corpus], CHUNKS)))
+    (warning,) = warnings_in(preprocess(preprocess_job(tmp_path, [corpus], CHUNKS)))
     assert "does not fit the corpus: 10.0% of the tokens are unknown, and a word has 1.1 pieces" in warning
 
 
 def test_pairs_from_documents_of_one_sentence_are_called_out(tmp_path):
     corpus = texts.write_corpus(tmp_path / "corpus.jsonl", " ".join(texts.documents(20)).split(". "))
-    (warning,) = warnings_of(preprocess(preprocess_job(tmp_path, [corpus], tiny_settings())))
+    (warning,) = warnings_in(preprocess(preprocess_job(tmp_path, [corpus], tiny_settings())))
     assert warning.startswith("100% of the pairs have a random second half")
 
 
@@ -238,6 +279,7 @@ def ray(tmp_path_factory):
     handle.close()
 
 
+@pytest.mark.slow
 class TestOnRay:
     def test_the_output_is_the_same_and_special_tokens_in_the_text_stay_text(self, tmp_path, ray):
         corpora = [
@@ -246,7 +288,7 @@ class TestOnRay:
             )
             for seed in range(3)
         ]
-        on_ray = ray.call("corpus.preprocess:preprocess", preprocess_job(tmp_path / "ray", corpora, CHUNKS))
+        on_ray = ray.call(preprocess_job(tmp_path / "ray", corpora, CHUNKS))
         assert on_ray == preprocess(preprocess_job(tmp_path / "here", corpora, CHUNKS))
         assert digests(tmp_path / "ray/samples") == digests(tmp_path / "here/samples")
         ending = tuple(texts.VOCABULARY.index(token) for token in ["[", "mask", "]", "[", "sep", "]", "[SEP]"])
@@ -261,14 +303,14 @@ class TestOnRay:
             children = psutil.Process().children(recursive=True)
             os.kill([child for child in children if title in " ".join(child.cmdline())][-1].pid, signal.SIGKILL)
 
-        with ThreadPoolExecutor(1) as pool:
-            broken = pool.submit(ray.call, "corpus.preprocess:preprocess", job)
+        with ThreadPool(1) as pool:
+            broken = pool.submit(ray.call, job)
             kill("ray::_run_part", once_there_are=3)
             kill("bert_core.cluster.ray_entry", once_there_are=28)
             with pytest.raises(TransientError):
                 broken.result()
         finished = finished_parts(tmp_path / "ray")
-        counters = ray.call("corpus.preprocess:preprocess", job)
+        counters = ray.call(job)
         assert finished.items() < finished_parts(tmp_path / "ray").items()
         assert counters == preprocess(preprocess_job(tmp_path / "here", corpora, tiny_settings()))
         assert digests(tmp_path / "ray/samples") == digests(tmp_path / "here/samples")
@@ -283,12 +325,12 @@ class TestOnRay:
         for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SHARED_CREDENTIALS_FILE"):
             monkeypatch.delenv(name)
         with closing(RayHandle(Workspace(tmp_path), None)) as ray:
-            assert ray.call("corpus.preprocess:preprocess", job)["documents"] == 40
+            assert ray.call(job)["documents"] == 40
         kinds = {found["Key"].partition("/")[0] for found in s3.list_objects_v2(Bucket=bucket)["Contents"]}
         assert kinds == {"text", "tokenizer", "tokens"}
 
     def test_a_run_joins_a_cluster_and_judges_its_gpus(self, tmp_path, ray):
-        assert ray.call("bert_core.cluster.ray_resources:cluster_devices", Job()) == ["cpu", 0, 0, 0]
+        assert ray.call(DevicesJob()) == ["cpu", 0, 0, 0]
         (gcs,) = [child for child in psutil.Process().children(recursive=True) if child.name() == "gcs_server"]
         port = min(link.laddr.port for link in gcs.net_connections() if link.status == psutil.CONN_LISTEN)
         options = [
@@ -315,4 +357,4 @@ class TestOnRay:
     def test_a_mistake_found_in_a_worker_comes_back_as_its_message(self, tmp_path, ray):
         (tmp_path / "bad.jsonl").write_text('{"text": "fine"}\n{"text"')
         with pytest.raises(UserError, match=r"^\S+bad\.jsonl, line 2: "):
-            ray.call("corpus.preprocess:preprocess", preprocess_job(tmp_path, [tmp_path / "bad.jsonl"], CHUNKS))
+            ray.call(preprocess_job(tmp_path, [tmp_path / "bad.jsonl"], CHUNKS))

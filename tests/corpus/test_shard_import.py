@@ -12,6 +12,7 @@ from bert_core.events import listening
 from bert_core.files import files_under
 from bert_core.workspace import Workspace
 from bert_pipeline.plan.local_checks import check_locally
+from bert_pipeline.plan.request import Request
 from corpus import shard_import
 from corpus.formats.lexicon import Lexicon
 from corpus.samples.parts import read_part
@@ -53,7 +54,7 @@ class Unique:
 
     def shards(self, root, *settings):
         settings = tiny_settings(self.setting, "balance.shards=3", "samples.length=64", *settings)
-        return phase_data(root, self.corpus, settings).shards[0].parent
+        return phase_data(root, self.corpus, settings).shards.path
 
     def write(self, file, written):
         ids = [[2, *map(self.tokens.index, text.replace(".", " .").split()), 3] for text in written]
@@ -177,4 +178,4 @@ def test_shards_and_text_do_not_mix(toy, tmp_path):
 def test_what_only_text_could_give_is_refused_at_the_start(toy, tmp_path, setting, message):
     settings = tiny_settings(f"corpus.sources={toy.folder}", f"tokenizer.source={toy.vocab}", setting)
     with pytest.raises(UserError, match=message):
-        check_locally(settings, Workspace(tmp_path))
+        check_locally(Request(settings, Workspace(tmp_path)))

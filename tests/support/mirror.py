@@ -20,14 +20,14 @@ class Mirror(LoopbackServer):
         """Connections for data files are cut at each of these offsets in turn."""
         self.statuses = []
         self.data_statuses = []
-        """As `statuses`, for data files only."""
+        """These work like `statuses`, but for data files only."""
         self.ignores_ranges = False
         self.delay = 0
         self.connections = self.most_connections = 0
         self.lock = threading.Lock()
 
     def handle_error(self, request, client_address):
-        """Clients hang up on purpose."""
+        """Ignores the error, since clients hang up on purpose."""
 
     def add_dump(self, date, parts, wiki="enwiki", status="done", sha1=None):
         listed = {}

@@ -50,7 +50,7 @@ def write_vocabulary(folder, tokens=VOCABULARY):
 
 
 def mrpc_rows(count, seed=0):
-    """In MRPC's columns. The label is whether the first sentence is about a baker, a sailor or a farmer."""
+    """Returns rows in MRPC's columns. The label is whether the first sentence is about a baker, sailor or farmer."""
     draw = random.Random(seed)
     subjects = [draw.choice(list(SUBJECTS)) for _ in range(count)]
     return [
@@ -87,7 +87,7 @@ def dump(texts):
 
 
 def write_labelled(path):
-    """As a spreadsheet saves it. Its texts are too short for a document to count as quoting them."""
+    """Writes a task as a spreadsheet saves it. Its texts are too short for a document to count as quoting them."""
     starts = [" ".join(text.split()[: 3 + 3 * (number % 2)]) for number, text in enumerate(documents(120))]
     rows = [f'"{text}";{"Long" if number % 2 else "Short"}' for number, text in enumerate(starts)]
     path.write_text("\r\n".join(["Text;Label", *rows]), encoding="utf-8-sig")

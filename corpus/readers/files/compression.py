@@ -29,8 +29,8 @@ _DECOMPRESSORS: dict[re.Pattern[bytes], Callable[[Any], Any]] = {
 }
 
 
-class CompressionError(ValueError):
-    """The compressed data cannot be used. The caller puts the file's name before the message."""
+class UnreadableBytes(ValueError):
+    """A file's bytes cannot be decompressed or decoded. The caller puts the file's name before the message."""
 
 
 class CountingReader(io.RawIOBase):
@@ -67,7 +67,7 @@ def decompressed(stream: BinaryIO, limit: int | None = None) -> Iterator[bytes]:
             chunk += data
             total += len(data)
             if total > max(EXPANSION_FREE_BYTES, MAX_EXPANSION * counted.count):
-                raise CompressionError(f"it expands over {MAX_EXPANSION} times, which real text does not. Unpack it.")
+                raise UnreadableBytes(f"it expands over {MAX_EXPANSION} times, which real text does not. Unpack it.")
             if len(chunk) >= CHUNK_BYTES:
                 yield chunk
                 chunk = b""
@@ -75,7 +75,7 @@ def decompressed(stream: BinaryIO, limit: int | None = None) -> Iterator[bytes]:
         if getattr(error, "errno", None):  # The disk is at fault, and not the file.
             raise
         if not isinstance(error, EOFError) and "Truncated" not in str(error):
-            raise CompressionError(f"the compressed data is damaged ({error}). Fetch the file again.") from None
+            raise UnreadableBytes(f"the compressed data is damaged ({error}). Fetch the file again.") from None
         yield chunk
         raise EOFError from None
     yield chunk

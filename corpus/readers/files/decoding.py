@@ -7,6 +7,8 @@ charset-normalizer takes most Windows-1252 text for a neighbouring code page, wh
 import codecs
 import re
 
+from corpus.readers.files.compression import UnreadableBytes
+
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -19,10 +21,6 @@ _MARK_AS_BAD = "bert-pipeline-mark"
 codecs.register_error(_MARK_AS_BAD, lambda error: ("\udc80", error.end))
 
 
-class DecodingError(ValueError):
-    """The bytes cannot be decoded. The caller puts the file's name before the message."""
-
-
 def wide_encoding(start: bytes) -> str | None:
     """Recognises UTF-16 or UTF-32, by a byte-order mark or by zero bytes at every other place."""
     if marked := next((name for mark, name in _BYTE_ORDER_MARKS.items() if start.startswith(mark)), None):
@@ -32,7 +30,9 @@ def wide_encoding(start: bytes) -> str | None:
     if max(even, odd) > max(1, len(sample) / 20) and min(even, odd) <= max(even, odd) / 10:
         return "utf-16-be" if even > odd else "utf-16-le"
     if even + odd > max(2, len(sample) / 200):
-        raise DecodingError("this is binary data or an archive, and not text. Unpack it, or move it out of the corpus.")
+        raise UnreadableBytes(
+            "this is binary data or an archive, and not text. Unpack it, or move it out of the corpus.",
+        )
     return None
 
 
@@ -51,7 +51,7 @@ class Decoder:
             try:
                 text = self._fixed.decode(data, final)
             except UnicodeError as error:
-                raise DecodingError(f"this is not in the encoding that corpus.encoding names ({error}).") from None
+                raise UnreadableBytes(f"this is not in the encoding that corpus.encoding names ({error}).") from None
         else:
             data = self._pending + data
             try:
@@ -74,7 +74,7 @@ class Decoder:
         runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", data)]
         in_long_runs = sum(length for length in runs if length > 3)
         if in_long_runs > max(4, sum(runs) / 4) or sum(runs) > max(6, len(data) / 3):
-            raise DecodingError(
+            raise UnreadableBytes(
                 "this is neither UTF-8 nor Windows-1252. Save it as UTF-8, or name its encoding, "
                 "as in --set corpus.encoding=cp1251."
             )

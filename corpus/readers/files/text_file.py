@@ -7,8 +7,8 @@ from typing import BinaryIO, NamedTuple
 
 from bert_core.errors import UserError
 from corpus.filters.drops import BAD_RECORD, CUT_OFF, MAX_EXAMPLES, Drops
-from corpus.readers.files.compression import CompressionError, decompressed, is_compressed
-from corpus.readers.files.decoding import Decoder, DecodingError, wide_encoding
+from corpus.readers.files.compression import UnreadableBytes, decompressed, is_compressed
+from corpus.readers.files.decoding import Decoder, wide_encoding
 from corpus.readers.options import ReadOptions
 
 MAX_RECORD_CHARACTERS = 64 << 20
@@ -154,7 +154,7 @@ class TextFile:
             yield from decompressed(self.stream, None if self.piece.end is None else self.piece.end - self.piece.start)
         except EOFError:
             self.cut_off("the compressed data is cut off")
-        except CompressionError as error:
+        except UnreadableBytes as error:
             raise self.error(str(error)) from None
 
     def _decode(self) -> Iterator[str]:
@@ -175,5 +175,5 @@ class TextFile:
                     self.drops.guesses.setdefault("read as Windows-1252; corpus.encoding names another", self.name)
                 yield text.replace("\ufeff", "")  # Files joined by `cat` have a byte-order mark at each seam.
                 chunk = following
-        except DecodingError as error:
+        except UnreadableBytes as error:
             raise self.error(str(error)) from None

@@ -156,7 +156,7 @@ def test_lddls_own_loader_accepts_what_we_write(toy, tmp_path, options):
     if not (python := os.environ.get("BERT_PIPELINE_TEST_LDDL")):
         pytest.skip("BERT_PIPELINE_TEST_LDDL is not set")
     folder = toy.written(tmp_path / "out", "lddl", shards=2, **options)
-    peer = Path(__file__).parents[2] / "benchmarks/peers/lddl_loader.py"
+    peer = Path(__file__).parents[3] / "benchmarks/peers/lddl_loader.py"
     done = subprocess.run([python, peer, folder, toy.vocab, "--rows"], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     theirs = json.loads(done.stdout.splitlines()[-1])["rows"]
@@ -281,6 +281,7 @@ def test_new_masks_fit_mlperfs_76_slots(real_data, uncased, tmp_path):
     assert written["padded_to"] == {"length": 512, "predictions": 76}
 
 
+@pytest.mark.slow
 def test_convert_and_inspect_work_on_s3_and_import_no_torch_ray_or_prefect(toy, tmp_path, s3, bucket):
     common = ["--vocab", toy.vocab, "--json", "--home", tmp_path]
     source, rows = toy.written(tmp_path / "source", "native"), len(read(toy.folder, toy.lexicon))
@@ -308,7 +309,7 @@ def test_convert_never_writes_among_other_files_and_leaves_none_after_a_failure(
 
 
 def test_inspect_describes_a_checkpoint_and_a_run_and_changes_neither(tmp_path):
-    (backup,) = (Path(__file__).parents[1] / "fixtures/version-1/backup").iterdir()
+    (backup,) = (Path(__file__).parents[2] / "fixtures/version-1/backup").iterdir()
     copy = shutil.copytree(backup, tmp_path / "run")
     assert run("inspect", copy, "--json").json["name"] == backup.name
     checkpoint = copy / "checkpoints/step-00000002"

@@ -9,6 +9,7 @@ from bert_core.hub import locate_model
 from bert_core.settings.options import resolve_settings
 from bert_core.workspace import Workspace
 from bert_pipeline.plan.plan import make_plan
+from bert_pipeline.plan.request import Request
 from tests.corpus.test_download import download
 from tests.support.hub import COMMIT, Hub
 
@@ -73,7 +74,7 @@ def test_a_missing_model_is_a_mistake_and_a_file_that_fails_is_never_taken_for_a
 def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(hub, tmp_path):
     hub.repositories["us/model"] = {"config.json": json.dumps({"model_type": "t5"}).encode(), "model.safetensors": b"0"}
     with pytest.raises(UserError, match="is a t5 model"):
-        make_plan(resolve_settings("adapt", "evaluate.tasks=[]", init_from="us/model"), Workspace(tmp_path))
+        make_plan(Request(resolve_settings("adapt", "evaluate.tasks=[]", init_from="us/model"), Workspace(tmp_path)))
     assert {path.rpartition("/")[2] for _, path, _ in hub.requests} == {"config.json"}
 
 

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from corpus.filters import seen
-from corpus.filters.seen import NOTHING, SEEN, SketchJob, joined, write_sketch, write_unseen
+from corpus.filters.seen import NOTHING, SEEN, SketchJob, joined, write_unseen
 from corpus.preprocess import preprocess
 from corpus.samples.parts import read_part, write_part
 from tests.support import texts
@@ -32,7 +32,7 @@ class Night:
         self.parts, self.heldout_files = (sorted((self.folder / each).iterdir()) for each in ("train", "heldout"))
         self.trained = set().union(*(words_of(read_part(part)) for part in self.parts))
         self.heldout = words_of(pq.read_table(self.folder / "heldout"))
-        write_sketch(SketchJob(parts=self.parts, folder=self.folder))
+        SketchJob(parts=self.parts, folder=self.folder).run()
         self.sketch = np.load(self.folder / SEEN)
 
     def unseen_by(self, sketch):
@@ -79,7 +79,7 @@ def test_a_sketch_of_a_large_corpus_is_bounded_and_vouches_only_for_what_it_can_
 def test_all_samples_serve_if_none_is_unseen(tmp_path):
     after = Night(tmp_path, "after", documents(200))
     write_part(pq.read_table(after.folder / "heldout"), tmp_path / "heldout.arrow")
-    write_sketch(SketchJob(parts=[tmp_path / "heldout.arrow"], folder=tmp_path))
+    SketchJob(parts=[tmp_path / "heldout.arrow"], folder=tmp_path).run()
     assert after.unseen_by(np.load(tmp_path / SEEN)) == after.heldout
     assert after.counters == {"samples": len(after.heldout), "unseen": 0}
 

@@ -43,6 +43,7 @@ def test_a_missing_path_is_not_looked_for_on_the_hub(store, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["google/bert_uncased_L-2_H-128_A-2", "answerdotai/ModernBERT-base"])
+@pytest.mark.slow
 def test_hub_tokenizers_give_the_ids_of_transformers_sentence_by_sentence(store, name):
     from transformers import AutoTokenizer
 
