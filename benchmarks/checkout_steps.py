@@ -7,8 +7,8 @@ import json
 import sys
 import time
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 import training  # The package sets variables that torch reads when it is imported.
@@ -43,19 +43,14 @@ def present_steps(order: dict[str, Any]) -> tuple[Iterator[Any], str]:
 
 def first_release_steps(order: dict[str, Any]) -> tuple[Iterator[Any], str]:
     """Does the same with the first release, whose modules exist only in its own checkout."""
-    settings = resolve_name("bert_core.options:resolve_settings")(order["recipe"], order["settings"])
-    tokenizer, ranks = Path(order["tokenizer"]), resolve_name("training.ranks:Ranks")(CPU)
-    model = resolve_name("training.model.build:pretraining_model")(
-        settings, tokenizer, resolve_name("training.jobs:Start")()
-    )
-    setup, loader = (
-        resolve_name("training.fast_path:set_up")(model, settings.train, ranks),
-        resolve_name("training.loader"),
-    )
-    vocabulary = resolve_name("corpus.tokenizer:load_vocabulary")(tokenizer)
-    masked = loader.MaskedSteps(loader.Masker.of(vocabulary, settings.train), ranks, setup.room)
-    load_step = step_loader(loader.SampleStream([Path(order["shard"])], 0), masked, settings.train.batch_size)
-    return setup.trainer.steps(load_step, settings.train), setup.trainer.precision
+    options, tokenizers = map(import_module, ["bert_core.options", "corpus.tokenizer"])
+    build, fast_path, loader = map(import_module, ["training.model.build", "training.fast_path", "training.loader"])
+    settings, tokenizer = options.resolve_settings(order["recipe"], order["settings"]), Path(order["tokenizer"])
+    train, ranks = settings.train, loader.Ranks(CPU)
+    learner, capacity, _ = fast_path.set_up(build.pretraining_model(settings, tokenizer, build.Start()), train, ranks)
+    masked = loader.MaskedSteps(loader.Masker.of(tokenizers.load_vocabulary(tokenizer), train), ranks, capacity)
+    load_step = step_loader(loader.SampleStream([Path(order["shard"])], 0), masked, train.batch_size)
+    return learner.steps(load_step, train), learner.precision
 
 
 def step_loader(stream: Any, masked: Any, batch_size: int) -> Callable[[int], Any]:
