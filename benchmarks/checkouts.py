@@ -28,7 +28,7 @@ SIDE = "checkout_steps.py"
 SAMPLES = ["samples.objective=mlm", "samples.length=128"]
 
 
-class Case(NamedTuple):
+class CheckoutCase(NamedTuple):
     recipe: str
     size: str
     batch_size: int
@@ -36,10 +36,10 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "tiny-128": Case("bert-tiny", "tiny", 32, 25),
-    "modern-tiny-128": Case("modern-tiny", "tiny", 16, 25),
-    "mini-128": Case("bert-tiny", "mini", 32, 5),
-    "base-128": Case("bert-tiny", "base", 16, 2),
+    "tiny-128": CheckoutCase("bert-tiny", "tiny", 32, 25),
+    "modern-tiny-128": CheckoutCase("modern-tiny", "tiny", 16, 25),
+    "mini-128": CheckoutCase("bert-tiny", "mini", 32, 5),
+    "base-128": CheckoutCase("bert-tiny", "base", 16, 2),
 }
 
 

@@ -63,7 +63,7 @@ CHUNKS_OF_1024 = [3, 217, 410, 625, 840] + [1024] * 16
 """These are the 5% quantiles of the lengths that preprocess makes from English Wikipedia."""
 
 
-class Case(NamedTuple):
+class GpuCase(NamedTuple):
     config: Any
     quantiles: list[int]
     mask_rate: float
@@ -98,19 +98,19 @@ class Case(NamedTuple):
         return MaskedSteps(Masker(vocabulary, self.mask_rate), Ranks(device), capacity)
 
 
-def cases(**changes: int) -> dict[str, Case]:
+def cases(**changes: int) -> dict[str, GpuCase]:
     bert = {"attention_probs_dropout_prob": 0.0}
     modern = {"sparse_prediction": True} | {f"{name}_token_id": 0 for name in ("pad", "bos", "eos", "cls", "sep")}
     large = {"num_hidden_layers": 24, "hidden_size": 1024, "num_attention_heads": 16, "intermediate_size": 4096}
     config = transformers.AutoConfig.for_model
     return {
-        "base-512": Case(config("bert", **bert | changes), PAIRS_OF_512, 0.15, 64),
-        "modern-base-1024": Case(config("modernbert", **modern | changes), CHUNKS_OF_1024, 0.3, 32),
-        "large-512": Case(config("bert", **bert | large | changes), PAIRS_OF_512, 0.15, 64),
+        "base-512": GpuCase(config("bert", **bert | changes), PAIRS_OF_512, 0.15, 64),
+        "modern-base-1024": GpuCase(config("modernbert", **modern | changes), CHUNKS_OF_1024, 0.3, 32),
+        "large-512": GpuCase(config("bert", **bert | large | changes), PAIRS_OF_512, 0.15, 64),
     }
 
 
-def toy_cases() -> dict[str, Case]:
+def toy_cases() -> dict[str, GpuCase]:
     return cases(num_hidden_layers=2, hidden_size=16, num_attention_heads=2, intermediate_size=16, vocab_size=99)
 
 
@@ -131,7 +131,7 @@ def padded(batch: Batch, length: int) -> dict[str, Tensor]:
     return inputs | {"token_type_ids": rows(batch.segment_ids), "next_sentence_label": batch.sequence_labels}
 
 
-def ours_for(case: Case, model: Any, train: TrainSettings, device: torch.device) -> tuple[StepRunner, MaskedSteps]:
+def ours_for(case: GpuCase, model: Any, train: TrainSettings, device: torch.device) -> tuple[StepRunner, MaskedSteps]:
     runner, _, capacity = pretraining_runner(model, train, Ranks(device), LONG_RUN)
     return runner, case.loader(device, capacity).in_fixed_shapes(case.rows(4096), train.batch_size)
 
@@ -169,7 +169,7 @@ def their_numbers(
     return total, gradients_of(model, scale)
 
 
-def check_numbers(name: str, case: Case, train: TrainSettings, device: torch.device) -> None:
+def check_numbers(name: str, case: GpuCase, train: TrainSettings, device: torch.device) -> None:
     """Holds the loss and each parameter's gradient, of three layers on our whole path, against transformers in fp32."""
     reference, rows = case.model(num_hidden_layers=3, hidden_dropout_prob=0.0).to(device), case.rows(256)
     tokens = flatten(rows[INPUT_IDS])[1].cumsum()
@@ -220,7 +220,7 @@ def tokens_per_second(steps: Iterator[tuple[object, int]], count: int, wait: Cal
     return tokens / (time.perf_counter() - started)
 
 
-def measure(name: str, case: Case, train: TrainSettings, device: torch.device) -> dict[str, Any]:
+def measure(name: str, case: GpuCase, train: TrainSettings, device: torch.device) -> dict[str, Any]:
     size, on_gpu, model = train.batch_size, device.type != "cpu", case.model()
     batches = [pa.Table.from_batches([rows]) for rows in case.rows(train.steps * size).to_batches(size)]
     runner, load = ours_for(case, copy.deepcopy(model), train.model_copy(update={"mask_rate": case.mask_rate}), device)

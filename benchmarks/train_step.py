@@ -40,7 +40,7 @@ from training.objectives.masked_lm import pretraining_runner
 MODERN = ("model.architecture=modernbert", "model.dropout=0", "model.attention_dropout=0")
 
 
-class Case(NamedTuple):
+class StepCase(NamedTuple):
     size: str
     length: int
     batch_size: int
@@ -52,13 +52,13 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "mini-128": Case("mini", 128, 32, 8),
-    "mini-512": Case("mini", 512, 8, 8),
-    "mini-512-mixed": Case("mini", 512, 8, 8, 1.3),
-    "base-128": Case("base", 128, 32, 3),
-    "base-512-mixed": Case("base", 512, 8, 3, 0.6),
+    "mini-128": StepCase("mini", 128, 32, 8),
+    "mini-512": StepCase("mini", 512, 8, 8),
+    "mini-512-mixed": StepCase("mini", 512, 8, 8, 1.3),
+    "base-128": StepCase("base", 128, 32, 3),
+    "base-512-mixed": StepCase("base", 512, 8, 3, 0.6),
     # `Trainer` groups by length within 50 batches, so fewer would not show it at its best.
-    "modern-mini-512-mixed": Case("mini", 512, 8, 50, 1.3, is_modern=True),
+    "modern-mini-512-mixed": StepCase("mini", 512, 8, 50, 1.3, is_modern=True),
 }
 
 
@@ -77,7 +77,7 @@ class Turns(transformers.TrainerCallback):
         self.seconds.append((self._clock - their_end, their_end - their_start))
 
 
-def settings_of(case: Case) -> Settings:
+def settings_of(case: StepCase) -> Settings:
     """Dropout is each architecture's own on both sides: 0.1 everywhere in BERT, and none in ModernBERT."""
     values = ["samples.objective=mlm", f"samples.length={case.length}", f"model.size={case.size}"]
     values += [f"train.batch_size={case.batch_size}", "train.learning_rate=1e-4", *(MODERN if case.is_modern else ())]
@@ -85,7 +85,7 @@ def settings_of(case: Case) -> Settings:
     return resolve_settings("bert-tiny", values, steps=case.steps + 1)
 
 
-def shortened(shard: Path, case: Case, target: Path) -> Path:
+def shortened(shard: Path, case: StepCase, target: Path) -> Path:
     rows = open_shard(shard).read()[INPUT_IDS].to_pylist()
     if case.shortening:
         full = [row for row in rows if len(row) == case.length]
