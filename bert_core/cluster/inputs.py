@@ -128,7 +128,7 @@ class Input(BaseModel, frozen=True):
     @classmethod
     def _accept_paths(cls, given: Any) -> Any:
         if isinstance(given, list):
-            folder = os.path.commonpath([Path(file).parent for file in given] or ["."])
+            folder = os.path.commonpath([Path(file).parent for file in given] or [Path()])
             return {"path": folder, "names": [os.path.relpath(file, folder) for file in given]}
         return {"path": given} if isinstance(given, Path | str) else given
 

@@ -80,7 +80,8 @@ def _connect(address: str, temporary_folder: str = "") -> None:
 
 def _start_embedded_ray(temporary_folder: Path) -> None:
     # Ray would start an autoscaler and, even with no dashboard, wait seconds for the dashboard's server.
-    Node.start_monitor = Node.start_api_server = lambda *args, **kwargs: None  # type: ignore[method-assign]
+    for method in ("start_monitor", "start_api_server"):
+        setattr(Node, method, lambda *args, **kwargs: None)
     # Ray counts the machine's cores and a container's limit, but not the cores that Slurm or taskset allow.
     allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else None
     ray.init(

@@ -248,11 +248,6 @@ class Store:
         """Returns a file's path, or its URL if only the store on S3 has it, so that a part of it can be read."""
         return self.url_of(path) if self.url and path.is_relative_to(self.root) and not path.exists() else str(path)
 
-    def fetch(self, paths: Iterable[Path], *, verify: bool = False) -> None:  # TEMPORARY
-        for path in (path for path in paths if self.url and path.is_relative_to(self.root)):
-            kind, key, *rest = path.relative_to(self.root).parts
-            self.get(kind, key).read("/".join(rest))
-
     def _save_from_rebuilding(self, folder: Path) -> None:
         """Sets aside the files that the user changed, or all files of an irreplaceable output such as a model."""
         saves_all = folder.parent.name in IRREPLACEABLE and contents_of(folder)
