@@ -23,9 +23,10 @@ from bert_pipeline.runs import list_runs, load_run
 from corpus.tokenizer.files import load_tokenizer
 from training.data.loader import SampleStream
 from training.engine.checkpoints import Checkpoints
+from training.engine.ranks import Ranks
+from training.engine.step_runner import StepRunner
 from training.export.huggingface import export_checkpoint
 from training.model.build import load_model
-from training.optim.optimizer import make_optimizer
 
 VERSION_1 = Path(__file__).parent / "fixtures/version-1"
 
@@ -38,14 +39,14 @@ def test_a_backup_of_version_1_with_its_record_model_and_checkpoint(tmp_path):
     exported = load_model(transformers.AutoModelForPreTraining, restored.model)
 
     model = transformers.AutoModelForPreTraining.from_config(exported.config)
-    optimizer = make_optimizer(model, settings.train)
-    checkpoints = Checkpoints(workspace.store.checkpoints(record.outputs["train"]), model, optimizer)
-    state = checkpoints.load(checkpoints.newest_whole())
+    runner = StepRunner(model, settings.train, Ranks(torch.device("cpu")), "fp32")
+    checkpoints = Checkpoints(workspace.store.checkpoints(record.outputs["train"]), model, runner)
+    state = checkpoints.load(checkpoints.newest())
     assert (state.step, state.samples) == (2, 8)
     assert state.curve == json.loads(restored.model.with_name("metrics.json").read_text())["curve"]
     torch.testing.assert_close(model.state_dict(), exported.state_dict())
-    assert all(optimizer.state[parameter]["step"] == 2 for parameter in model.parameters())
-    again = export_checkpoint(checkpoints.newest_whole(), tmp_path / "again")
+    assert all(runner.optimizer.state[parameter]["step"] == 2 for parameter in model.parameters())
+    again = export_checkpoint(checkpoints.newest(), tmp_path / "again")
     torch.testing.assert_close(again.state_dict(), exported.state_dict())
     assert load_tokenizer(tmp_path / "again").get_vocab() == load_tokenizer(restored.model).get_vocab()
 
