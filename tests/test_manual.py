@@ -9,7 +9,7 @@ import pytest
 import typer
 
 from bert_cli.main import app
-from bert_core.settings.options import setting_names
+from bert_core.settings.overrides import setting_names
 from tests.support.manual import PAGES, ROOT, anchors_in, commands_in, links_in, prose_of
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
