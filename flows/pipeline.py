@@ -1,5 +1,7 @@
 """The main flow: download, preprocess, balance, train, evaluate and back up."""
 
+from copy import copy
+
 from prefect import flow
 
 import tasks
@@ -26,8 +28,8 @@ def pipeline(options: RunOptions) -> RunResult:
 
 def run_stages(plan: Plan) -> RunResult:
     """Calls each stage that the plan needs. A stage that it does not need gives None."""
-    settings = plan.settings
     corpus = tasks.download(plan)
+    plan, settings = copy(plan), plan.settings  # With a copy, the UI draws no edge from check to every later task.
     samples = tasks.preprocess(corpus, plan) if plan.needs("preprocess") else None
     shards = tasks.balance(samples, settings) if samples and plan.needs("balance") else None
     if shards and settings.only_times_loader and settings.reaches("train"):

@@ -19,7 +19,7 @@ from bert_pipeline.session import current_session
 from bert_pipeline.stage_results import Corpus, Scores, TrainedModel
 from corpus.preprocess import TOKEN_COUNTS, TOKENIZER
 from tasks.runtime.artifacts import describe
-from tasks.runtime.stage import retried, stage
+from tasks.runtime.stage import end_as_cached, retried, stage
 from training.jobs import UntrainedJob
 
 
@@ -47,6 +47,8 @@ def evaluate_model(settings: Settings) -> EvaluationResult:
     """Scores the model that `model.init_from` names, outside any run."""
     result = evaluate_given_model(settings)
     describe("evaluate", stage_reports.evaluate(result))
+    if not current_session().outputs_made:
+        end_as_cached()
     return result
 
 

@@ -10,7 +10,7 @@ from bert_core.errors import Problems
 from bert_core.events import say
 from bert_core.files import json_digest
 from bert_core.hardware.devices import Workers
-from bert_core.hub import is_path, locate_model
+from bert_core.hub import is_path
 from bert_core.settings import Settings, Stage
 from bert_core.storage.record import RESULTS, RunRecord, request_of, slug_of, unfinished_pins
 from bert_core.storage.recorder import check_alias
@@ -22,7 +22,7 @@ from bert_pipeline.plan.local_checks import check_locally
 from bert_pipeline.plan.request import Request
 from bert_pipeline.plan.start import check_config, check_start
 from bert_pipeline.plan.task_choice import Tasks, choose_baselines, choose_tasks, given_tasks
-from bert_pipeline.runs.models import find_model
+from bert_pipeline.runs.models import resolve_model
 from corpus.labelled.same_document import SAME_DOCUMENT
 from corpus.readers.files.small_files import read_json_object
 from corpus.sources import resolve
@@ -195,9 +195,7 @@ def _model_folder(settings: Settings, pins: dict[str, Any], workspace: Workspace
     pinned = pins.get("start_from")
     if pinned and _is_pinnable(name) and Path(pinned).is_dir():
         return Path(pinned)
-    return find_model(name, workspace) or locate_model(
-        name, check_config=lambda file: check_config(read_json_object(file), name, settings)
-    )
+    return resolve_model(name, workspace, lambda file: check_config(read_json_object(file), name, settings))
 
 
 def _given_tokenizer(settings: Settings, model: Path | None, pins: dict[str, Any], store: Store) -> Output | None:

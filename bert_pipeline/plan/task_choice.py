@@ -6,12 +6,12 @@ from pathlib import Path
 from bert_core.errors import Problems, TransientError, UserError
 from bert_core.events import say
 from bert_core.files import files_under, json_digest
-from bert_core.hub import MODEL_CARD, OLD_WEIGHTS, locate_model
+from bert_core.hub import MODEL_CARD, OLD_WEIGHTS
 from bert_core.recipes import DEMO
 from bert_core.settings import Settings
 from bert_core.storage.store import Store
 from bert_core.workspace import Workspace
-from bert_pipeline.runs.models import find_model
+from bert_pipeline.runs.models import resolve_model
 from corpus.labelled.glue import GLUE, glue_name, read_glue, task_folder
 from corpus.labelled.glue_download import how_to_give, is_reachable, public_origins
 from corpus.labelled.own_task import read_own_task
@@ -77,7 +77,7 @@ def choose_baselines(settings: Settings, start: Start, workspace: Workspace) -> 
 
 def model_to_score(name: str, workspace: Workspace) -> Start:
     """Finds a model and gives it the digest that it would have as a run's own, so that their scores are shared."""
-    folder = find_model(name, workspace) or locate_model(name)
+    folder = resolve_model(name, workspace)
     for what, patterns in (("weights", ["*.safetensors", OLD_WEIGHTS]), ("tokenizer", TOKENIZER_FILES)):
         if not any(any(folder.glob(pattern)) for pattern in patterns):
             raise UserError(f"{name} holds no {what}. Save the whole model into it.")

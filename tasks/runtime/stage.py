@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from prefect import State
+from prefect import State, get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import task_run
 from prefect.transactions import Transaction, get_transaction
@@ -59,8 +59,15 @@ def stage(function: Callable[Parameters, Result]) -> Callable[Parameters, Result
         finally:
             cached = session.outputs_made == made_before
             session.note_stage(function.__name__, time.monotonic() - started, location, cached=cached)
-        if session.stages[function.__name__].cached and isinstance(transaction := get_transaction(), Transaction):
-            transaction.commit()  # Prefect names a task's state Cached if its transaction is already committed.
+        if (summary := session.stages[function.__name__]).cached:
+            end_as_cached()
+        get_run_logger().info("%s: %s", function.__name__, "cached" if summary.cached else f"{summary.seconds:.0f} s")
         return result
 
     return run_stage
+
+
+def end_as_cached() -> None:
+    """Has the running task end in the state Cached, which Prefect gives a task whose transaction is committed."""
+    if isinstance(transaction := get_transaction(), Transaction):
+        transaction.commit()

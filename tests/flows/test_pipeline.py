@@ -79,10 +79,10 @@ def test_the_graph_shows_what_flows_between_the_stages_and_the_log_ends_with_the
     names = {task["id"]: task["name"] for task in first.tasks}
     inputs = {
         task["name"]: {names[source["id"]] for sources in task["task_inputs"].values() for source in sources}
-        - {"check"}
-        for task in first.tasks[2:]
+        for task in first.tasks[1:]
     }
     assert inputs == {
+        "download": {"check"},
         "preprocess": {"download"},
         "balance": {"preprocess"},
         "train": {"balance"},
