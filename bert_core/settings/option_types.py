@@ -17,10 +17,10 @@ from bert_core.settings.overrides import Values
 from bert_core.settings.value_types import refuse_credentials
 
 Place = str | Path | None
-"""A path, a URL or a name."""
+"""An option of this type takes a path, a URL or a name."""
 Places = str | Path | Sequence[str | Path] | None
 Assignments = str | Sequence[str] | Mapping[str, object] | None
-"""Settings with their values: texts of the form KEY=VALUE, or a dict."""
+"""An option of this type takes settings with their values, as texts of the form KEY=VALUE or as a dict."""
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,9 @@ class Option:
     help: str
     metavar: str | None = None
     setting: str | None = None
-    """The setting that takes the option's value, if there is one."""
+    """This setting takes the option's value. An option that is no setting has None."""
     choices: tuple[str, ...] = ()
-    """Values that the UI's form offers in a drop-down, beside a field for a file's path."""
+    """The UI's form offers these values in a drop-down, beside a field for a file's path."""
 
     def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
         """Shapes the option's field in the UI's form, which shows a tab for each type that the option takes."""
@@ -40,7 +40,7 @@ class Option:
         if self.choices:
             tabs.append({"type": "string", "enum": list(self.choices), "title": "built-in"})
         for each in handler(schema)["anyOf"]:
-            if each["type"] == "null":  # declared by its type, this tab would be the one that the form opens on
+            if each["type"] == "null":  # the form would open on a tab of type null, and show no field to fill in
                 tabs.append({"enum": [None], "title": "default"})
             elif each["type"] == "array":
                 tabs.append({"type": "array", "items": {"type": "string"}})

@@ -135,7 +135,7 @@ class Combination(NamedTuple):
     """One run of a sweep."""
 
     values: dict[str, str]
-    """The value of each swept setting, as the user typed it."""
+    """Holds the value of each swept setting, as the user typed it."""
     options: RunOptions
 
 
@@ -176,7 +176,7 @@ class SweepOptions(RunOptions):
                 refuse_credentials(value, "--sweep")
             if setting in swept or setting in fixed:
                 raise UserError(f"--sweep varies {setting}, which another option also gives. Keep one.")
-            if not values or "" in values or len({*values}) < len(values):
+            if not values or "" in values or len(set(values)) < len(values):
                 raise UserError(f"--sweep {key} has an empty or a repeated value. Write it as {key}=A,B,C.")
             swept[setting] = values
         if not swept:

@@ -1,7 +1,4 @@
-"""Declares the commands that work on a trained model.
-
-Each imports its module only when it runs, so that `--help` is quick.
-"""
+"""Declares the commands that work on a trained model. Each imports its module late, to keep `--help` quick."""
 
 from pathlib import Path
 from typing import Annotated

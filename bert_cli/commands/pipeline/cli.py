@@ -1,7 +1,4 @@
-"""Declares the commands that run the pipeline, or serve it.
-
-Each imports its module only when it runs, so that `--help` is quick.
-"""
+"""Declares the commands that run the pipeline, or serve it. Each imports its module late, to keep `--help` quick."""
 
 from typing import Annotated
 

@@ -1,7 +1,4 @@
-"""Declares the commands that manage a workspace's runs.
-
-Each imports its module only when it runs, so that `--help` is quick.
-"""
+"""Declares the commands that manage a workspace's runs. Each imports its module late, to keep `--help` quick."""
 
 from typing import Annotated
 
