@@ -5,10 +5,9 @@ from pathlib import Path
 
 from bert_core.files import file_digest, replacing
 from bert_core.storage.set_aside import set_aside
-from bert_core.storage.store import Output
+from bert_core.storage.store import Output, outputs_in
 from bert_core.workspace import Workspace
 from bert_pipeline.plan.training_plan import absolute
-from bert_pipeline.runs.garbage import outputs_in
 from training.jobs import LOGS, MODEL
 
 

@@ -12,6 +12,8 @@ import httpx
 import psutil
 import pytest
 
+from bert_core.backup.mirror import Mirror
+from bert_core.storage.store import Store
 from tests.drills.conftest import Node
 from tests.support.commands import Command, run, wait_for_port, wait_until
 
@@ -68,6 +70,11 @@ def test_with_only_s3_in_common_a_run_is_attached_to_again_and_cancelled(nodes, 
     def keys():
         return " ".join(found["Key"] for found in s3.list_objects_v2(Bucket=bucket).get("Contents", []))
 
+    def trainings_with_a_checkpoint():
+        store = Store(folder / "unused", f"s3://{bucket}/store")
+        trainings = set(re.findall(r"(\w+)\.checkpoints/", keys()))
+        return sum(bool(Mirror.of(store.checkpoints(key), store).steps()) for key in trainings)
+
     cluster = Cluster(nodes, folder, shares_disk=False)
     assert "RAY_AUTH_TOKEN" in start(cluster, token="wrong").wait().error
     assert "store on S3" in start(cluster).wait().error
@@ -96,12 +103,7 @@ def test_with_only_s3_in_common_a_run_is_attached_to_again_and_cancelled(nodes, 
     longer = [*on_s3, "--steps=1000000", "--set=train.checkpoint_every=50", "--init-from", result["model"]]
     with start(cluster, *longer) as cancelled:
         wait_until(lambda: "Training: " in cancelled.stderr or cancelled.status is not None, 900)
-        wait_until(
-            lambda: (
-                len(set(re.findall(r"(\w+)\.checkpoints/step-\d+/manifest", keys()))) == 2
-                or cancelled.status is not None
-            )
-        )
+        wait_until(lambda: trainings_with_a_checkpoint() == 2 or cancelled.status is not None)
         assert cancelled.status is None, cancelled.stderr
         cluster.trainers()[1][0].kill()
         wait_until(lambda: "Resuming from step" in cancelled.stderr or cancelled.status is not None)
