@@ -48,9 +48,7 @@ class Follower:
 
     def _follow_through_outages(self) -> None:
         retrying = Retrying(
-            retry=retry_if_exception(
-                _is_outage
-            ),
+            retry=retry_if_exception(_is_outage),
             stop=stop_after_delay(OUTAGE_SECONDS),
             wait=wait_fixed(self.mailbox.poll_seconds),
             before_sleep=self._note_outage,

@@ -50,9 +50,10 @@ class Input(BaseModel, frozen=True):
     def of(cls, output: Output, name: str = "") -> Self:
         """Refers to a whole output, or to the file or folder `name` in it."""
         prefix = f"{name.rstrip('/')}/" if name else ""
-        if not output.entries(prefix):
+        if not output.entries(prefix):  # it is a file
             prefix = name
-        path, url = output.folder / name, output.remote.url.rsplit("/", 2)[0] if output.remote else None
+        path = output.folder / name
+        url = output.remote.url.rsplit("/", 2)[0] if output.remote else None  # an output lies at STORE/KIND/KEY
         return cls(
             path=path,
             names=[str(file.relative_to(path)) for file in output.paths(prefix) if file.is_relative_to(path)],
@@ -103,7 +104,10 @@ class Input(BaseModel, frozen=True):
         return files_under(self.path) if self.path.is_dir() else [self.path]
 
     def _verify_once(self, store: Store, output: Path) -> None:
-        """Lets one process download and hash the files, while the others wait and then find its note."""
+        """Lets one process download and hash the files, while the others wait and then find its note.
+
+        The note of each prefix holds the files' stamp and the time of their last read.
+        """
         (locks := output.parent / ".locks").mkdir(parents=True, exist_ok=True)
         with (locks / f"{output.name}.verified").open("a+") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -134,6 +138,7 @@ class Input(BaseModel, frozen=True):
 
     @model_serializer(mode="wrap")
     def _serialize(self, serialize: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
+        """Writes the stored copy in place of this input, if `dump_for_remote_cluster` has made one."""
         return serialize(info.context.get(id(self), self) if info.context else self)
 
 

@@ -1,4 +1,4 @@
-# No pod can be reached but as listed here. The cluster's network plugin must enforce NetworkPolicies.
+# A pod can be reached only as listed here. The cluster's network plugin must enforce NetworkPolicies.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -22,7 +22,7 @@ spec:
       labels: {app: prefect}
     spec:
       serviceAccountName: prefect
-      enableServiceLinks: false  # or PREFECT_PORT and its like would be taken for settings
+      enableServiceLinks: false  # otherwise Prefect would read variables such as PREFECT_PORT as settings
       securityContext: {fsGroup: 10001}
       containers:
         - name: server

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Raises Ray on the allocation, and runs the flow on it. Ten minutes before the time limit, or when it is preempted, it
+# Starts Ray on the allocation, and runs the flow on it. Ten minutes before the time limit, or when it is preempted, it
 # saves a checkpoint and requeues itself. Its arguments are those of `bert-pipeline run`. With the project's environment active:
 #
 #     export BERT_PIPELINE_HOME=/shared/bert
@@ -44,7 +44,7 @@ clean_up() {
 }
 trap clean_up EXIT
 
-# Leaves 15 s to requeue. Where Slurm names no end, it deals with the job itself when that comes.
+# This leaves 15 s to requeue. If Slurm names no end time, Slurm itself deals with the job when the end comes.
 has_time() {
     : "${end:=$(SLURM_TIME_FORMAT=%s squeue --noheader --job "$SLURM_JOB_ID" --format %e || true)}"
     $is_terminated || [[ $end != [0-9]* ]] || (($(date +%s) < end - 15))
@@ -52,7 +52,7 @@ has_time() {
 
 is_running() { kill -0 "$child" 2>/dev/null; }
 
-# Sets `status` to the child's, unless the allocation is ending and the child is still running.
+# Sets `status` to the child's exit status, unless the allocation is ending and the child is still running.
 wait_for_child() {
     while is_running && ! $is_ending; do sleep 1 || true; done
     status=$PAUSED
