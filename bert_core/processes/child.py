@@ -80,9 +80,6 @@ class Child:
         with suppress(OSError):  # it has ended already
             self._lifeline.sendall(f"{seconds}\n".encode())
 
-    def wait(self) -> int:
-        return self._guard.wait()
-
     def stop(self) -> None:
         """Ends the command, and returns when it and all its descendants are gone."""
         if not self._stopped:
