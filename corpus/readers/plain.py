@@ -70,7 +70,7 @@ def read_markdown(file: TextFile) -> Iterator[Document]:
     for chunk in file.chunks():
         source += chunk
         file.check_record_size(len(source), 1)
-    source = re.sub(r"\A\s*---\n(?=[\w-]+:).*?\n---\n", "", source, count=1, flags=re.DOTALL)  # front matter
+    source = re.sub(r"\A\s*---\n(?=[\w-]+:).*?\n---\n", "", source, count=1, flags=re.DOTALL)  # Drop front matter.
     paragraphs = []
     for block in MarkdownIt("commonmark").enable("table").parse(source):
         if block.type == "inline":

@@ -61,7 +61,7 @@ class Masker:
             is_chosen = self._choose_words(ids, candidates, counts, budgets, seeds)
         else:
             is_chosen = _choose_tokens(counts, budgets, seeds)
-        chosen = candidates[np.flatnonzero(is_chosen)]  # several times faster than indexing by the mask
+        chosen = candidates[np.flatnonzero(is_chosen)]  # This is several times faster than indexing by the mask.
 
         per_row = np.diff(np.searchsorted(chosen, offsets_of(lengths)))
         bits = scramble(np.repeat(~seeds, per_row) + positions_within(per_row).astype(np.uint64))

@@ -92,7 +92,7 @@ def _pairs(documents: pa.Table, settings: SampleSettings, draw: random.Random) -
                 second = first + int(uniform() * (limit - first))
                 second_end = gather(second, limit, target - (starts[middle] - starts[begin]))
                 pairs += starts[begin], starts[middle], starts[second], starts[second_end], True
-                end = middle  # the sentences that were not used start the next pair
+                end = middle  # The sentences that were not used start the next pair.
             elif middle < end:
                 pairs += starts[begin], starts[middle], starts[middle], starts[end], False
             begin = end

@@ -19,7 +19,7 @@ def split_paragraph(paragraph: str, language: str) -> list[str]:
     while start < len(paragraph):
         stretch = paragraph[start : start + STRETCH_CHARACTERS]
         pieces = _segment(stretch, language)
-        if start + len(stretch) < len(paragraph):  # the last piece may go on
+        if start + len(stretch) < len(paragraph):  # The last sentence may go on.
             pieces = list(filter(None, pieces[:-1])) or [stretch[: stretch.rfind(" ") + 1] or stretch]
         sentences += pieces
         start += sum(map(len, pieces))
@@ -31,7 +31,7 @@ def _segment(text: str, language: str) -> list[str]:
     plain = text if text.isascii() else _WIDE_SPACE.sub(" ", text)
     try:
         pieces: list[str] = sentencex.segment(language, plain)
-    except BaseException as error:  # a panic is no Exception, and its class cannot be imported
+    except BaseException as error:  # A panic is no Exception, and its class cannot be imported.
         if type(error).__name__ != "PanicException":
             raise
         return [text]

@@ -72,7 +72,7 @@ def _blocks(body: str) -> Iterator[str | None]:
         if table_depth and line.startswith(("| ", "|-", "!")):
             continue
         indented = None
-        content = line.lstrip(_BOXES)  # a template on a line of its own is a box, not text
+        content = line.lstrip(_BOXES)  # A template on a line of its own is a box, not text.
         if content.lstrip(": ").startswith("{|"):
             table_depth += 1
         elif table_depth:

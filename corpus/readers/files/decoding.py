@@ -1,7 +1,7 @@
 """Decodes a stream of bytes. Bytes that are no character become lone surrogates, which mark their record as bad.
 
 Only Unicode and Windows-1252 are recognised, and any other encoding must be named. A statistical detector such as
-charset-normalizer takes most Windows-1252 text for a neighbouring code page, which changes its accented letters.
+charset-normalizer often takes Windows-1252 for a neighbouring code page, which changes its accented letters.
 """
 
 import codecs

@@ -1,1 +1,0 @@
-from corpus.tokenizer.batch_tokenizer import BatchTokenizer as Encoder  # noqa: F401
