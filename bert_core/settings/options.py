@@ -24,7 +24,7 @@ from bert_core.settings.option_types import (
     parse_assignments,
     takes,
 )
-from bert_core.settings.overrides import explain, from_recipe, from_record, setting_names  # noqa: F401
+from bert_core.settings.overrides import from_recipe, from_record
 from bert_core.settings.value_types import refuse_credentials
 
 __all__ = ["Combination", "EvaluationOptions", "RunOptions", "SweepOptions", "resolve_settings", "takes"]

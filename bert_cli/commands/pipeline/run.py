@@ -76,8 +76,9 @@ def _call_flow(options: SweepOptions) -> RunResult | SweepResult:
             handler.setLevel(logging.ERROR)
     given = {name: value for name, value in options.given().items() if name != "home"}  # The environment has that.
     try:
-        return sweep(**given) if options.sweep else pipeline(**given)
+        result: RunResult | SweepResult = sweep(**given) if options.sweep else pipeline(**given)
     except Withdrawn as withdrawn:
         raise PipelineError(f"{withdrawn} The same command continues from here.") from None
     finally:
         flush_to_server()
+    return result
