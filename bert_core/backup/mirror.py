@@ -1,10 +1,10 @@
 """Keeps a training's checkpoints and logs in a store on S3, so that it can resume on any machine."""
 
 import shutil
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from bert_core.backup.checkpoint_index import CheckpointIndex
 from bert_core.backup.destinations import open_destination
@@ -18,8 +18,6 @@ from bert_core.storage.store import Output, Store, discard
 
 _LOG_FOLDERS = ("tensorboard/", "logs/")
 """Their files grow while training goes on, so they are copied by size and are not in the index."""
-
-Listing = dict[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -35,44 +33,43 @@ class Mirror:
         return cls(folder, store.url_of(folder)) if store and store.url else None
 
     def push(self) -> None:
-        """Sends what S3 lacks, and only then deletes the checkpoints that this machine no longer keeps."""
-        listing = s3.files_under(self.url)
-        index = self._index(listing)
-        folders = [folder for folder in sorted(self.folder.glob("[!.]*")) if folder.suffix != ".partial"]
-        ours = {folder.name: output for folder in folders if (output := Output.find(folder))}
-        already_there = {
-            name
-            for name, entries in _by_folder(index.files).items()
-            if self._has(name, entries) and all(_size_on_s3(each.location, listing) == each.size for each in entries)
-        }
-        missing = {name: output for name, output in ours.items() if name not in already_there}
-        if missing or already_there != _by_folder(index.files).keys():
-            entries = index.upload(missing, earlier=index.files)
-            index.commit(entry for entry in entries if entry.path.partition("/")[0] in ours)
-        index.delete_loose()
+        """Sends what S3 lacks, and only then deletes the checkpoints that this machine no longer keeps.
 
-        logs = [file for name in _LOG_FOLDERS for file in files_under(self.folder / name) if file.name[0] != "."]
-        names = [file.relative_to(self.folder).as_posix() for file in logs]
-        changed = [name for name in names if _size_on_s3(name, listing) != _size_of(self.folder / name)]
-        upload_files(self.folder, self.url, changed)
+        A checkpoint that is damaged on this machine stays on S3 as it is, so that `pull` can mend it.
+        """
+        sizes = self._sizes()
+        index = self._index(sizes)
+        listed = _by_folder(index.files)
+        kept = sorted(folder.name for folder in self.folder.glob("[!.]*") if folder.suffix != ".partial")
+
+        def is_sent(name: str) -> bool:
+            entries = listed.get(name, [])
+            return self._has(name, entries) and all(sizes.get(entry.location) == entry.size for entry in entries)
+
+        missing = {name: output for name in kept if not is_sent(name) and (output := Output.find(self.folder / name))}
+        if missing or listed.keys() - kept:
+            entries = index.upload(missing, earlier=index.files)
+            index.commit(entry for entry in entries if entry.path.partition("/")[0] in kept)
+        index.delete_loose()
+        upload_files(self.folder, self.url, [name for name, size in self._logs().items() if size != sizes.get(name)])
 
     def pull(self, prefix: str = "") -> None:
         """Fetches the checkpoints and logs whose names start with `prefix`, and changes nothing on S3.
 
         Where this machine has another checkpoint of the same step, S3's replaces it, so that all load the same one.
         """
-        listing = s3.files_under(self.url)
+        sizes = self._sizes()
         with locked(self.folder):
-            for name, entries in _by_folder(self._index(listing).files).items():
+            for name, entries in _by_folder(self._index(sizes).files).items():
                 if name.startswith(prefix) and not self._has(name, entries):
                     self._fetch(name, entries)
-            logs = [name for name in listing if name.startswith(_LOG_FOLDERS) and name.startswith(prefix)]
-            longer = [name for name in logs if _size_on_s3(name, listing) > _size_of(self.folder / name)]
-            download_files(self.url, self.folder, longer)
+            ours = self._logs()
+            logs = [name for name in sizes if name.startswith(_LOG_FOLDERS) and name.startswith(prefix)]
+            download_files(self.url, self.folder, [name for name in logs if sizes[name] > ours.get(name, -1)])
 
     def steps(self) -> list[int]:
         """Lists the steps of the whole checkpoints on S3, in rising order."""
-        names = _by_folder(self._index(s3.files_under(self.url)).files)
+        names = _by_folder(self._index(self._sizes()).files)
         return sorted(int(name.removeprefix("step-")) for name in names if name.startswith("step-"))
 
     def remove(self) -> None:
@@ -81,16 +78,25 @@ class Mirror:
         for name in sorted(s3.files_under(self.url), key=lambda name: not name.endswith(".json")):
             destination.delete(name)
 
-    def _index(self, listing: Listing) -> CheckpointIndex:
+    def _sizes(self) -> dict[str, int]:
+        """Returns the size of each file on S3, by its path under `url`."""
+        return {name: details["size"] for name, details in s3.files_under(self.url).items()}
+
+    def _logs(self) -> dict[str, int]:
+        """Returns the size of each log on this machine, by its path under `folder`."""
+        files = [file for name in _LOG_FOLDERS for file in files_under(self.folder / name) if file.name[0] != "."]
+        return {file.relative_to(self.folder).as_posix(): file.stat().st_size for file in files}
+
+    def _index(self, on_s3: Collection[str]) -> CheckpointIndex:
         """Reads the index. Without one, as in a store of the first release, the checkpoints' manifests serve."""
         parent, _, place = self.url.rpartition("/")
         index = CheckpointIndex(open_destination(parent), place)
         if index.is_in_doubt:
             source = open_destination(self.url)
-            folders = sorted({name.partition("/")[0] for name in listing if name.partition("/")[2] == MANIFEST})
+            folders = sorted({name.partition("/")[0] for name in on_s3 if name.partition("/")[2] == MANIFEST})
             index.files = [entry for folder in folders for entry in entries_from_manifest(source, folder)]
-            index.loose = {name for name in listing if name.startswith("step-")} - {each.path for each in index.files}
-        index.loose &= listing.keys()  # The index still names the files that the last push deleted.
+            index.loose = {name for name in on_s3 if name.startswith("step-")} - {each.path for each in index.files}
+        index.loose &= set(on_s3)  # The index still names the files that the last push deleted.
         return index
 
     def _has(self, name: str, entries: list[FileEntry]) -> bool:
@@ -117,11 +123,3 @@ def _by_folder(entries: list[FileEntry]) -> dict[str, list[FileEntry]]:
     for entry in entries:
         folders.setdefault(entry.path.partition("/")[0], []).append(entry)
     return folders
-
-
-def _size_of(file: Path) -> int:
-    return file.stat().st_size if file.exists() else -1
-
-
-def _size_on_s3(name: str, listing: Listing) -> int:
-    return int(listing[name]["size"]) if name in listing else -1

@@ -104,6 +104,15 @@ def test_a_damaged_checkpoint_is_passed_over_until_a_machine_that_has_it_mends_i
     assert held(there) == {1: b"weights", 2: b"weights"}
 
 
+def test_a_checkpoint_that_is_damaged_on_the_machine_stays_whole_on_s3(machines):
+    here, _ = machines
+    best = save(here, 1)
+    here.push()
+    (best / "weights").write_bytes(b"cut")
+    save(here, 2), here.push(), here.pull()
+    assert held(here) == {1: b"weights", 2: b"weights"}
+
+
 def test_logs_grow_and_a_sealed_folder_travels_like_a_checkpoint(machines, s3, bucket):
     here, there = machines
     publish(here.folder / "result", Spec("checkpoint", 1), holding({"scores": b"1"}))
