@@ -5,11 +5,14 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bert_core.backup.lookup import backed_up_digests
-from bert_core.errors import UserError
+from bert_core.backup.destinations import open_destination
+from bert_core.backup.items import part_of
+from bert_core.backup.places import manifest_at, used_places
+from bert_core.errors import PipelineError, UserError
+from bert_core.events import warn
 from bert_core.files import bytes_in, file_digest, files_under
 from bert_core.storage.kinds import COLLECTED, IRREPLACEABLE, PARTS, RESULT_KINDS
-from bert_core.storage.manifest import Manifest
+from bert_core.storage.manifest import MANIFEST, Manifest
 from bert_core.storage.record import RUN_FILES, RunRecord, RunStatus, checkpoints_in, find_run, newest_first
 from bert_core.storage.set_aside import set_aside, users_files
 from bert_core.storage.store import Store, discard, outputs_in
@@ -61,8 +64,10 @@ def find_garbage(workspace: Workspace, keep: int, names: Collection[str] = ()) -
 
     # Any other run is freed if a backup has its results. If none has, it loses only what can be made again.
     freed, in_backups = {}, set[str]()
-    for folder, record in ((folder, record) for folder, record in runs.items() if folder not in kept):
-        in_backups |= (digests := backed_up_digests(workspace, record))
+    for folder, record in runs.items():
+        if folder in kept:
+            continue
+        in_backups |= (digests := _backed_up_digests(workspace, record))
         if folder in named or _result_digests(record, store) <= digests:
             freed[folder] = record
             garbage.folders[folder] = _users_files_in_run(folder)
@@ -92,7 +97,8 @@ def find_garbage(workspace: Workspace, keep: int, names: Collection[str] = ()) -
 
 def _folder_named(name: str, folders: list[Path], workspace: Workspace) -> Path:
     run = find_run(workspace.runs, name)
-    meant = {workspace.runs / (run.name if run else name), workspace.home / name, Path(name).expanduser().resolve()}
+    own_name = run.name if run and run.alias == name else name  # A copied folder's record names the original.
+    meant = {workspace.runs / own_name, workspace.home / name, Path(name).expanduser().resolve()}
     if not (folder := next((each for each in folders if each in meant or each.resolve() in meant), None)):
         raise UserError(
             f"{name} is neither a run nor an output in {workspace.home}. `bert-pipeline gc` lists the names."
@@ -101,7 +107,7 @@ def _folder_named(name: str, folders: list[Path], workspace: Workspace) -> Path:
 
 
 def _is_unfinished(record: RunRecord, store: Store) -> bool:
-    """A run whose pins were released counts too, if it has checkpoints and no model."""
+    """Tells whether the run may be continued. An abandoned run may, if it has checkpoints."""
     if record.status in (RunStatus.UNFINISHED, RunStatus.STOPPED):
         return True
     return bool(record.training and not record.has_model and checkpoints_in(store.checkpoints(record.training)))
@@ -111,6 +117,23 @@ def _result_digests(record: RunRecord, store: Store) -> set[str]:
     """Returns the digests of the files of a run's model and scores."""
     folders = [store.folder(kind, key) for kind, key in record.outputs.items() if kind in RESULT_KINDS]
     return {entry.sha256 for manifest in filter(None, map(Manifest.last_written, folders)) for entry in manifest.files}
+
+
+def _backed_up_digests(workspace: Workspace, record: RunRecord) -> set[str]:
+    """Returns the digests of the files that a run's finished backups hold, at its URL or in the workspace."""
+    digests = set()
+    for url in filter(None, [record.settings.get("backup", {}).get("url"), str(workspace.backups)]):
+        try:
+            destination = open_destination(url)
+            for place in used_places(destination, record.name):
+                manifest = manifest_at(destination, f"{place}/{MANIFEST}")
+                for entry in manifest.files if manifest else []:
+                    is_result = part_of(entry.path) in RESULT_KINDS  # Checkpoints are too large to read.
+                    if destination.holds(f"{place}/{entry.location}", entry, read=is_result):
+                        digests.add(entry.sha256)
+        except (PipelineError, OSError) as failure:
+            warn(f"{failure} So {record.name} is taken to have no backup there.")
+    return digests
 
 
 def _suffixes_in_use(kept: Iterable[RunRecord]) -> set[str]:

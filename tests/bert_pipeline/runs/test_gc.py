@@ -85,6 +85,12 @@ def test_a_run_is_freed_by_the_name_that_the_user_gave_it(home, gc):
     assert gc("first-try", keep=1)["runs"] == ["run1"]
 
 
+def test_naming_a_copy_of_a_runs_folder_leaves_the_run_alone(home, gc):
+    workspace, _ = make_run(home)
+    shutil.copytree(workspace.runs / "run1", workspace.runs / "copy")
+    assert (gc("copy", keep=5)["runs"], (workspace.runs / "run1/run.json").exists()) == (["copy"], True)
+
+
 def test_a_run_stays_until_the_one_that_extends_it_has_a_model(home, gc):
     workspace, base = backed_up_run(home, None, "base")
     planned = RunRecord(name="longer", request="longer", settings={"until": "backup"}, pins={}, extends="base")
