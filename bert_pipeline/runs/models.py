@@ -14,24 +14,18 @@ def resolve_model(
     name: str, workspace: Workspace | None = None, check_config: Callable[[Path], None] | None = None
 ) -> Path:
     """Returns the model's folder. `check_config` is given its config.json before any weights come from the Hub."""
-    folder = find_model(name, workspace)
-    try:
-        return hub.locate_model(str(folder or name), check_config)
-    except (UserError, TransientError) as error:
-        if folder or "/" in name:
-            raise
-        raise type(error)(f"{error} If you meant a run, `bert-pipeline runs` lists them.") from None
-
-
-def find_model(name: str, workspace: Workspace | None = None) -> Path | None:
-    """Returns the folder `name`, or the model of the run `name`. None means that the Hub is to be asked."""
     workspace = workspace or Workspace.current()
-    record, folder = find_run(workspace.runs, name), Path(name).expanduser()
-    if record and record.alias == name and folder.is_dir():
+    record, is_folder = find_run(workspace.runs, name), Path(name).expanduser().is_dir()
+    if record and record.alias == name and is_folder:
         warn(f"{name} is both a folder and a run's name. The folder is used. For the run, give {record.name}.")
     elif record:
-        return model_of(record, workspace)
-    return folder.absolute() if folder.is_dir() else None
+        return hub.locate_model(str(model_of(record, workspace)), check_config)
+    try:
+        return hub.locate_model(name, check_config)
+    except (UserError, TransientError) as error:
+        if is_folder or "/" in name:
+            raise
+        raise type(error)(f"{error} If you meant a run, `bert-pipeline runs` lists them.") from None
 
 
 def model_of(record: RunRecord, workspace: Workspace) -> Path:

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import os
 import subprocess
 import sys
 
@@ -12,7 +13,7 @@ from bert_core.storage.record import RunRecord
 from bert_core.storage.recorder import RunRecorder
 from bert_core.workspace import HOME_VARIABLE
 from bert_pipeline.runs import list_runs, load_run
-from bert_pipeline.runs.models import find_model, resolve_model
+from bert_pipeline.runs.models import resolve_model
 from tests.support.prepared import flip_byte
 from tests.support.runs import make_run
 
@@ -50,6 +51,13 @@ def test_the_command_shows_names_and_states(tmp_path, monkeypatch, capfd):
     assert "mine (run1)" in capfd.readouterr().out
 
 
+def test_listing_runs_reads_no_weights_even_if_a_copy_has_changed_their_times(tmp_path, monkeypatch):
+    _, trained = make_run(tmp_path)
+    os.utime(trained.folder / "model/model.safetensors", (0, 0))
+    monkeypatch.setattr("bert_core.storage.manifest.file_digest", lambda file: pytest.fail(f"{file} was read"))
+    assert [run.steps for run in list_runs(tmp_path)] == [5]
+
+
 def test_listing_runs_imports_nothing_heavy(tmp_path):
     make_run(tmp_path)
     code = "import sys; from bert_pipeline.runs import list_runs; assert list_runs(sys.argv[1]); print(*sys.modules)"
@@ -60,10 +68,11 @@ def test_listing_runs_imports_nothing_heavy(tmp_path):
 def test_a_model_is_a_folder_or_a_run_or_else_left_to_the_hub(tmp_path, monkeypatch, notices):
     workspace, trained = make_run(tmp_path / "home", alias="mine")
     monkeypatch.chdir(tmp_path)
-    model = trained.folder / "model"
-    assert [find_model(name, workspace) for name in ("run1", "mine", "org/mine", "bert")] == [model, model, None, None]
+    monkeypatch.setattr("bert_core.hub.locate_model", lambda name, check_config: name)
+    model, names = str(trained.folder / "model"), ("run1", "mine", "org/mine", "bert")
+    assert [resolve_model(name, workspace) for name in names] == [model, model, "org/mine", "bert"]
     (tmp_path / "mine").mkdir()
-    assert (find_model("mine", workspace), "For the run, give run1" in notices[0]) == (tmp_path / "mine", True)
+    assert (resolve_model("mine", workspace), "For the run, give run1" in notices[0]) == ("mine", True)
 
 
 def test_a_name_that_gives_no_model_says_why(tmp_path, monkeypatch):
