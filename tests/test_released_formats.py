@@ -104,6 +104,15 @@ def test_the_runs_of_the_release_load_with_their_results(released):
     assert 0 < paused.steps < 600
 
 
+def test_records_of_version_2_with_their_status_name_and_extended_run(tmp_path):
+    shutil.copytree(VERSION_1.with_name("version-2") / "runs", tmp_path / "runs")
+    first, longer = load_run("first", tmp_path), load_run("longer", tmp_path)
+    assert (first.status, longer.status, longer.state) == (RunStatus.FINISHED, RunStatus.STOPPED, "done until train")
+    assert (first.settings.train.steps, longer.settings.train.steps) == (5, 8)
+    record = RunRecord.read(longer.folder)
+    assert (record.extends, record.has_model, record.holds_pins) == (first.name, True, True)
+
+
 def test_shards_of_version_1():
     shards = Output.open(VERSION_1 / "shards")
     rows = SampleStream(shards.read(), seed=0).take(0, shards.counters["rows"]).to_pylist()
