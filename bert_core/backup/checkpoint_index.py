@@ -31,8 +31,8 @@ class CheckpointIndex:
         self.destination, self.place, self.record = destination, place, record
         self.files: list[FileEntry] = []
         self.loose: set[str] = set()
-        self.going: set[str] = set()
-        """The loose files that may be deleted at any moment."""
+        self.being_deleted: set[str] = set()
+        """The loose files that, when the index was read, its writer was about to delete."""
         self.training: str | None = None
         """The key of the training that the listed checkpoints belong to."""
         self.is_in_doubt = False
@@ -42,23 +42,22 @@ class CheckpointIndex:
         try:
             manifest = Manifest.parse(self.text or b"", f"{destination.url}/{self._name}")
             self.loose = set(map(stays_inside, manifest.counters["loose"]))
-            self.going = self.loose.difference(manifest.counters.get("coming", []))
+            self.being_deleted = self.loose.difference(manifest.counters.get("coming", []))
             self.files, self.training = manifest.files, manifest.counters.get("record", {}).get("training")
         except (ValueError, KeyError, TypeError, AttributeError):
             self.is_in_doubt = True
 
     def upload(self, outputs: dict[str, Output], earlier: list[FileEntry]) -> list[FileEntry]:
-        """Takes steps 1 and 2 for `outputs`, by their folders' names, and returns the entries to commit.
+        """Announces and uploads `outputs`, which are given by their folders' names. These are steps 1 and 2.
 
-        Those are the outputs' entries, and the `earlier` ones outside the folders that are being replaced.
+        Returns the entries to commit: those of the outputs, and the `earlier` ones outside the replaced folders.
         """
         stored = {(entry.path, entry.sha256): entry for entry in self.files}
-        items = {folder: items_of({folder: output}) for folder, output in outputs.items()}
-        new = [
-            name for name in items if any((item.entry.path, item.entry.sha256) not in stored for item in items[name])
-        ]
-        entries = [entry for entry in earlier if not any(entry.path.startswith(f"{name}/") for name in new)]
-        self.commit(entries, coming=[item.entry.path for name in new for item in items[name]])
+        items = items_of(outputs)
+        new = [item.entry.path for item in items if (item.entry.path, item.entry.sha256) not in stored]
+        replaced = tuple(f"{name}/" for name in outputs if any(path.startswith(f"{name}/") for path in new))
+        entries = [entry for entry in earlier if not entry.path.startswith(replaced)]
+        self.commit(entries, coming=[item.entry.path for item in items if item.entry.path.startswith(replaced)])
 
         def send(item: Item) -> FileEntry:
             entry = stored.get((item.entry.path, item.entry.sha256))
@@ -66,9 +65,8 @@ class CheckpointIndex:
                 return entry
             return item.send(self.destination, self.place)[0]
 
-        every = [item for name in items for item in items[name]]
-        entries += in_parallel(send, [item for item in every if item.file.name != MANIFEST])
-        entries += in_parallel(send, [item for item in every if item.file.name == MANIFEST])
+        entries += in_parallel(send, [item for item in items if item.file.name != MANIFEST])
+        entries += in_parallel(send, [item for item in items if item.file.name == MANIFEST])
         return entries
 
     def commit(self, files: Iterable[FileEntry], coming: Collection[str] = ()) -> None:
@@ -83,7 +81,7 @@ class CheckpointIndex:
         self.is_in_doubt = True
         write(self.destination, self._name, text)
         self.is_in_doubt = False
-        self.files, self.loose, self.going, self.text = listed, loose, loose.difference(coming), text.encode()
+        self.files, self.loose, self.text = listed, loose, text.encode()
 
     def delete_loose(self) -> None:
         """Deletes the manifests first, so that half a checkpoint never looks whole."""

@@ -55,6 +55,8 @@ def open_destination(url: str) -> Destination:
 
 
 class Folder:
+    """Implements `Destination` for a folder on a local or network disk."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.url = str(root)

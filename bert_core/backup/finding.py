@@ -7,7 +7,7 @@ from bert_core.backup.items import CHECKPOINTS, entries_from_manifest, entry_as_
 from bert_core.backup.places import CLAIM, FINISHED_KIND, UNFINISHED_KIND, UNFINISHED_MANIFEST
 from bert_core.errors import UserError
 from bert_core.events import say, warn
-from bert_core.storage.kinds import BACKED_UP
+from bert_core.storage.kinds import IRREPLACEABLE
 from bert_core.storage.manifest import MANIFEST, Manifest
 from bert_core.storage.record import RECORD
 
@@ -19,13 +19,13 @@ class UnusableBackup(UserError):
 def find_backup(place: Destination) -> tuple[Destination, Manifest]:
     """Returns the folder and the manifest of the backup at `place`, or else of the newest one in its subfolders."""
     refusals: list[UserError] = []
-    manifest = _manifest_in(place, "", refusals)
-    if not manifest and refusals and (manifest := _pieced_together(place)):
+    manifest = _usable_manifest(place, "", refusals)
+    if not manifest and refusals and (manifest := _rebuilt_manifest(place)):
         warn(f"{refusals.pop(0)} So the outputs' own manifests are used, and the checkpoints and reports are left out.")
     if manifest:
         found = {"": manifest}
     else:
-        found = {name: each for name in place.folders() if (each := _manifest_in(place, f"{name}/", refusals))}
+        found = {name: each for name in place.folders() if (each := _usable_manifest(place, f"{name}/", refusals))}
     if not found:
         none = f"There is no finished backup at {place.url}, and no checkpoint. Give the URL that the run printed."
         raise UserError(" ".join([*map(str, refusals[:3]), none]))
@@ -37,9 +37,9 @@ def find_backup(place: Destination) -> tuple[Destination, Manifest]:
     return open_destination(f"{place.url}/{newest}") if newest else place, found[newest]
 
 
-def _pieced_together(place: Destination) -> Manifest | None:
+def _rebuilt_manifest(place: Destination) -> Manifest | None:
     """Returns a stand-in for a backup's damaged manifest, made from the manifests of the outputs in it."""
-    files = [entry for kind in BACKED_UP for entry in entries_from_manifest(place, kind)]
+    files = [entry for kind in IRREPLACEABLE for entry in entries_from_manifest(place, kind)]
     if not any(entry.path == CLAIM for entry in files):
         return None
     key = place.url.rpartition("/")[2]
@@ -52,7 +52,8 @@ def read_unfinished(place: Destination, folder: str) -> Manifest | None:
     return manifest if manifest and any(entry.path.startswith(f"{CHECKPOINTS}/") for entry in manifest.files) else None
 
 
-def _manifest_in(place: Destination, folder: str, refusals: list[UserError]) -> Manifest | None:
+def _usable_manifest(place: Destination, folder: str, refusals: list[UserError]) -> Manifest | None:
+    """Returns a finished backup's manifest, or else an unfinished one's index. Errors are added to `refusals`."""
     try:
         finished = _read(place, folder + MANIFEST, FINISHED_KIND)
         if finished and any(entry.path == RECORD for entry in finished.files):

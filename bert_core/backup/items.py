@@ -1,14 +1,15 @@
 """Sends and fetches the single files of a backup. No file is replaced that another manifest may list."""
 
 import hashlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from bert_core.backup.destinations import Destination
 from bert_core.backup.places import manifest_at
-from bert_core.storage.kinds import BACKED_UP
+from bert_core.events import Progress, emit
+from bert_core.storage.kinds import IRREPLACEABLE
 from bert_core.storage.manifest import MANIFEST, FileEntry
 from bert_core.storage.record import RESULTS
 from bert_core.storage.store import Output
@@ -17,6 +18,7 @@ CHECKPOINTS = "checkpoints"
 VERSIONS = "versions"
 """The folder for files whose own path holds other bytes."""
 _MAY_QUOTE_THE_CORPUS = ("report.", "logs/", RESULTS, "train/metrics.json", f"train/{MANIFEST}")
+Outcome = TypeVar("Outcome")
 
 
 class Item(NamedTuple):
@@ -40,7 +42,8 @@ class Item(NamedTuple):
         location = owned or self.entry.path
         while True:
             if location == owned or location not in avoided:
-                name, entry = f"{place}/{location}", self._entry_at(location)
+                name = f"{place}/{location}"
+                entry = self.entry.model_copy(update={"stored_as": None if location == self.entry.path else location})
                 if destination.holds(name, entry):
                     return entry, False
                 if self.upload(destination, name, may_replace=location == owned):
@@ -54,9 +57,6 @@ class Item(NamedTuple):
             self.output.read(self.file.relative_to(self.output.folder).as_posix())
         is_private = self.entry.path.startswith(_MAY_QUOTE_THE_CORPUS)
         return destination.upload(self.file, name, self.entry, may_replace=may_replace, is_private=is_private)
-
-    def _entry_at(self, location: str) -> FileEntry:
-        return self.entry.model_copy(update={"stored_as": None if location == self.entry.path else location})
 
 
 def items_of(outputs: dict[str, Output]) -> list[Item]:
@@ -93,12 +93,21 @@ def download_verified(source: Destination, folder: Path, entry: FileEntry) -> st
     return None
 
 
+def with_progress(label: str, entries: list[FileEntry], outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
+    """Yields the outcome of copying each entry's file, and reports how many bytes are done."""
+    done, total = 0, sum(entry.size for entry in entries)
+    for entry, outcome in zip(entries, outcomes, strict=True):
+        done += entry.size
+        emit(Progress(label=label, done=done, total=total, unit="bytes"))
+        yield outcome
+
+
 def part_of(path: str) -> str:
     """Names the output or checkpoint that a backup's file belongs to. Any other file is a part by itself."""
     first, _, rest = path.partition("/")
     if first == CHECKPOINTS:
         return f"{first}/{rest.partition('/')[0]}"
-    return first if first in BACKED_UP else path
+    return first if first in IRREPLACEABLE else path
 
 
 def by_part(entries: Iterable[FileEntry]) -> dict[str, list[FileEntry]]:

@@ -11,14 +11,14 @@ from pydantic import TypeAdapter
 
 from bert_core.backup.destinations import Destination, open_destination
 from bert_core.backup.finding import UnusableBackup, find_backup, read_unfinished
-from bert_core.backup.items import CHECKPOINTS, download_verified
+from bert_core.backup.items import CHECKPOINTS, download_verified, with_progress
 from bert_core.backup.places import UNFINISHED_KIND, used_places
 from bert_core.errors import DamagedOutput, TransientError, UserError
-from bert_core.events import Progress, emit, say, warn
+from bert_core.events import say, warn
 from bert_core.files import file_digest, files_under, locked, replacing, write_text
 from bert_core.settings.value_types import Name
 from bert_core.storage.copier import in_parallel
-from bert_core.storage.kinds import BACKED_UP
+from bert_core.storage.kinds import IRREPLACEABLE
 from bert_core.storage.manifest import MANIFEST, FileEntry, Manifest
 from bert_core.storage.record import RECORD, RunRecord, checkpoints_in
 from bert_core.storage.recorder import RunRecorder
@@ -57,7 +57,7 @@ def restore(workspace: Workspace, url: str) -> Restored:
 
 
 def restore_if_unfinished(workspace: Workspace, destination: Destination, run: str) -> None:
-    """Restores the checkpoints of a machine that trained this run further, before our own replace them."""
+    """Restores the run's checkpoints if another machine has trained it further. Ours would otherwise replace them."""
     for place in used_places(destination, run):
         if destination.read(f"{place}/{MANIFEST}") is not None:
             continue
@@ -88,17 +88,17 @@ def _restore(workspace: Workspace, source: Destination, manifest: Manifest, *, k
         record = record or RunRecord.find(scratch)
         run = record.name if record else _checked_name(manifest.key, source)
         _drop_damaged_logs(scratch / "train", damaged)
-        outputs = {kind: output for kind in BACKED_UP if (output := Output.find(scratch / kind))}
+        outputs = {kind: output for kind in IRREPLACEABLE if (output := Output.find(scratch / kind))}
         checkpoints = list(filter(None, map(Output.find, checkpoints_in(scratch / CHECKPOINTS))))
         keys = {kind: _checked_name(output.manifest.key, source) for kind, output in outputs.items()}
 
         for kind, output in outputs.items():
             _move_into_store(workspace, output, workspace.store.folder(kind, keys[kind]))
+        recorded_key = (record.training or record.outputs.get("train")) if record else None
         for checkpoint in checkpoints:
-            key = record and (record.training or record.outputs.get("train"))
-            key = key or _checked_name(checkpoint.manifest.inputs.get("train") or keys.get("train"), source)
+            key = recorded_key or _checked_name(checkpoint.manifest.inputs.get("train") or keys.get("train"), source)
             _move_into_store(workspace, checkpoint, workspace.store.checkpoints(key) / checkpoint.folder.name)
-        remains = [file for part in (*BACKED_UP, CHECKPOINTS) for file in files_under(scratch / part)]
+        remains = [file for part in (*IRREPLACEABLE, CHECKPOINTS) for file in files_under(scratch / part)]
         if keep_remains:
             set_aside(workspace.home, scratch, remains, "Some sound files belong to a damaged part of the backup.")
         if "train" not in outputs and not checkpoints:
@@ -108,7 +108,8 @@ def _restore(workspace: Workspace, source: Destination, manifest: Manifest, *, k
         _copy_run_folder(workspace, scratch, run, but=remains)
 
     if record := RunRecord.find(workspace.runs / run) or record:
-        record.alias = (earlier and earlier.alias) or record.alias
+        if earlier and earlier.alias:  # A name that was given in this workspace stays.
+            record.alias = earlier.alias
         RunRecorder(workspace.runs, record).note_restored(has_model="train" in outputs)
     step = checkpoints[0].counters.get("step") if checkpoints else None
     if is_finished and "train" not in outputs:
@@ -143,14 +144,8 @@ def _download(source: Destination, entries: list[FileEntry], scratch: Path) -> d
         except UserError as refusal:
             return f"{entry.path} cannot be read ({str(refusal).rstrip('.')})"
 
-    damaged: dict[str, str] = {}
-    done, total = 0, sum(entry.size for entry in entries)
-    for entry, damage in zip(entries, in_parallel(fetch, entries), strict=True):
-        if damage:
-            damaged[entry.path] = damage
-        done += entry.size
-        emit(Progress(label="Restoring", done=done, total=total, unit="bytes"))
-
+    outcomes = with_progress("Restoring", entries, in_parallel(fetch, entries))
+    damaged = {entry.path: damage for entry, damage in zip(entries, outcomes, strict=True) if damage}
     sound = {entry.sha256: entry.path for entry in entries if entry.path not in damaged}
     for entry in entries:  # Some files have twins: every checkpoint has a copy of the tokenizer, for example.
         if entry.path in damaged and entry.sha256 in sound:
@@ -162,13 +157,11 @@ def _download(source: Destination, entries: list[FileEntry], scratch: Path) -> d
 
 def _drop_damaged_logs(trained: Path, damaged: dict[str, str]) -> None:
     """Takes damaged curves and logs out of the output's manifest. Later stages' keys hash only `model/`."""
-    with suppress(FileNotFoundError, ValueError):
-        manifest = Manifest.parse((trained / MANIFEST).read_bytes(), trained)
-        files = [
-            each for each in manifest.files if each.path.startswith("model/") or f"train/{each.path}" not in damaged
-        ]
-        if files != manifest.files:
-            write_text(trained / MANIFEST, manifest.model_copy(update={"files": files}).to_json())
+    if not (manifest := Manifest.find(trained / MANIFEST)):
+        return
+    files = [each for each in manifest.files if each.path.startswith("model/") or f"train/{each.path}" not in damaged]
+    if files != manifest.files:
+        write_text(trained / MANIFEST, manifest.model_copy(update={"files": files}).to_json())
 
 
 def _move_into_store(workspace: Workspace, restored: Output, target: Path) -> None:

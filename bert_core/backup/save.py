@@ -7,15 +7,14 @@ from pydantic import BaseModel
 
 from bert_core.backup.checkpoint_index import CheckpointIndex
 from bert_core.backup.destinations import Destination, write
-from bert_core.backup.items import CHECKPOINTS, Item, by_part, items_of
+from bert_core.backup.items import CHECKPOINTS, Item, by_part, items_of, with_progress
 from bert_core.backup.mirror import Mirror
 from bert_core.backup.places import CLAIM, FINISHED_KIND, is_claimed, manifest_at, places_of, used_places
 from bert_core.errors import TransientError
-from bert_core.events import Progress, emit
 from bert_core.files import files_under
 from bert_core.hub import MODEL_CARD
 from bert_core.storage.copier import in_parallel
-from bert_core.storage.kinds import BACKED_UP
+from bert_core.storage.kinds import IRREPLACEABLE
 from bert_core.storage.manifest import MANIFEST, FileEntry, Manifest
 from bert_core.storage.record import RECORD, STATUS_MARKER, RunRecord, checkpoints_in
 from bert_core.storage.store import Output
@@ -23,7 +22,7 @@ from bert_core.workspace import Workspace
 
 CARD = f"train/model/{MODEL_CARD}"
 TRIES = 3
-"""Each try after the first follows another writer's change to the same folder."""
+"""A backup starts again if another writer changes its folder meanwhile."""
 
 
 class SavedBackup(BaseModel, frozen=True):
@@ -70,7 +69,7 @@ def _try_backing_up(destination: Destination, record: RunRecord, items: list[Ite
 
 def _items(workspace: Workspace, record: RunRecord) -> list[Item]:
     run_folder, keys = workspace.runs / record.name, record.outputs
-    outputs = {kind: workspace.store.get(kind, keys[kind]) for kind in BACKED_UP if kind in keys}
+    outputs = {kind: workspace.store.get(kind, keys[kind]) for kind in IRREPLACEABLE if kind in keys}
     checkpoints = workspace.store.checkpoints(record.training or keys["train"])
     if mirror := Mirror.of(checkpoints, workspace.store):
         mirror.pull("step-")
@@ -108,7 +107,7 @@ def _claim_place(destination: Destination, run: str, items: list[Item]) -> tuple
 
 
 def _has_alias(destination: Destination, place: str, stored: FileEntry, record: RunRecord) -> bool:
-    """Tells whether the backed-up record has the name that the user gave. Only a new name makes it worth sending."""
+    """Tells whether the backed-up record has the run's `--name`. No other change makes it worth sending again."""
     if not record.alias:
         return True
     with suppress(ValueError):
@@ -121,7 +120,7 @@ def _send(
 ) -> list[tuple[FileEntry, bool]]:
     """Returns each item's entry for the manifest, and whether the item had to be uploaded."""
     stored = {entry.path: entry for entry in listed}
-    going = CheckpointIndex(destination, place).going
+    being_deleted = CheckpointIndex(destination, place).being_deleted
 
     def send(item: Item) -> tuple[FileEntry, bool]:
         path, owned = item.entry.path, None
@@ -133,14 +132,9 @@ def _send(
             owned = earlier.location
         elif path.startswith("train/") and path not in (CLAIM, CARD):  # The claim lists these bytes.
             owned = path
-        return item.send(destination, place, owned=owned, avoided=going)
+        return item.send(destination, place, owned=owned, avoided=being_deleted)
 
-    sent, done, total = [], 0, sum(item.entry.size for item in items)
-    for item, outcome in zip(items, in_parallel(send, items), strict=True):
-        sent.append(outcome)
-        done += item.entry.size
-        emit(Progress(label="Backing up", done=done, total=total, unit="bytes"))
-    return sent
+    return list(with_progress("Backing up", [item.entry for item in items], in_parallel(send, items)))
 
 
 def _still_whole(
@@ -157,7 +151,7 @@ def _still_whole(
 
 
 def _clear_unfinished(destination: Destination, record: RunRecord, place: str, files: list[FileEntry]) -> None:
-    """Deletes what was backed up during training: in `place`, and wherever the newest checkpoint is one of ours."""
+    """Deletes the backup made during training, in `place` and in any other place whose newest checkpoint is ours."""
     finished = manifest_at(destination, f"{place}/{MANIFEST}")  # Another writer may have added to it.
     CheckpointIndex(destination, place).clear(but=[*files, *(finished.files if finished else [])])
     ours = _contents(files)

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Kind:
-    is_backed_up: bool = False
     is_collected: bool = True
     """`gc` frees an output of this kind when no kept run needs it."""
     is_irreplaceable: bool = False
-    """Building it again is expensive or gives other bytes, so a damaged one is set aside whole."""
+    """Building it again is expensive or gives other bytes, so it is backed up, and a damaged one is set aside."""
     is_part: bool = False
     """It is a piece of the corpus. No run's record names it, so `gc` traces it from the run's sources."""
 
@@ -23,18 +22,17 @@ KINDS = {
     "overlap": Kind(is_part=True),
     # Tasks and tokenizers are small, and cannot always be made again.
     "task": Kind(is_collected=False),
-    "tokenizer": Kind(is_collected=False, is_backed_up=True, is_irreplaceable=True),
+    "tokenizer": Kind(is_collected=False, is_irreplaceable=True),
     "download": Kind(),
     "preprocess": Kind(),
     "balance": Kind(),
     "emit": Kind(),
-    "train": Kind(is_backed_up=True, is_irreplaceable=True),
-    "evaluate": Kind(is_backed_up=True, is_irreplaceable=True),
+    "train": Kind(is_irreplaceable=True),
+    "evaluate": Kind(is_irreplaceable=True),
     "rescore": Kind(),
     "model": Kind(),
 }
 
-BACKED_UP = tuple(name for name, kind in KINDS.items() if kind.is_backed_up)
 COLLECTED = tuple(name for name, kind in KINDS.items() if kind.is_collected)
 IRREPLACEABLE = tuple(name for name, kind in KINDS.items() if kind.is_irreplaceable)
 PARTS = tuple(name for name, kind in KINDS.items() if kind.is_part)

@@ -22,7 +22,7 @@ Counters = dict[str, Any]
 
 
 def require_known_version(found: object, known: int, where: object) -> None:
-    """Refuses what a later release wrote. That is not damaged, and must be neither misread nor rebuilt."""
+    """Refuses a file that a later release wrote, so that it is neither misread nor rebuilt as if it were damaged."""
     if isinstance(found, int) and found > known:
         raise UserError(f"{where} has format version {found}, and this release reads up to {known}. Upgrade it.")
 
@@ -41,7 +41,7 @@ class FileEntry(BaseModel):
     etag: str | None = None
     """Only the files of a store on S3 have one."""
     stored_as: Annotated[str, AfterValidator(stays_inside)] | None = None
-    """Where a backup has the file, if other bytes had taken its path."""
+    """A backup keeps the file at this path if another file was already at `path`."""
 
     @classmethod
     def of(cls, file: Path, path: str) -> "FileEntry":
@@ -56,7 +56,7 @@ class FileEntry(BaseModel):
         return self.model_copy(update={"path": f"{folder}/{self.path}"})
 
     def stamp(self, copy: Path) -> None:
-        """Gives a copy the time that the manifest expects."""
+        """Gives a copy the modification time in the manifest, so that later checks need not hash it."""
         os.utime(copy, ns=(self.modified_ns, self.modified_ns))
 
     def damage(self, file: Path, *, read: bool = False) -> str | None:
@@ -92,12 +92,16 @@ class Manifest(BaseModel):
         return cls.model_validate(fields)
 
     @classmethod
+    def find(cls, file: Path) -> "Manifest | None":
+        """Returns None if the file is missing or damaged."""
+        with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+            return cls.parse(file.read_bytes(), file)
+        return None
+
+    @classmethod
     def last_written(cls, folder: Path) -> "Manifest | None":
         """Returns an output's manifest without checking its files, even one that was renamed after a failed check."""
-        for file in (folder / MANIFEST, folder / DAMAGED_MANIFEST):
-            with suppress(FileNotFoundError, NotADirectoryError, ValueError):
-                return cls.parse(file.read_bytes(), file)
-        return None
+        return cls.find(folder / MANIFEST) or cls.find(folder / DAMAGED_MANIFEST)
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=2, exclude_none=True) + "\n"

@@ -49,9 +49,9 @@ class RunRecord(BaseModel):
     """A digest of the settings as they were given, before anything was pinned."""
     settings: dict[str, Any]
     pins: dict[str, Any]
-    """What the inputs that can move, such as "the latest dump", resolved to."""
+    """The exact versions that inputs such as "the latest dump" stood for when the run was planned."""
     outputs: dict[Name, Name] = {}
-    """The outputs' keys in the store. Each name starts with the output's kind."""
+    """The outputs' keys in the store, by names such as `train` or `balance-phase2` that start with the kind."""
     training: Name | None = None
     """The key of the checkpoints, once training has begun."""
     extends: Name | None = None
@@ -145,19 +145,21 @@ def unfinished_pins(runs: Path, request: str, settings: Settings) -> dict[str, A
     inputs = _named_inputs(settings.model_dump(mode="json"))
     related = [record for _, record in newest_first(runs) if _named_inputs(record.settings) == inputs]
     own = [record for record in related if record.request == request]
-    for record in [each for each in own if each.training] if settings.nightly else own + related[:1]:
-        is_done = record.status is RunStatus.STOPPED and stops_no_later(settings.until, record.settings["until"])
-        if record.holds_pins and not is_done:
+    candidates = [record for record in own if record.training] if settings.nightly else own + related[:1]
+    for record in candidates:
+        has_more_to_do = record.status != RunStatus.STOPPED or is_later_stage(settings.until, record.settings["until"])
+        if record.holds_pins and has_more_to_do:
             return record.pins
     return {}
 
 
-def stops_no_later(until: str, other: str) -> bool:
+def is_later_stage(stage: str, other: str) -> bool:
     stages: list[str] = list(STAGES)
-    return stages.index(until) <= stages.index(other)
+    return stages.index(stage) > stages.index(other)
 
 
 def request_of(settings: Settings) -> str:
+    """Returns a digest that is the same whenever the same command is given, whatever its inputs resolve to."""
     nightly = [settings.nightly] if settings.nightly else []
     return json_digest([settings.keyed(), _named_inputs(settings.model_dump(mode="json")), *nightly])
 

@@ -8,7 +8,7 @@ from bert_core.errors import UserError
 from bert_core.events import warn
 from bert_core.files import is_locked, locked
 from bert_core.settings import STAGES
-from bert_core.storage.record import RunRecord, RunStatus, find_run, newest_first, stops_no_later
+from bert_core.storage.record import RunRecord, RunStatus, find_run, is_later_stage, newest_first
 
 _VALID_ALIAS = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _GENERATED_NAME = re.compile(r".*-[0-9a-f]{8}")
@@ -38,7 +38,7 @@ class RunRecorder:
                 record.alias, record.extends = record.alias or earlier.alias, record.extends or earlier.extends
                 if earlier.alias and earlier.alias != record.alias:
                     warn(f"The run {record.name} was named {earlier.alias}, and is now named {record.alias}.")
-                if is_revisit := not stops_no_later(earlier.settings["until"], record.settings["until"]):
+                if is_revisit := is_later_stage(earlier.settings["until"], record.settings["until"]):
                     record.settings, record.status = earlier.settings, earlier.status
             record.write(runs / record.name)
         return cls(runs, record, is_revisit)
@@ -72,7 +72,7 @@ class RunRecorder:
             self.release_pins()
             is_complete = self.record.settings["until"] == STAGES[-1]
             self.record.status = RunStatus.FINISHED if is_complete else RunStatus.STOPPED
-            _set_status(self.folder, self.record.status)
+            self.record.write(self.folder, keep_time=True)
 
     def release_pins(self) -> None:
         """Releases the pins of every run of this request, since a run gets another name when its files change."""
@@ -81,15 +81,15 @@ class RunRecorder:
                 release_pins_of(folder)
 
     def _save(self) -> None:
-        if stored := RunRecord.find(self.folder):  # These two may have changed since the record was read.
+        if stored := RunRecord.find(self.folder):  # The record may have been read before its lock was taken.
             self.record.status, self.record.alias = stored.status, stored.alias
         self.record.write(self.folder)
 
 
 def release_pins_of(folder: Path) -> None:
-    """Releases the pins of one run."""
     if (record := RunRecord.read(folder)).holds_pins:
-        _set_status(folder, RunStatus.FINISHED if record.has_model else RunStatus.ABANDONED)
+        record.status = RunStatus.FINISHED if record.has_model else RunStatus.ABANDONED
+        record.write(folder, keep_time=True)
 
 
 def check_alias(runs: Path, alias: str, run: str | None = None) -> None:
@@ -101,14 +101,14 @@ def check_alias(runs: Path, alias: str, run: str | None = None) -> None:
         )
     if _GENERATED_NAME.fullmatch(alias):
         raise UserError(
-            f"--name cannot be {alias}: a dash and 8 digits or letters from a to f end the names that runs get "
-            "by themselves. Use an underscore in place of that dash."
+            f"--name cannot be {alias}, because generated names end like that, in a dash and 8 hexadecimal digits. "
+            "Use an underscore in place of that dash."
         )
     holder = find_run(runs, alias) if run else None
     if holder and holder.name != run and (holder.has_model or is_locked(runs / holder.name)):
         raise UserError(
             f"The name {alias} belongs to the run {holder.name}, which has other settings or other data. "
-            "Give this run another --name, or rename that one by repeating its command with another."
+            "Give this run another --name, or rename that run by repeating its command with a new --name."
         )
 
 
@@ -118,9 +118,3 @@ def _take_alias(runs: Path, alias: str, run: str) -> None:
         warn(f"The name {alias} passes to this run from {holder.name}, which has no model and keeps its own name.")
         holder.alias = None
         holder.write(runs / holder.name, keep_time=True)
-
-
-def _set_status(folder: Path, status: RunStatus) -> None:
-    if (record := RunRecord.find(folder)) and record.status is not status:  # A night with nothing new has no record.
-        record.status = status
-        record.write(folder, keep_time=True)

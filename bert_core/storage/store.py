@@ -54,10 +54,8 @@ class Output:
     @classmethod
     def open(cls, folder: Path) -> "Output":
         """Raises DamagedOutput unless the files match the manifest. Only those with a new time are hashed."""
-        try:
-            manifest = Manifest.parse((folder / MANIFEST).read_bytes(), folder)
-        except (FileNotFoundError, NotADirectoryError, ValueError):
-            raise DamagedOutput(f"{folder} is damaged: it has no readable manifest") from None
+        if not (manifest := Manifest.find(folder / MANIFEST)):
+            raise DamagedOutput(f"{folder} is damaged: it has no readable manifest")
         for entry in manifest.files:
             if damage := entry.damage(folder / entry.path):
                 raise DamagedOutput(f"{folder} is damaged: {damage}")
@@ -209,10 +207,8 @@ class Store:
 
     def counters(self, kind: str, key: str | None) -> Counters:
         """Returns an output's counters without checking its files. They are empty if this machine has no manifest."""
-        with suppress(FileNotFoundError, ValueError):
-            file = self.folder(kind, key or "") / MANIFEST
-            return Manifest.parse(file.read_bytes(), file).counters
-        return {}
+        manifest = Manifest.find(self.folder(kind, key) / MANIFEST) if key else None
+        return manifest.counters if manifest else {}
 
     def find(self, spec: Spec) -> Output | None:
         with suppress(DamagedOutput):
@@ -245,13 +241,13 @@ class Store:
         return f"{self.url.rstrip('/')}/{path.relative_to(self.root).as_posix()}"
 
     def nearest(self, path: Path) -> str:
-        """Returns a file's path, or its URL if only the store on S3 has it, so that a part of it can be read."""
+        """Returns a file's path, or its URL if it is only on S3, where a part can be read without fetching it all."""
         return self.url_of(path) if self.url and path.is_relative_to(self.root) and not path.exists() else str(path)
 
     def _save_from_rebuilding(self, folder: Path) -> None:
         """Sets aside the files that the user changed, or all files of an irreplaceable output such as a model."""
-        saves_all = folder.parent.name in IRREPLACEABLE and contents_of(folder)
-        files = files_under(folder) if saves_all else users_files(folder)
+        is_irreplaceable = folder.parent.name in IRREPLACEABLE
+        files = files_under(folder) if is_irreplaceable and contents_of(folder) else users_files(folder)
         set_aside(self.root.parent, folder, files, "What was there is not deleted.")
 
     def _remote(self, kind: str, key: str) -> RemoteFolder | None:

@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from bert_core.storage.kinds import BACKED_UP, IRREPLACEABLE, KINDS
+from bert_core.storage.kinds import KINDS
 from bert_pipeline.plan.keys import VERSIONS
 from corpus.filters.base import FILTER_RESULTS
 
@@ -13,10 +13,5 @@ def test_every_kind_that_the_source_builds_has_a_row():
     sources = [file.read_text() for package in PACKAGES for file in (ROOT / package).rglob("*.py")]
     built = {kind for source in sources for kind in re.findall(r'\bSpec\(\s*"(\w+)"', source)}
     assert {"tokenizer", "text"} <= built
-    assert {*built, *VERSIONS, FILTER_RESULTS} - KINDS.keys() <= {
-        "checkpoint"
-    }  # Checkpoints lie beside the output of train.
-
-
-def test_whatever_is_irreplaceable_is_backed_up():
-    assert set(IRREPLACEABLE) <= set(BACKED_UP)
+    beside_train = {"checkpoint"}
+    assert {*built, *VERSIONS, FILTER_RESULTS} - KINDS.keys() <= beside_train

@@ -58,10 +58,10 @@ def test_finishing_releases_the_idle_runs_of_the_same_request_and_keeps_their_or
 
 
 def test_a_run_that_never_began_changes_no_record(tmp_path):
-    RunRecorder(tmp_path, planned()).finish()
+    RunRecorder(tmp_path, planned()).release_pins()
     assert statuses(tmp_path) == {}
     trained(tmp_path)
-    RunRecorder(tmp_path, planned()).finish()
+    RunRecorder(tmp_path, planned()).release_pins()
     assert RunRecord.read(tmp_path / "run1").outputs == {"train": "model"}
 
 
