@@ -1,4 +1,4 @@
-"""A prefix in an S3 bucket as the destination of a backup."""
+"""Keeps backups under a prefix in an S3 bucket."""
 
 import hashlib
 import uuid
@@ -57,7 +57,7 @@ class Bucket:
     def upload(
         self, file: Path, name: str, entry: FileEntry, *, may_replace: bool = False, is_private: bool = False
     ) -> bool:
-        """The bucket's policy decides who reads a file, so `is_private` changes nothing."""
+        """Ignores `is_private`, because the bucket's policy decides who may read a file."""
         arguments = (str(file), self.bucket, self.prefix + name, {"Metadata": {"sha256": entry.sha256}})
         with s3.explained(f"write to {self.url}"):
             if not may_replace:

@@ -1,4 +1,4 @@
-"""The interface of a place that a backup can go to, and its implementation for a folder."""
+"""Defines what a backup needs of its destination, and implements that for a folder."""
 
 import os
 import shutil
@@ -26,7 +26,7 @@ class Destination(Protocol):
     def upload(
         self, file: Path, name: str, entry: FileEntry, *, may_replace: bool = False, is_private: bool = False
     ) -> bool:
-        """Returns False, and changes nothing, if the name is taken. When several write at once, only one gets it."""
+        """Copies the file. Unless `may_replace` is set, it returns False if the name is taken, even in a race."""
 
     def download(self, name: str, file: Path) -> None:
         """Copies the file if it is there, and does nothing if it is not."""

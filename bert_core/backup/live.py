@@ -37,16 +37,16 @@ def backing_up_checkpoints(workspace: Workspace, record: RunRecord, settings: Se
         yield
         return
     backup = LiveBackup(workspace, record, settings.backup.url, settings.train.keep_checkpoints)
-    is_over, patience = threading.Event(), None
+    is_over, timeout = threading.Event(), None
     thread = start_thread(backup.keep_up, is_over)
     try:
         yield
     except BaseException as error:
-        patience = None if isinstance(error, Exception) else HURRIED_SECONDS
+        timeout = None if isinstance(error, Exception) else HURRIED_SECONDS
         raise
     finally:
         is_over.set()
-        thread.join(patience)
+        thread.join(timeout)
 
 
 class LiveBackup:
@@ -59,7 +59,7 @@ class LiveBackup:
         self.snapshot = workspace.home / f".backing-up-{record.name}"
         self._index: CheckpointIndex | None = None
         self._lost_places: set[str] = set()
-        self._handled: tuple[Path, int] | None = None
+        self._last_handled: tuple[Path, int] | None = None
         """The last checkpoint that was dealt with, and its modification time."""
         self._may_delete = True
 
@@ -84,7 +84,7 @@ class LiveBackup:
     def catch_up(self) -> int | None:
         """Sends the newest checkpoint and the best one, and returns the step. Any between them are passed over."""
         newest = next(iter(checkpoints_in(self.checkpoints)), None)
-        if not newest or (mark := (newest, newest.stat().st_mtime_ns)) == self._handled:
+        if not newest or (seen := (newest, newest.stat().st_mtime_ns)) == self._last_handled:
             return None
         step = None
         try:
@@ -94,7 +94,7 @@ class LiveBackup:
                 warn(f"{str(damage).replace(str(self.snapshot), str(self.checkpoints))}. It is not backed up.")
         finally:
             shutil.rmtree(self.snapshot, ignore_errors=True)
-        self._handled = mark
+        self._last_handled = seen
         return step
 
     def _back_up(self, newest: Path) -> int:
@@ -113,7 +113,7 @@ class LiveBackup:
         if not self._is_still_ours(index):
             return self._back_up(newest)
 
-        # Later steps are left from an attempt that training has gone back from.
+        # Checkpoints after the newest are dropped, because training has fallen back to an earlier step since then.
         steps = sorted(part for part in by_part(entries) if part <= f"{CHECKPOINTS}/{newest.name}")
         kept = {*steps[-self.keep :], f"{CHECKPOINTS}/{best}", *outputs}
         index.commit(entry for entry in entries if part_of(entry.path) in kept)
@@ -126,7 +126,7 @@ class LiveBackup:
         return int(state["step"])
 
     def _own_index(self) -> CheckpointIndex:
-        """A new writer takes over the first folder that no model has claimed. The writer it displaces moves on."""
+        """Returns the index of the first folder that no model has claimed and no other writer has taken from us."""
         if not self._index or self._index.is_in_doubt or not self._is_still_ours(self._index):
             destination = open_destination(self.url)
             places = (place for place in places_of(self.record.name) if place not in self._lost_places)
@@ -143,10 +143,10 @@ class LiveBackup:
     def _snapshot_of(self, checkpoint: Path) -> Output:
         """Hard-links a checkpoint's files into the snapshot, in case training deletes it during the upload."""
         self.snapshot.mkdir(mode=0o700, exist_ok=True)
-        (held := self.snapshot / checkpoint.name).mkdir()
+        (copy := self.snapshot / checkpoint.name).mkdir()
         for file in files_under(checkpoint):
             try:
-                os.link(file, held / file.name)
+                os.link(file, copy / file.name)
             except OSError:  # Not every file system has hard links.
-                shutil.copy2(file, held / file.name)
-        return Output.open(held)
+                shutil.copy2(file, copy / file.name)
+        return Output.open(copy)

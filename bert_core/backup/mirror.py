@@ -56,7 +56,7 @@ class Mirror:
     def pull(self, prefix: str = "") -> None:
         """Fetches the checkpoints and logs whose names start with `prefix`, and changes nothing on S3.
 
-        Where this machine has another checkpoint of the same step, S3's replaces it, so that all load the same one.
+        Where this machine has another checkpoint of the same step, S3's replaces it, so all ranks load the same.
         """
         sizes = self._sizes()
         with locked(self.folder):
@@ -88,7 +88,7 @@ class Mirror:
         return {file.relative_to(self.folder).as_posix(): file.stat().st_size for file in files}
 
     def _index(self, on_s3: Collection[str]) -> CheckpointIndex:
-        """Reads the index. Without one, as in a store of the first release, the checkpoints' manifests serve."""
+        """Reads the index. If it is damaged, or absent as in the first release, this rebuilds it from the manifests."""
         parent, _, place = self.url.rpartition("/")
         index = CheckpointIndex(open_destination(parent), place)
         if index.is_in_doubt:

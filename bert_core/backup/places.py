@@ -1,8 +1,10 @@
 """Names the folders, or places, that one run's backups take: `<run>`, `<run>-2` and so on.
 
-A folder belongs to the model whose `train/manifest.json` got there first. From then on, a run that is still training
-neither writes nor deletes there. A run that is training names in its index what it will delete, and then looks for a
-claim. A run that has finished claims the folder, and then reads that index. So at least one of them notices the other.
+A finished run claims a folder by being the first to put its `train/manifest.json` there. From then on, a run that is
+still training neither writes nor deletes there.
+
+The two cannot miss each other. The training run lists in its index what it will delete, and then looks for a claim.
+The finished run makes its claim, and then reads that index.
 """
 
 from collections.abc import Iterator

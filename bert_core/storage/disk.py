@@ -8,7 +8,7 @@ from pathlib import Path
 from bert_core.errors import Paused, UserError, WorkspaceFull, explained, no_room
 
 FULL_BELOW_BYTES = 4 << 20
-"""A failed write gives some room back, so a full disk seldom shows exactly none."""
+"""A failed write frees what it had taken, so a full disk seldom shows exactly 0 bytes free."""
 
 
 def is_full(folder: Path) -> bool:

@@ -14,7 +14,7 @@ _SHARED_WITH_GROUP = stat.S_ISGID | stat.S_IWGRP
 
 
 def make_private(home: Path) -> None:
-    """Takes other users' rights from `home` if it is ours alone, and otherwise from each of our folders in it."""
+    """Closes `home` to other users. If it has another owner or holds other files, only our folders are closed."""
     status = home.stat()
     closed = stat.S_IRWXO | (0 if status.st_mode & _SHARED_WITH_GROUP == _SHARED_WITH_GROUP else stat.S_IRWXG)
     is_ours = status.st_uid == os.getuid() and not status.st_mode & stat.S_ISVTX

@@ -28,7 +28,7 @@ def set_aside(home: Path, folder: Path, files: Collection[Path], why: str) -> No
 
 
 def users_files(output: Path) -> list[Path]:
-    """Lists the files that were added to an output or edited there. Without a manifest, none can be recognised."""
+    """Lists the files that the user added to an output or edited there. The list is empty if it has no manifest."""
     if not (manifest := Manifest.last_written(output)):
         return []
     listed = {output / entry.path: entry for entry in manifest.files}

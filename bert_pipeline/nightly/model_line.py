@@ -25,7 +25,7 @@ from bert_core.workspace import Workspace
 FORMAT_VERSION = 1
 HISTORY, POINTER, LINK = "history.json", "latest.json", "latest"
 LOSS = "held-out loss"
-"""The gate measures a model by this and by each task. No task's name has a space, so none can clash with it."""
+"""The gate's other measures are named after the tasks. No task's name has a space, so none can clash with this one."""
 _TICK = timedelta(microseconds=1)
 
 
@@ -86,7 +86,7 @@ class History(BaseModel):
         return [each for each in self.attempts if (each.time, each.run) not in known]
 
     def up_to(self, attempt: Attempt) -> list[Attempt]:
-        """Returns this attempt, and then the models that were the latest before it, from the newest."""
+        """Returns this attempt, followed by the accepted ones before it, the newest first."""
         return [attempt, *(each for each in reversed(self.accepted) if each.time < attempt.time)]
 
     @property
@@ -156,9 +156,10 @@ class ModelLine:
         return History.parse(destination.read(name), f"{destination.url}/{name}")
 
     def sync(self, *new: Attempt, judged_by: History | None = None) -> None:
-        """Joins the two histories and `new`, and sets both pointers. This also mends a sync that was cut off.
+        """Merges the workspace's history, the backup's and `new`, and updates the backup's pointer to the latest model.
 
-        `judged_by` is the history as the gate saw it. A rollback or a promotion since then has the last word.
+        `judged_by` is the history as the gate saw it. If a model was promoted or rolled back to since then, `new` is
+        dated before that, so that it does not become the latest.
         """
         destination, there = open_destination(self.backup_url), f"models/{self.name}"
         with locked(self.folder / HISTORY):

@@ -137,7 +137,7 @@ def _backed_up_digests(workspace: Workspace, record: RunRecord) -> set[str]:
 
 
 def _suffixes_in_use(kept: Iterable[RunRecord]) -> set[str]:
-    """Returns the suffixes of the folders that may belong to a run that broke off, although no record names them."""
+    """Returns the suffixes of the half-built folders to keep. No record names them, so any may be in use."""
     broken_off = [record for record in kept if record.status is RunStatus.UNFINISHED]
     suffixes = {".partial"} if broken_off else set()
     if any("balance" in record.outputs and not (record.training or record.has_model) for record in broken_off):
@@ -186,7 +186,7 @@ def _outputs_of(records: Iterable[RunRecord], store: Store) -> set[Path]:
 def _parts_of(records: Collection[RunRecord], store: Store) -> set[Path]:
     """Returns the parts of the runs' corpora. Their inputs' digests lead from sources to text, and on to token ids."""
     keys = [record.outputs.get("tokenizer") for record in records if record.pins.get("files")]
-    may_be_any = None in keys  # One of the runs has not got as far as its tokenizer.
+    may_be_any = None in keys  # A run that has no tokenizer yet may come to use any of them.
     tokenizers = {
         each.digest() for each in outputs_in(store.root / "tokenizer") if may_be_any or each.manifest.key in keys
     }

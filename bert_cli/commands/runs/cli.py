@@ -23,7 +23,7 @@ def runs(home: Home = None, as_json: Json = False) -> None:
 @commands.command()
 def compare(
     first: Annotated[str, typer.Argument(help="A run's name, or its folder.", metavar="A")],
-    second: Annotated[str, typer.Argument(help="Another.", metavar="B")],
+    second: Annotated[str, typer.Argument(help="The run to compare it with.", metavar="B")],
     home: Home = None,
     as_json: Json = False,
 ) -> None:
