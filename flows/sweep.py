@@ -1,10 +1,12 @@
 """The flow that runs the pipeline once for each combination of some settings, and ranks the runs."""
 
+import logging
+
 from prefect import flow, get_run_logger
 from prefect.runtime import deployment
 
 from bert_core.errors import Paused, PipelineError
-from bert_core.events import say, warn
+from bert_core.events import Notice, emit
 from bert_core.settings.options import Combination, SweepOptions, takes
 from bert_pipeline.plan.local_checks import require_absolute_paths
 from bert_pipeline.reports import stage_reports
@@ -14,7 +16,7 @@ from flows.pipeline import pipeline
 from tasks.runtime.artifacts import publish_markdown
 from tasks.runtime.logs import hide_own_tracebacks
 from tasks.runtime.parameters import forget_credentials
-from tasks.runtime.withdrawal import stop_if_withdrawn
+from tasks.runtime.withdrawal import stop_if_withdrawn, stopping_when_withdrawn
 
 
 @flow(
@@ -32,26 +34,34 @@ def sweep(options: SweepOptions) -> SweepResult:
         for combination in combinations:
             require_absolute_paths(combination.options.settings(), options.home)
 
-    rows, failures = [], []
-    for number, combination in enumerate(combinations, 1):
-        stop_if_withdrawn()
-        say(f"Run {number} of {len(combinations)}: {_listed(combination)}")
-        try:
-            rows.append(SweepRow(settings=combination.values, result=pipeline(**combination.options.given())))
-        except Paused:
-            raise
-        except PipelineError as failure:  # A rate that diverges is one of a sweep's findings, so the sweep goes on.
-            warn(f"The run with {_listed(combination)} failed. {failure}")
-            rows.append(SweepRow(settings=combination.values, error=str(failure)))
-            failures.append(failure)
-    if len(failures) == len(rows):
-        raise failures[0]
-
-    result = SweepResult.ranked(rows)
+    with stopping_when_withdrawn():
+        result = SweepResult.ranked(_run_each(combinations))
     publish_markdown("sweep", stage_reports.sweep(result))
     get_run_logger().info("%s", "\n".join(closing_lines(result)))
     return result
 
 
-def _listed(combination: Combination) -> str:
-    return ", ".join(f"{name}={value}" for name, value in combination.values.items())
+def _run_each(combinations: list[Combination]) -> list[SweepRow]:
+    """Goes on after a failed run, since a rate that diverges is one of a sweep's findings. It fails if all do."""
+    rows, failures = [], []
+    for number, (values, options) in enumerate(combinations, 1):
+        stop_if_withdrawn()
+        listed = ", ".join(f"{name}={value}" for name, value in values.items())
+        _tell(f"Run {number} of {len(combinations)}: {listed}")
+        try:
+            rows.append(SweepRow(settings=values, result=pipeline(**options.given())))
+        except Paused:
+            raise
+        except PipelineError as failure:
+            _tell(f"The run with {listed} failed. {failure}", warning=True)
+            rows.append(SweepRow(settings=values, error=str(failure)))
+            failures.append(failure)
+    if len(failures) == len(rows):
+        raise failures[0]
+    return rows
+
+
+def _tell(text: str, *, warning: bool = False) -> None:
+    """Writes to the terminal and to the sweep's log. A listener for that log would also hear all the sweep's runs."""
+    emit(Notice(text=text, warning=warning))
+    get_run_logger().log(logging.WARNING if warning else logging.INFO, "%s", text)

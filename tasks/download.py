@@ -31,6 +31,8 @@ def download(plan: Plan) -> Corpus:
         if session.run_folder:  # The pinned dump may be gone or broken, so the next run should look for another.
             session.run_folder.recorder.release_pins()
         raise
+    if plan.settings.is_finetuning and plan.tokenizer:  # No later data stage notes it, and a backup needs it.
+        session.note_output("tokenizer", plan.tokenizer.manifest.key)
     describe("download", stage_reports.download(DownloadCounts.model_validate(output.counters)))
     return keys.corpus_in(output, plan, session.store)
 

@@ -84,6 +84,10 @@ def promote(attempt: Attempt, saved: SavedBackup | None, plan: Plan) -> Attempt:
     line, session = plan.night.line, current_session()
     if saved:
         attempt = attempt.model_copy(update={"place": saved.url.rpartition("/")[2]})
+    output_dir = None if attempt.reasons else absolute(plan.settings.train.output_dir)
+    if output_dir:  # The model is fetched first, since a retry after the next step would record the night twice.
+        trained = session.store.get("train", str(attempt.train))
+        trained.read()
     _record_once(attempt, line)
     latest = line.history.latest
     if attempt.reasons:
@@ -98,9 +102,9 @@ def promote(attempt: Attempt, saved: SavedBackup | None, plan: Plan) -> Attempt:
         say(f"{attempt.run} is now the latest model of {line.name}")
     resource = {"prefect.resource.id": f"bert-pipeline.model.{line.name}", "prefect.resource.name": line.name}
     emit_event(f"bert-pipeline.model.{attempt.outcome}", resource, payload=attempt.model_dump(mode="json"))
-    if not attempt.reasons and (folder := absolute(output_dir := plan.settings.train.output_dir)):
-        copy_to_output_dir(session.store.get("train", str(attempt.train)), output_dir, session.workspace)
-        copy_card(session.workspace.runs / attempt.run, folder / MODEL)
+    if output_dir:
+        copy_to_output_dir(trained, plan.settings.train.output_dir, session.workspace)
+        copy_card(session.workspace.runs / attempt.run, output_dir / MODEL)
     return attempt
 
 
@@ -119,7 +123,7 @@ def _fetch_rivals(line: ModelLine, measures: list[str]) -> dict[str, Output]:
 
 
 def _record_once(attempt: Attempt, line: ModelLine) -> None:
-    """Leaves `line` with the history that the gate saw if it fails, so that a retry finds what has happened since."""
+    """Adds the attempt to the line's history, unless an earlier try got that far."""
     judged_by = line.history
     try:
         line.sync()
@@ -129,5 +133,5 @@ def _record_once(attempt: Attempt, line: ModelLine) -> None:
         else:
             line.record(attempt, judged_by=judged_by)
     except Exception:
-        line.history = judged_by
+        line.history = judged_by  # A retry must start from the history that the gate saw.
         raise

@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -23,7 +24,7 @@ from bert_pipeline.reports import stage_reports
 from bert_pipeline.session import current_session
 from bert_pipeline.stage_results import Corpus, Samples, Shards, TrainedModel
 from tasks.runtime.artifacts import TrainingArtifacts, describe
-from tasks.runtime.stage import retried, stage
+from tasks.runtime.stage import RETRY_DELAYS, retried, stage
 from training.engine.best_model import RISE
 from training.jobs import INTEL_LOG, LOGS, MODEL, TENSORBOARD, PhaseData, TrainJob, WorkerJob, schedules
 
@@ -40,7 +41,6 @@ def train(data: Shards | Corpus, plan: Plan) -> TrainedModel:
         samples, training = data.samples, TrainingPlan(settings, plan.start, data, session.store, plan.extension)
     else:
         assert plan.tokenizer
-        session.note_output("tokenizer", plan.tokenizer.manifest.key)
         labelled = LabelledData(data.output, plan.tokenizer)
         samples, training = None, TrainingPlan(settings, plan.start, labelled, session.store, plan.extension)
 
@@ -83,8 +83,9 @@ def _train_with_backups(training: TrainingPlan, plan: Plan, artifacts: TrainingA
 
 
 def _retry_while_it_advances(attempt: Callable[[], Output]) -> Output:
-    """Retries whenever an attempt got further than the last. Days on spot machines would use up any fixed number."""
+    """Grants new retries whenever training has got further. Days on spot machines would use up any fixed number."""
     furthest = 0
+    delays: list[float] = []
 
     def listen(event: Event) -> None:
         nonlocal furthest
@@ -97,9 +98,14 @@ def _retry_while_it_advances(attempt: Callable[[], Output]) -> Output:
             try:
                 return attempt()
             except (TransientError, WorkersFailed) as failure:
-                if furthest == before:
+                if furthest > before:
+                    warn(f"{failure} Since it got as far as step {furthest:,}, it is started again.")
+                    delays = list(RETRY_DELAYS)
+                elif delays and isinstance(failure, TransientError):
+                    warn(f"{failure} Trying again in {delays[0]:.0f} s.")
+                    time.sleep(delays.pop(0))
+                else:
                     raise
-                warn(f"{failure} Since it got as far as step {furthest:,}, it is started again.")
 
 
 def _warn_of_poor_training(metrics: PretrainMetrics, samples: Samples, train: TrainSettings, checkpoints: Path) -> None:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from prefect.runtime import deployment
+from prefect.runtime import deployment, flow_run
 
+from bert_core.errors import UserError
 from bert_core.settings.options import EvaluationOptions, RunOptions
 from bert_core.storage.disk import naming_a_full_disk
 from bert_pipeline.plan.local_checks import require_absolute_paths
@@ -19,6 +20,8 @@ from tasks.runtime.withdrawal import stopping_when_withdrawn
 @contextmanager
 def session(options: RunOptions | EvaluationOptions) -> Iterator[Request]:
     """Gives the tasks inside the block a workspace, a log and Ray. It yields the request that `check` takes."""
+    if not flow_run.id:
+        raise UserError("A session needs a Prefect flow. Open it inside a function that has the decorator `@flow`.")
     hide_own_tracebacks()
     forget_credentials()
     request = Request.of(options)

@@ -22,6 +22,6 @@ def _as_text(value: Any, convert: Callable[[str], str]) -> Any:
     """Applies `convert` to every string and path inside a value."""
     if isinstance(value, dict):
         return {name: _as_text(item, convert) for name, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_as_text(item, convert) for item in value]
     return convert(str(value)) if isinstance(value, str | Path) else value

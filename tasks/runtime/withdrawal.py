@@ -9,13 +9,14 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from types import FrameType
 from uuid import UUID
 
 import httpx
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
-from prefect.exceptions import Abort
+from prefect.exceptions import Abort, ObjectNotFound
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Running
 
@@ -41,6 +42,7 @@ def stop_if_withdrawn() -> None:
 
 @contextmanager
 def stopping_when_withdrawn() -> Iterator[None]:
+    """Interrupts the block if the flow run is withdrawn. A sweep and its current run stop each other."""
     run_id = UUID(flow_run.id)
     with get_client(sync_client=True) as client:
         try:
@@ -48,8 +50,8 @@ def stopping_when_withdrawn() -> Iterator[None]:
                 yield
         except Withdrawn as withdrawn:
             warn(str(withdrawn))
-            if str(withdrawn) == CANCELLED:
-                client.set_flow_run_state(run_id, Cancelled(message=CANCELLED), force=True)
+            with suppress(ObjectNotFound):
+                client.set_flow_run_state(run_id, Cancelled(message=str(withdrawn)), force=True)
             raise
 
 
@@ -67,10 +69,12 @@ def _interrupted_when_withdrawn(client: SyncPrefectClient, run_id: UUID) -> Iter
                 if (reason := _reason_to_stop(client, run_id)) and not is_over.is_set():
                     signal.pthread_kill(main_thread, signal.SIGUSR2)
 
-    def interrupt(number: int, frame: object) -> None:
+    def interrupt(number: int, frame: FrameType | None) -> None:
         is_stopping = not isinstance(sys.exception(), Exception | None)
         if reason and not is_stopping and not is_over.is_set():
             raise Withdrawn(reason)
+        if not reason and callable(callers_handler):  # The signal may be for the flow that called this one.
+            callers_handler(number, frame)
 
     main_thread = threading.get_ident()
     callers_handler = signal.signal(signal.SIGUSR2, interrupt)
