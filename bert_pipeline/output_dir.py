@@ -19,13 +19,13 @@ def copy_to_output_dir(trained: Output, output_dir: str | None, workspace: Works
         folder / file.relative_to(trained.folder).as_posix().removeprefix(f"{LOGS}/"): file for file in trained.read()
     }
     replaced = [copy for copy in copies if copy.is_relative_to(folder / MODEL) and copy.is_file()]
-    set_aside(workspace.home, folder, _in_no_output(replaced, workspace), f"{folder} holds files that may be yours.")
+    set_aside(workspace.home, folder, _users_files(replaced, workspace), f"{folder} holds files that may be yours.")
     for copy, file in copies.items():
         with replacing(copy) as temporary:
             shutil.copyfile(file, temporary)
 
 
-def _in_no_output(files: list[Path], workspace: Workspace) -> list[Path]:
+def _users_files(files: list[Path], workspace: Workspace) -> list[Path]:
     """Returns the files that no trained model in the store has, such as those that the user edited."""
     stored = {entry.sha256 for output in outputs_in(workspace.store.root / "train") for entry in output.entries()}
     return [file for file in files if file_digest(file) not in stored]

@@ -4,6 +4,7 @@ The open session is held in a context variable, so that several runs in one proc
 """
 
 import itertools
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
@@ -15,14 +16,14 @@ from bert_core.cluster.jobs import Build, Job, carry_out
 from bert_core.cluster.ray_handle import RayHandle
 from bert_core.cluster.ray_jobs import RayJobs
 from bert_core.errors import Paused, UserError
-from bert_core.files import locked
+from bert_core.files import locked, write_text
 from bert_core.hardware.devices import usable_devices
 from bert_core.settings import Settings
-from bert_core.storage.record import RunRecord
+from bert_core.storage.record import REPORT, RunRecord
+from bert_core.storage.recorder import RunRecorder
 from bert_core.storage.store import Builder, Output, Spec, partial_of
 from bert_core.workspace import Workspace
 from bert_pipeline.results import StageSummary
-from bert_pipeline.run_folder import RunFolder
 
 _current: ContextVar["Session"] = ContextVar("session")
 _numbers = itertools.count(1)
@@ -36,14 +37,74 @@ class Session:
         self.stages: dict[str, StageSummary] = {}
         self.outputs_made = 0
         """This counts the outputs that were not cached."""
-        self.run_folder: RunFolder | None = None
-        """A whole run notes its outputs here. Stages that are used alone have no such folder."""
+        self.recorder: RunRecorder | None = None
+        """This keeps the record of a whole run. Stages that are used alone have none."""
+        self._report_sections: dict[str, str] = {}
 
-    def output(self, spec: Spec, name: str, produce: Callable[[], object]) -> Output:
-        """Returns the output of `spec`, and first calls `produce` unless the store has it.
+    def build(self, spec: Spec, name: str, builder: Builder) -> Output:
+        """Returns the output of `spec`, which `builder` fills in this process unless it is cached.
 
         The run's record lists the output under `name`, which must start with the output's kind.
         """
+        return self._find_or_make(spec, name, lambda: self.store.build(spec, builder))
+
+    def run_job(
+        self, spec: Spec, name: str, make_job: Callable[[Path], Job], *, is_large: bool = False, resume: bool = False
+    ) -> Output:
+        """Works as `build` does, but the output's folder is filled by the job that `make_job` returns for it.
+
+        A small job runs in this process, unless Ray is there anyway. With `resume`, the job finds in its folder what
+        an earlier attempt left.
+        """
+
+        def produce() -> None:
+            job = make_job(partial_of(self.store.folder(spec.kind, spec.key)))
+            needs_gpu = any(job.gpus) and usable_devices().number  # Only Ray's driver keeps to the GPUs that we lock.
+            if is_large or needs_gpu or self.ray.address or self.ray.is_running:
+                self.ray.call(job, Build(spec, resume))
+            else:
+                carry_out(job.model_copy(update={"store": self.store}), Build(spec, resume))
+
+        return self._find_or_make(spec, name, produce)
+
+    @contextmanager
+    def recording(self, record: RunRecord) -> Iterator[None]:
+        """Makes the stages inside the block those of one run, and keeps every other process out of its folder."""
+        with locked(self.workspace.runs / record.name):
+            self.recorder = RunRecorder.begin(self.workspace.runs, record.model_copy(deep=True))
+            try:
+                yield
+                self.recorder.finish()
+            finally:
+                self.keep_log()
+                self.recorder = None
+
+    def keep_log(self) -> None:
+        """Copies the log into the run's folder, unless everything was cached and the log has nothing to tell."""
+        if self.recorder and self.outputs_made:
+            kept = self.recorder.folder / "logs" / self.workspace.log_file.name
+            if not kept.exists():  # A copy that is there stays as it is, since the backup may list it.
+                kept.parent.mkdir(exist_ok=True)
+                shutil.copyfile(self.workspace.log_file, kept)
+
+    def add_to_report(self, section: str, markdown: str) -> None:
+        """Adds or replaces a section. A run that stops before an earlier attempt did leaves that one's report alone."""
+        if self.recorder and not self.recorder.is_revisit:
+            self._report_sections[section] = markdown
+            sections = [f"# Run {self.recorder.record.name}", *self._report_sections.values()]
+            write_text(self.recorder.folder / REPORT, "\n\n".join(sections) + "\n")
+
+    def note_output(self, name: str, key: str) -> None:
+        if self.recorder:
+            self.recorder.note_output(name, key)
+
+    def note_stage(self, stage: str, seconds: float, path: str | None, *, cached: bool) -> None:
+        """Adds up a stage's attempts, since a retry or a repair passes through it again."""
+        earlier = self.stages.get(stage, StageSummary(cached=True))
+        seconds = round(earlier.seconds + seconds, 2)
+        self.stages[stage] = StageSummary(cached=cached and earlier.cached, seconds=seconds, path=path)
+
+    def _find_or_make(self, spec: Spec, name: str, produce: Callable[[], object]) -> Output:
         if not (output := self.store.find(spec)):
             if pause.is_requested():
                 raise Paused(f"Paused before {name}. The same command continues from there.")
@@ -52,58 +113,6 @@ class Session:
             output = self.store.get(spec.kind, spec.key)
         self.note_output(name, spec.key)
         return output
-
-    def build(self, spec: Spec, name: str, builder: Builder) -> Output:
-        """Returns the output of `spec`, which `builder` fills in this process unless it is cached."""
-        return self.output(spec, name, lambda: self.store.build(spec, builder))
-
-    def run_job(
-        self, spec: Spec, name: str, make_job: Callable[[Path], Job], *, is_large: bool = False, resume: bool = False
-    ) -> Output:
-        """Returns the output of `spec`. Unless it is cached, `make_job` gets the folder that its job is to fill.
-
-        With `resume`, the job finds in that folder what an earlier attempt left.
-        """
-
-        def produce() -> None:
-            job = make_job(partial_of(self.store.folder(spec.kind, spec.key)))
-            self.call(job, Build(spec, resume), is_large=is_large)
-
-        return self.output(spec, name, produce)
-
-    def call(self, job: Job, build: Build | None = None, *, is_large: bool = False) -> object:
-        """Runs a job on Ray, or in this process if it is too small to start Ray for. The result is the same."""
-        needs_gpu = any(job.gpus) and usable_devices().number  # Only Ray's driver is kept to the GPUs that we locked.
-        if is_large or needs_gpu or self.ray.address or self.ray.is_running:
-            return self.ray.call(job, build)
-        return carry_out(job.model_copy(update={"store": self.store}), build)
-
-    @contextmanager
-    def recording(self, record: RunRecord) -> Iterator[None]:
-        """Makes the stages inside the block those of one run, and keeps every other process out of its folder."""
-        with locked(self.workspace.runs / record.name):
-            self.run_folder = RunFolder(self.workspace.runs, record)
-            try:
-                yield
-                self.run_folder.recorder.finish()
-            finally:
-                self.keep_log()
-                self.run_folder = None
-
-    def keep_log(self) -> None:
-        """Copies the log into the run's folder, unless everything was cached and the log has nothing to tell."""
-        if self.run_folder and self.outputs_made:
-            self.run_folder.keep_log(self.workspace.log_file)
-
-    def note_output(self, name: str, key: str) -> None:
-        if self.run_folder:
-            self.run_folder.recorder.note_output(name, key)
-
-    def note_stage(self, stage: str, seconds: float, path: str | None, *, cached: bool) -> None:
-        """Adds up a stage's attempts, since a retry or a repair passes through it again."""
-        earlier = self.stages.get(stage, StageSummary(cached=True))
-        seconds = round(earlier.seconds + seconds, 2)
-        self.stages[stage] = StageSummary(cached=cached and earlier.cached, seconds=seconds, path=path)
 
 
 def current_session() -> Session:

@@ -25,11 +25,6 @@ class StageResult:
     output: Output
     """The stage's folder in the store. If training has several phases, a data stage gives the last one's."""
 
-    @property
-    def location(self) -> str:
-        """Returns the path of the output, or its URL if the store is on S3."""
-        return self.output.location
-
 
 @frozen
 class Corpus(StageResult):

@@ -57,10 +57,10 @@ def run_result(
     folder = session.workspace.runs / plan.record.name
     files = {"report": folder / REPORT, "report_html": folder / HTML_REPORT, "card": folder / CARD}
     if model and session.store.url:
-        model.output.read_folder(MODEL)  # This fetches the model from a store on S3.
+        model.output.read_folder(MODEL)  # The result names a folder on this machine, so the model is fetched.
     return RunResult(
         run=plan.record.name,
-        name=session.run_folder.recorder.record.alias if session.run_folder else None,
+        name=session.recorder.record.alias if session.recorder else None,
         verdict=report.verdict if report else None,
         model=model.output.folder / MODEL if model else None,
         emitted=shards.emitted_location if shards else None,

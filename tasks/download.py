@@ -28,8 +28,8 @@ def download(plan: Plan) -> Corpus:
     try:
         output = session.build(keys.download(plan), "download", lambda folder: _fetch(plan, session.store, folder))
     except UserError:
-        if session.run_folder:  # The pinned dump may be gone or broken, so the next run should look for another.
-            session.run_folder.recorder.release_pins()
+        if session.recorder:  # The pinned dump may be gone or broken, so the next run should look for another.
+            session.recorder.release_pins()
         raise
     if plan.settings.is_finetuning and plan.tokenizer:  # No later data stage notes it, and a backup needs it.
         session.note_output("tokenizer", plan.tokenizer.manifest.key)

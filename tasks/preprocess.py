@@ -80,14 +80,14 @@ def _check_imported(counts: ImportCounts, plan: Plan) -> None:
     if counts.pairs and plan.settings.samples.objective == "mlm":
         warn("The shards' next-sentence labels are not used. To train on them, set samples.objective=mlm-nsp.")
     if counts.dev_rows > counts.rows / 10:
-        warn(_much_quoted(f"{counts.dev_rows:,} rows of the shards"))
+        warn(_overlap_warning(f"{counts.dev_rows:,} rows of the shards"))
 
 
 def warnings_of(counts: TextCounts) -> list[str]:
     """Returns a warning for each sign that the corpus, the tokenizer or the settings do not fit each other."""
     warnings = Drops.total([counts.drops]).warnings()
     if (quoting := counts.drops.counts.get(f"documents: {overlap.REASON}", 0)) > counts.documents / 10:
-        warnings.append(_much_quoted(f"{quoting:,} documents"))
+        warnings.append(_overlap_warning(f"{quoting:,} documents"))
     if counts.slow_because:
         warnings.append(f"Tokenizing used the slower reference encoder: {counts.slow_because}.")
     if counts.unknown_share > MAX_UNKNOWN_SHARE or counts.pieces_per_word > MAX_PIECES_PER_WORD:
@@ -103,7 +103,7 @@ def warnings_of(counts: TextCounts) -> list[str]:
     return warnings
 
 
-def _much_quoted(what: str) -> str:
+def _overlap_warning(what: str) -> str:
     return (
         f"{what} share a passage with a dev set, and are left out. "
         "If that is boilerplate, remove it from the task, or set corpus.decontaminate=false."

@@ -18,18 +18,17 @@ from training.jobs import MODEL
 def report(model: TrainedModel, scores: Scores | None, attempt: Attempt | None, plan: Plan) -> Report:
     """Writes the reports into the run's folder. `attempt` is the gate's decision, on a nightly run."""
     session = current_session()
-    if not (folder := session.run_folder):
+    if not (recorder := session.recorder):
         raise UserError("Only a whole run has a report. Call the flow `pipeline`, which finds these stages cached.")
-    record = folder.recorder.record
-    saved = SavedResults.find(folder.path)
+    saved = SavedResults.find(recorder.folder)
     # A run that stops before evaluation keeps the reports of an earlier attempt, which have the scores too.
-    if not (saved and folder.recorder.is_revisit and not plan.settings.reaches("evaluate")):
+    if not (saved and recorder.is_revisit and not plan.settings.reaches("evaluate")):
         saved = write_reports(
-            folder.path,
-            record,
+            recorder.folder,
+            recorder.record,
             plan.settings,
             session.store,
-            download=session.store.get("download", record.outputs["download"]),
+            download=session.store.get("download", recorder.record.outputs["download"]),
             samples=model.samples.output if model.samples else None,
             trained=model.output,
             scores=scores.output if scores else None,
@@ -38,6 +37,6 @@ def report(model: TrainedModel, scores: Scores | None, attempt: Attempt | None, 
             gate=attempt.told if attempt else None,
             stages=session.stages,
         )
-    if not plan.night and (copy := absolute(plan.settings.train.output_dir)):
-        copy_card(folder.path, copy / MODEL)
-    return Report(folder.path, saved.verdict, saved.inputs)
+    if not plan.night and (output_dir := absolute(plan.settings.train.output_dir)):
+        copy_card(recorder.folder, output_dir / MODEL)
+    return Report(recorder.folder, saved.verdict, saved.inputs)

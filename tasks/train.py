@@ -19,7 +19,7 @@ from bert_core.storage.store import Output
 from bert_pipeline.output_dir import copy_to_output_dir
 from bert_pipeline.plan.check import find_workers
 from bert_pipeline.plan.plan import Plan
-from bert_pipeline.plan.training_plan import LabelledData, TrainingPlan, absolute
+from bert_pipeline.plan.training_plan import TrainingPlan, absolute
 from bert_pipeline.reports import stage_reports
 from bert_pipeline.session import current_session
 from bert_pipeline.stage_results import Corpus, Samples, Shards, TrainedModel
@@ -37,14 +37,8 @@ FEW_HELDOUT_TOKENS = 3000
 def train(data: Shards | Corpus, plan: Plan) -> TrainedModel:
     """Pre-trains on shards, or in fine-tuning mode trains on the corpus's labelled task. It can resume."""
     session, settings = current_session(), plan.settings
-    if isinstance(data, Shards):
-        samples, training = data.samples, TrainingPlan(settings, plan.start, data, session.store, plan.extension)
-    else:
-        assert plan.tokenizer
-        labelled = LabelledData(data.output, plan.tokenizer)
-        samples, training = None, TrainingPlan(settings, plan.start, labelled, session.store, plan.extension)
-
-    artifacts = TrainingArtifacts()
+    training, artifacts = TrainingPlan.of(plan, data, session.store), TrainingArtifacts()
+    samples = data.samples if isinstance(data, Shards) else None
     model = TrainedModel(_train_with_backups(training, plan, artifacts), samples)
     artifacts.show_result(metrics := model.metrics)
     describe("train", stage_reports.train(metrics, model.output.folder / MODEL))
@@ -66,7 +60,7 @@ def _train_with_backups(training: TrainingPlan, plan: Plan, artifacts: TrainingA
         job = training.job(training.worth_starting(plan.workers or find_workers(plan.settings)[0]))
         if isinstance(job, TrainJob):
             phases = schedules(plan.settings, job.data)
-            say(f"Training for {', then '.join(map(_length, phases, job.data))} on {job.workers}")
+            say(f"Training for {', then '.join(map(_describe_length, phases, job.data))} on {job.workers}")
             artifacts.show_progress(0, sum(schedule.steps for schedule in phases))
         else:
             say(f"Fine-tuning on {name_of_task(plan.settings.evaluate.tasks[0])} on {job.workers}")
@@ -74,8 +68,7 @@ def _train_with_backups(training: TrainingPlan, plan: Plan, artifacts: TrainingA
 
     with ExitStack() as stack:
         stack.enter_context(listening(artifacts))
-        if session.run_folder:
-            recorder = session.run_folder.recorder
+        if recorder := session.recorder:
             recorder.note_training(training.checkpoints_key)
             if not session.store.find(training.spec):
                 stack.enter_context(backing_up_checkpoints(session.workspace, recorder.record, plan.settings))
@@ -129,5 +122,5 @@ def _warn_of_poor_training(metrics: PretrainMetrics, samples: Samples, train: Tr
         warn(f"The held-out loss was lower earlier, at {best:.3f}. For that model: bert-pipeline export {folder} DIR")
 
 
-def _length(schedule: TrainSettings, data: PhaseData) -> str:
+def _describe_length(schedule: TrainSettings, data: PhaseData) -> str:
     return f"{schedule.steps:,} steps ({schedule.steps * schedule.batch_size / data.rows:,.3g} passes over the samples)"

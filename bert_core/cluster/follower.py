@@ -38,15 +38,6 @@ class Follower:
 
     def follow(self) -> None:
         """Returns when the job has a result, or has ended without one."""
-        try:
-            self._follow_through_outages()
-        except BaseException as error:
-            if not isinstance(error, Exception):  # Ctrl-C, SIGTERM or a cancel
-                with suppress(PipelineError, OSError, RuntimeError):
-                    self._wait_for_last_checkpoint()
-            raise
-
-    def _follow_through_outages(self) -> None:
         retrying = Retrying(
             retry=retry_if_exception(_is_outage),
             stop=stop_after_delay(OUTAGE_SECONDS),
@@ -54,8 +45,14 @@ class Follower:
             before_sleep=self._note_outage,
             reraise=True,
         )
-        while not retrying(self._poll):
-            time.sleep(self.mailbox.poll_seconds)
+        try:
+            while not retrying(self._poll):
+                time.sleep(self.mailbox.poll_seconds)
+        except BaseException as error:
+            if not isinstance(error, Exception):  # Ctrl-C, SIGTERM or a cancel
+                with suppress(PipelineError, OSError, RuntimeError):
+                    self._wait_for_last_checkpoint()
+            raise
 
     def _note_outage(self, state: RetryCallState) -> None:
         self._moved_at = time.monotonic()  # an outage does not count as a stall

@@ -54,28 +54,24 @@ class RayJobs:
 
     def call(self, job: Job, build: Build | None = None) -> Any:
         """Works as `RayHandle.call` does. After a transient fault the job goes on, and the next call attaches to it."""
+        job = job.model_copy(update={"store": job.store or self.workspace.store})
         with self._turn:
-            return self._call(job.model_copy(update={"store": job.store or self.workspace.store}), build)
-
-    def _call(self, job: Job, build: Build | None) -> Any:
-        name = self._submit_or_attach(job, build)
-        mailbox = self._mailbox(name)
-        try:
-            self._follow(name, job)
-        except Stalled:
-            self.close()
-            mailbox.remove()  # so that the retry does not attach to it
-            raise
-        if mailbox.get(RESULT) is None:
-            failure = self._failure(name)
+            name = self._submit_or_attach(job, build)
+            mailbox = self._mailbox(name)
+            try:
+                self._follow(name, mailbox, job)
+            except Stalled:
+                self.close()
+                mailbox.remove()  # so that the retry does not attach to it
+                raise
+            failure = self._failure(name) if mailbox.get(RESULT) is None else None
             self._unfinished.discard(name)
-            mailbox.remove()
-            raise failure
-        self._unfinished.discard(name)
-        try:
-            return mailbox.outcome(RESULT)
-        finally:
-            mailbox.remove()
+            try:
+                if failure:
+                    raise failure
+                return mailbox.outcome(RESULT)
+            finally:
+                mailbox.remove()
 
     def close(self) -> None:
         """Stops the jobs of a run that is cancelled, or has given up."""
@@ -83,9 +79,8 @@ class RayJobs:
             with suppress(PipelineError):  # then the job ends by itself, for want of our heartbeat
                 self._request("POST", f"jobs/{self._unfinished.pop()}/stop")
 
-    def _follow(self, name: str, job: Job) -> None:
+    def _follow(self, name: str, mailbox: Mailbox, job: Job) -> None:
         """Follows the job for as long as it runs, even if our AWS credentials expire. The cluster has its own."""
-        mailbox = self._mailbox(name)
         while True:
             try:
                 return Follower(mailbox, lambda: self._is_unfinished(name), job.stall_seconds).follow()

@@ -22,7 +22,7 @@ from bert_pipeline.plan.estimates import Estimates, estimate
 from bert_pipeline.plan.night_plan import plan_night
 from bert_pipeline.plan.plan import Plan, make_plan
 from bert_pipeline.plan.request import Request
-from bert_pipeline.plan.training_plan import LabelledData, TrainingPlan
+from bert_pipeline.plan.training_plan import TrainingPlan
 from bert_pipeline.session import current_session
 from bert_pipeline.stage_results import Samples, Shards
 from training.jobs import MODEL
@@ -48,18 +48,21 @@ class CheckResult:
 
 
 def check_request(request: Request, *, dry_run: bool = False) -> CheckResult:
-    """Collects the problems instead of raising them. In a dry run nobody waits, so the estimates take more care."""
-    found, devices, workspace, is_trained = CheckResult(), Devices(), request.workspace, False
+    """Plans the run and collects its problems. A dry run restores nothing, and spends longer on the estimates."""
+    found, workspace = CheckResult(), request.workspace
+    devices, is_trained = Devices(), False
     with found.problems.noted():
         plan = make_plan(request)
-        found.plan = plan = plan_night(plan, workspace, dry_run=dry_run) if plan.settings.nightly else plan
+        if plan.settings.nightly:
+            plan = plan_night(plan, workspace, dry_run=dry_run)
+        found.plan = plan
         if plan.night and plan.night.is_unchanged:
             return found
         with suppress(DamagedOutput):  # The search ends at the first output that is missing or damaged.
             for stage in _cached_stages(plan, workspace.store):
                 found.cached.append(stage)
         earlier = RunRecord.find(workspace.runs / plan.record.name)  # A restored run has a model but no shards.
-        is_trained = "train" in found.cached or bool(earlier and "train" in earlier.outputs)
+        is_trained = "train" in found.cached or bool(earlier and earlier.has_model)
     if request.settings.trains and not is_trained:
         with found.problems.noted():
             found.workers, devices = find_workers(request.settings)
@@ -109,15 +112,14 @@ def _cached_stages(plan: Plan, store: Store) -> Iterator[Stage]:
     settings, corpus = plan.settings, keys.corpus_in(get(keys.download(plan)), plan, store)
     yield "download"
     if settings.is_finetuning:
-        assert plan.tokenizer
-        get(TrainingPlan(settings, plan.start, LabelledData(corpus.output, plan.tokenizer), store, plan.extension).spec)
+        get(TrainingPlan.of(plan, corpus, store).spec)
         yield "train"
         return
     samples = Samples.of([get(keys.preprocess(corpus, plan, phase, store)) for phase in range(len(settings.phases))])
     yield "preprocess"
     shards = Shards.of([get(keys.balance(each, settings.balance)) for each in samples.phases], samples)
     yield "balance"
-    trained = get(TrainingPlan(settings, plan.start, shards, store, plan.extension).spec)
+    trained = get(TrainingPlan.of(plan, shards, store).spec)
     yield "train"
     if plan.tasks:
         digests = [trained.digest(f"{MODEL}/")]

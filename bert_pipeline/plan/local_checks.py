@@ -27,7 +27,7 @@ def check_locally(request: Request) -> None:
         with problems.noted():
             check_alias(runs, request.alias)
     earlier = latest_run(runs, settings)  # torchrun may have trained it on other machines, so it needs no GPU here.
-    if settings.trains and not settings.ray_address and not (earlier and "train" in earlier.outputs):
+    if settings.trains and not settings.ray_address and not (earlier and earlier.has_model):
         with problems.noted():
             require_gpu_if_needed(settings.train, may_have_gpu(), "this machine")
             if settings.train.precision == "fp8" and not find_spec("torchao"):

@@ -134,7 +134,7 @@ def make_plan(request: Request) -> Plan:
 
 
 def refuse_early(request: Request) -> None:
-    """Makes the quick checks before a server is started. If one fails, all that need no download are made too."""
+    """Makes the quick checks before a server starts. If one fails, the checks that need no download follow."""
     settings, problems = request.settings, Problems()
     with problems.noted():
         check_locally(request)

@@ -23,16 +23,17 @@ class Request:
 
     @classmethod
     def of(cls, options: RunOptions | EvaluationOptions) -> Self:
-        workspace, alias, extends = Workspace.current(home=options.home), None, None
-        if isinstance(options, RunOptions):
-            alias = options.name
-            if options.nightly and (options.name or options.extend):
-                raise UserError("Each night is a new run on its line of models. Leave out --name and --extend.")
-        if isinstance(options, RunOptions) and options.extend:
+        workspace = Workspace.current(home=options.home)
+        if isinstance(options, EvaluationOptions):
+            settings = options.settings()
+            return cls(settings, replace(workspace, store_url=settings.store))
+        if options.nightly and (options.name or options.extend):
+            raise UserError("Each night is a new run on its line of models. Leave out --name and --extend.")
+        if options.extend:
             if not options.steps:
                 raise UserError("--extend needs --steps, the number of steps to reach in all.")
             extends = require_run(workspace.runs, options.extend), options.steps
             settings = replace(options, steps=None).settings(recorded=extends[0].settings)
         else:
-            settings = options.settings()
-        return cls(settings, replace(workspace, store_url=settings.store), alias, extends)
+            settings, extends = options.settings(), None
+        return cls(settings, replace(workspace, store_url=settings.store), options.name, extends)

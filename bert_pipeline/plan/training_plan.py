@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from bert_core.cluster.inputs import Input
 from bert_core.families import missing_for_transformers_4
@@ -12,8 +12,9 @@ from bert_core.results.training import PretrainMetrics, parse_training
 from bert_core.settings import Settings, name_of_task
 from bert_core.storage.record import in_phase
 from bert_core.storage.store import Output, Spec, Store, partial_of
+from bert_pipeline.plan.plan import Plan
 from bert_pipeline.plan.worker_count import worth_starting
-from bert_pipeline.stage_results import Shards
+from bert_pipeline.stage_results import Corpus, Shards
 from corpus.labelled.task import Task, read_task, task_file
 from corpus.preprocess import TOKEN_COUNTS, TOKENIZER
 from corpus.readers.files.small_files import read_json_object
@@ -43,13 +44,20 @@ class TrainingPlan:
     store: Store
     extension: Extension | None = None
 
+    @classmethod
+    def of(cls, plan: Plan, data: Shards | Corpus, store: Store) -> Self:
+        if isinstance(data, Shards):
+            return cls(plan.settings, plan.start, data, store, plan.extension)
+        assert plan.tokenizer
+        return cls(plan.settings, plan.start, LabelledData(data.output, plan.tokenizer), store, plan.extension)
+
     @property
     def checkpoints_key(self) -> str:
         return self._first_spec.key
 
     @cached_property
     def spec(self) -> Spec:
-        """Returns the spec with the checkpoints' key, unless an outdated output holds that key for good."""
+        """Returns the model's spec. Its key is that of the checkpoints, unless an outdated model has taken that."""
         corrected = replace(self._first_spec, version=CORRECTED_VERSION)
         first = self.store.find(self._first_spec)
         needs_correction = self._is_outdated(first) if first else self.store.find(corrected)

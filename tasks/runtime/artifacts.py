@@ -45,7 +45,7 @@ DESCRIPTIONS = {
 
 
 def publish_markdown(key: str, markdown: str) -> None:
-    """Leaves out any excerpts of the user's text, since others may read the server. `key` starts with a stage."""
+    """Publishes the text without its excerpts of the user's corpus, since others may read the server."""
     with _never_failing():
         create_markdown_artifact(without_excerpts(markdown), key, DESCRIPTIONS[key.partition("-")[0]])
 
@@ -55,8 +55,7 @@ def describe(stage: str, markdown: str, phase: int = 0) -> None:
     if phase:
         markdown = markdown.replace("\n", f", phase {phase + 1}\n", 1)
     publish_markdown(in_phase(stage, phase), markdown)
-    if run_folder := current_session().run_folder:
-        run_folder.add_to_report(in_phase(stage, phase), markdown)
+    current_session().add_to_report(in_phase(stage, phase), markdown)
 
 
 class TrainingArtifacts:
@@ -70,9 +69,9 @@ class TrainingArtifacts:
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Curve):
-            self.show_curve(event)
-            if time.monotonic() - self._drawn_at > PICTURE_INTERVAL_SECONDS and event.rows[1:]:
-                self.draw_curve(event)
+            self._show_table(event)
+            if time.monotonic() - self._drawn_at > PICTURE_INTERVAL_SECONDS and len(event.rows) > 1:
+                self._show_picture(event)
         elif (
             isinstance(event, Progress) and event.total and time.monotonic() - self._sent_at > PROGRESS_INTERVAL_SECONDS
         ):
@@ -81,8 +80,8 @@ class TrainingArtifacts:
     def show_result(self, metrics: PretrainMetrics | FinetuneMetrics) -> None:
         curve = Curve(rows=[point.model_dump() for point in metrics.curve])
         self.show_progress(metrics.steps, metrics.steps)
-        self.show_curve(curve)
-        self.draw_curve(curve, metrics.unigram_loss if isinstance(metrics, PretrainMetrics) else None)
+        self._show_table(curve)
+        self._show_picture(curve, metrics.unigram_loss if isinstance(metrics, PretrainMetrics) else None)
 
     def show_progress(self, step: int, steps: int) -> None:
         self._sent_at = time.monotonic()
@@ -93,8 +92,8 @@ class TrainingArtifacts:
             else:
                 self._progress = cast(UUID, create_progress_artifact(percent, "train-progress", description))
 
-    def show_curve(self, curve: Curve) -> None:
-        thinned = curve.rows[::-1][:: 1 + len(curve.rows) // MAX_TABLE_ROWS][::-1]
+    def _show_table(self, curve: Curve) -> None:
+        thinned = curve.rows[::-1][:: 1 + len(curve.rows) // MAX_TABLE_ROWS][::-1]  # The last row always stays.
         rows = [{name: value and round(value, 4) for name, value in row.items()} for row in thinned]
         with _never_failing():
             if self._table:
@@ -102,7 +101,7 @@ class TrainingArtifacts:
             else:
                 self._table = cast(UUID, create_table_artifact(rows, "train-loss", "Masked-LM loss"))
 
-    def draw_curve(self, curve: Curve, unigram_loss: float | None = None) -> None:
+    def _show_picture(self, curve: Curve, unigram_loss: float | None = None) -> None:
         self._drawn_at = time.monotonic()
         with _never_failing():
             url = loss_picture(curve.rows, unigram_loss)

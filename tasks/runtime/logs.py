@@ -32,7 +32,7 @@ def _without_traceback(record: logging.LogRecord) -> bool:
     return True
 
 
-def _outlive_the_reader() -> None:
+def _survive_broken_pipe() -> None:
     """Keeps the run alive if its Prefect worker dies. Rich would end the process once its pipe to the worker broke."""
 
     def write_to_nowhere() -> None:
@@ -48,7 +48,7 @@ def _outlive_the_reader() -> None:
 @contextmanager
 def logging_to(file: Path) -> Iterator[None]:
     """Logs the events inside the block to the flow run, and copies that flow run's log to `file`."""
-    _outlive_the_reader()
+    _survive_broken_pipe()
     run_id = flow_run.id
     logged_at = time.monotonic()
 

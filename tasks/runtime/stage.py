@@ -27,7 +27,7 @@ Result = TypeVar("Result", bound=StageResult)
 def retried(delays: list[float] = RETRY_DELAYS) -> dict[str, Any]:
     """Returns the options of a `@task` that is retried after these delays, on transient errors only.
 
-    Prefect keeps no result of its own. It could not tell whether the files behind one still hold, and the store can.
+    Prefect's own cache is off, because only the store can tell whether a cached output's files are still whole.
     """
 
     def should_retry(task: Any, attempt: Any, state: State[Any]) -> bool:
@@ -55,7 +55,7 @@ def stage(function: Callable[Parameters, Result]) -> Callable[Parameters, Result
         made_before = session.outputs_made
         try:
             result = function(*args, **kwargs)
-            location = result.location
+            location = result.output.location
         finally:
             cached = session.outputs_made == made_before
             session.note_stage(function.__name__, time.monotonic() - started, location, cached=cached)

@@ -125,7 +125,7 @@ def _work(config: dict[str, Any]) -> None:
 
 def _preload_evaluation(settings: "Settings") -> None:
     """Imports torch while the workers start, if the driver of this embedded Ray is to evaluate the model next."""
-    is_next = settings.reaches("evaluate") and settings.evaluate.tasks and settings.train.mode != "finetune"
+    is_next = settings.reaches("evaluate") and settings.evaluate.tasks and not settings.is_finetuning
     if is_next and not settings.ray_address:
         time.sleep(2)  # until then, the controller needs the cores
         import training.evaluation.finetune  # noqa: F401
