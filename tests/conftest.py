@@ -10,7 +10,7 @@ import pytest
 from bert_core import events
 from bert_core.storage.store import Store
 from tests.support.commands import free_port, wait_for_port
-from tests.support.mirror import Mirror
+from tests.support.mirror import MirrorServer
 from tests.support.s3_policy import DocumentedUser
 
 
@@ -93,7 +93,7 @@ def documented_user(bucket, monkeypatch):
 
 @pytest.fixture
 def mirror():
-    with Mirror() as server:
+    with MirrorServer() as server:
         yield server
 
 

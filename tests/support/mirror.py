@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler
 from tests.support.loopback import LoopbackServer
 
 
-class Mirror(LoopbackServer):
+class MirrorServer(LoopbackServer):
     def __init__(self):
         super().__init__(_Handler)
         self.files = {}
