@@ -125,14 +125,14 @@ class FinetuneJob(WorkerJob):
 
 
 class EvaluateJob(Job):
-    """Scores a model by fine-tuning it on each task with each seed. Build its output with `resume`."""
+    """Scores a model by fine-tuning it on each task with each seed. It resumes from its `folder`."""
 
     settings: EvaluateSettings
     model: Input
     tasks: list[Task]
     folder: Path
     use_gpu: bool = True
-    """Without a GPU, the job runs on the CPU whatever this says."""
+    """The job takes a GPU only if this is true and there is one."""
     in_fp32: bool = False
     """If this is false, the precision is chosen for the device."""
 

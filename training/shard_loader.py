@@ -21,14 +21,14 @@ from training.engine.ranks import Ranks
 
 PaddedBatch = dict[str, Tensor]
 BLOCK_ROWS = 512
-"""So many rows are masked at once. For a single batch, numpy's calls would cost more than their work."""
+"""This many rows are masked at once. For a single batch, numpy's calls would cost more than their work."""
 
 
 class ShardLoader:
-    """Each iteration is the next epoch. All ranks get as many batches, and at each step from the same bin.
+    """Each iteration is the next epoch. All ranks get equally many batches, and at each step one from the same bin.
 
     `path` is a folder, a glob or an s3:// URL, and `vocab` anything that --tokenizer takes. `batch_size` is that of
-    one rank. Without `rank` and `world_size`, those of `torch.distributed` count.
+    one rank. Without `rank` and `world_size`, those of `torch.distributed` are used.
     """
 
     def __init__(

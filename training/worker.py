@@ -39,9 +39,10 @@ def run_worker(job: WorkerJob, device: torch.device) -> None:
         return
 
     if job.extension and trainer.state.step == job.extension.step:
-        _take_over_logs(job, job.extension)
+        _copy_earlier_logs(job, job.extension)
     with ExitStack() as stack:
-        trainer.train([stack.enter_context(closing(each)) for each in _trackers(job, trainer.state.step, ranks.size)])
+        trackers = _open_trackers(job, trainer.state.step, ranks.size)
+        trainer.train([stack.enter_context(closing(each)) for each in trackers])
     metrics = objective.export(job, trainer.state, checkpoints)
     for name in (TENSORBOARD, LOGS):
         if (job.checkpoints / name).is_dir():
@@ -60,8 +61,8 @@ def _identity(job: WorkerJob, objective: Objective) -> dict[str, Any]:
     return identity | objective.data_identity()
 
 
-def _trackers(job: WorkerJob, resumed_step: int, workers: int) -> list[Tracker]:
-    """Logs are written beside the checkpoints, with which they travel, and into any folders that the user named."""
+def _open_trackers(job: WorkerJob, resumed_step: int, workers: int) -> list[Tracker]:
+    """Opens trackers in the checkpoints' folder, which is backed up with them, and in any that the user named."""
     folders = filter(None, [job.checkpoints / TENSORBOARD, job.tensorboard_dir])
     trackers: list[Tracker] = [TensorBoard(folder, resumed_step) for folder in folders]
     if kind := job.settings.train.log:
@@ -70,7 +71,7 @@ def _trackers(job: WorkerJob, resumed_step: int, workers: int) -> list[Tracker]:
     return trackers
 
 
-def _take_over_logs(job: WorkerJob, extension: Extension) -> None:
+def _copy_earlier_logs(job: WorkerJob, extension: Extension) -> None:
     """Copies the logs of the run that is extended, so that the trackers continue them."""
     theirs = extension.checkpoints_beside(job.checkpoints)
     for name in (TENSORBOARD, LOGS):

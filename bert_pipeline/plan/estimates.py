@@ -190,7 +190,7 @@ def _trainings(
 ) -> list[RunSize]:
     """Returns the size of the run's own training, and of all the fine-tuning that evaluation does."""
     task_rows = sum(len(task.train) if task else GLUE.get(name, GLUE[MRPC]).rows[0] for name, task in tasks.items())
-    if settings.train.mode == "finetune":
+    if settings.is_finetuning:
         return [RunSize.of(settings, [(task_rows, TASK_ROW_TOKENS * task_rows)])]
     rows = [max(1, int(corpus.sample_tokens(phase) / phase.samples.length)) for phase in settings.phases]
     data = [(count, count * phase.samples.length) for count, phase in zip(rows, settings.phases, strict=True)]

@@ -7,7 +7,7 @@ from bert_core.results.training import PretrainMetrics
 from bert_core.settings import STAGES
 from bert_core.storage.store import Spec
 from bert_pipeline.results import EvaluationResult, RunResult, StageSummary
-from training.evaluation.scores import SeedResult, record_scores, score
+from training.evaluation.scores import SeedResult, metrics_of, record_scores
 
 HOSTILE = "</td><script>document.title='x'</script><img src=http://127.0.0.1:9/x> {{ 7 * 7 }} [a](b) " + "long" * 40
 
@@ -49,7 +49,9 @@ def evaluation_output(store, task, answers, name, cut_rows=(0, 0), **path):
     """Scores and stores each seed's answers as real ones are. `name` must be new to the store."""
     seeds = [
         SeedResult(
-            scores=SeedScores.of(score(task, each), seed=seed, one_answer=len(set(each)) == 1, learning_rate=1, **path),
+            scores=SeedScores.of(
+                metrics_of(task, each), seed=seed, one_answer=len(set(each)) == 1, learning_rate=1, **path
+            ),
             answers=each.tolist(),
             length=512,
             cut_rows=RowCounts(train=cut_rows[0], dev=cut_rows[1]),

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -44,8 +44,8 @@ class Batch:
     """Each sequence may have a next-sentence label, a class or a score."""
 
     @classmethod
-    def of(cls, rows: pa.Table, label_column: str) -> Self:
-        """Concatenates the rows, with nothing masked. They need not have the label column."""
+    def of(cls, rows: pa.Table, label_column: str | None = None) -> Self:
+        """Concatenates the rows, with nothing masked. If they have `label_column`, it gives the sequence labels."""
         ids, lengths = flatten(rows[INPUT_IDS])
         positions = positions_within(lengths)
         has_pairs = SECOND_SEGMENT in rows.column_names
@@ -106,8 +106,8 @@ class Batch:
 
     def mapped(self, change: Callable[[Tensor], Tensor]) -> Self:
         """Returns a copy with `change` applied to each tensor."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{name: change(value) for name, value in values.items() if isinstance(value, Tensor)})  # type: ignore[arg-type]
+        changed = {name: change(value) for name, value in vars(self).items() if isinstance(value, Tensor)}
+        return replace(self, **changed)  # type: ignore[arg-type]
 
 
 class Step(NamedTuple):
@@ -121,7 +121,7 @@ class Step(NamedTuple):
 
     @classmethod
     def of(cls, micro_batches: list[Batch], labels: Sequence[Sequence[Tensor | None]], lengths: np.ndarray) -> Self:
-        """For each micro-batch, `labels` holds the labels of each loss."""
+        """Counts the targets in `labels`, which holds for each micro-batch the labels of each loss."""
         counts = [[0 if each is None else (each.numpy() != IGNORED).sum() for each in own] for own in labels]
         return cls(micro_batches, long_tensor(np.sum(counts, axis=0)), lengths)
 

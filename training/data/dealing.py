@@ -1,6 +1,7 @@
 """Deals the rows of a global batch to ranks and micro-batches.
 
-An array of `needs` says what each row takes up. `needs[0]` holds the rows' tokens, and the rest follows `Capacity`.
+An array of `needs` has a column for each row of data, with its counts of tokens, masked tokens and sequences. These are
+the three things that a `Capacity` limits.
 """
 
 import math
@@ -20,7 +21,7 @@ ALIGNMENT = Capacity(tokens=64, masked=16, sequences=16)
 def micro_batches(
     rows: pa.Table, needs: np.ndarray, capacity: Capacity, ranks: Ranks, batch_of: Callable[[pa.Table], Batch]
 ) -> list[Batch]:
-    """Returns this rank's micro-batches. A rank that gets too few rows takes part in each pass with a stand-in."""
+    """Returns this rank's micro-batches. A rank that gets too few rows repeats the first one, without its labels."""
     return [
         batch_of(rows.take(mine)) if len(mine) else batch_of(rows[:1]).without_labels()
         for mine in deal(needs, capacity, ranks.rank, ranks.size)
@@ -65,8 +66,8 @@ def tightest_capacity(needs: np.ndarray, batch_size: int, ranks: int, most_token
 
 def _places(rows: int, count: int) -> np.ndarray:
     """Returns the number of each row's micro-batch: 0, 1, 2, 2, 1, 0, 0, 1 and so on if there are three."""
-    turn, seat = np.divmod(np.arange(rows), count)
-    return np.where(turn % 2, count - 1 - seat, seat)
+    lap, place = np.divmod(np.arange(rows), count)
+    return np.where(lap % 2, count - 1 - place, place)
 
 
 def _fullest(needs_by_length: np.ndarray, count: int) -> np.ndarray:

@@ -20,7 +20,7 @@ USUAL_LIMIT = 512
 _IDS = pa.list_(pa.int32())
 
 
-def load_tokenizer(folder: Path, config: Any, *, split_special_tokens: bool = True) -> Any:
+def load_auto_tokenizer(folder: Path, config: Any, *, split_special_tokens: bool = True) -> Any:
     """Loads a model's tokenizer. By default it reads a `[SEP]` in a user's text as plain text."""
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, split_special_tokens=split_special_tokens)

@@ -17,7 +17,7 @@ from corpus.shards import INPUT_IDS
 from training.data.batch import Batch
 from training.devices.allocator import keep_freed_memory
 from training.devices.capabilities import capability, total_memory
-from training.devices.precision import ONEDNN, SHORT_TYPES, Arithmetic, choose_arithmetic, prepare_for
+from training.devices.precision import ONEDNN, SHORT_TYPES, choose_arithmetic, prepare_for
 from training.engine.ranks import Ranks
 from training.model.costs import RunSize
 from training.model.encoder import Encoder, runs_unpadded
@@ -42,14 +42,11 @@ Head = TypeVar("Head", bound=nn.Module)
 @dataclass(frozen=True)
 class FastPath:
     device: torch.device
-    arithmetic: Arithmetic
+    precision: Precision
+    matrix_library: str
     execution: Execution
     is_padded: bool
     """A model of an unknown family runs in transformers' own code, on padded batches."""
-
-    @property
-    def precision(self) -> Precision:
-        return self.arithmetic.precision
 
     @property
     def has_fixed_shapes(self) -> bool:
@@ -69,7 +66,7 @@ class FastPath:
             keep_freed_memory()
         if self.device.type == "cpu" and not self.execution.compiler:  # The compiler cannot trace either of these.
             use_cpu_dropout(model)
-            if self.arithmetic.is_fp32_on_onednn:
+            if self.precision == "fp32" and self.matrix_library == ONEDNN:
                 use_onednn(model)
         built = head(model, self.execution)
         prepare_for(self.precision, built if self.is_padded else cast(Encoder, built.encoder).layers, self.device)
@@ -79,32 +76,31 @@ class FastPath:
         """Describes the path for a result's counters, which are never part of its key."""
         return {
             "precision": self.precision,
-            "matrix_library": self.arithmetic.library,
+            "matrix_library": self.matrix_library,
             "attention": "padded" if self.is_padded else self.execution.attention.name,
             "compiled": self.execution.is_compiled,
         }
 
 
-def choose_path(config: Any, ranks: Ranks, train: TrainSettings | None = None, size: RunSize | None = None) -> FastPath:
+def choose_path(config: Any, ranks: Ranks, train: TrainSettings, size: RunSize | None = None) -> FastPath:
     """Chooses how a model runs in pre-training, fine-tuning or evaluation. Every rank must call this.
 
     The device and the model decide what `train` leaves unset. Compiling is chosen only if the run's `size` repays it.
     """
-    train, device = train or TrainSettings(), ranks.device
-    on_cpu = device.type == "cpu"
+    device, on_cpu = ranks.device, ranks.device.type == "cpu"
     shape = ModelShape.of(config.to_dict()) if runs_unpadded(config) else None
     compiles = shape is not None and (compiling_pays(shape, ranks, size) if train.compile is None else train.compile)
-    arithmetic = choose_arithmetic(train.precision, config.hidden_size, ranks, compiles=compiles)
-    if size and shape and shape.attention_dropout and offers_variable_length(shape, arithmetic.precision, device):
+    precision, library = choose_arithmetic(train.precision, config.hidden_size, ranks, compiles=compiles)
+    if size and shape and shape.attention_dropout and offers_variable_length(shape, precision, device):
         say("This model has attention dropout, which the fastest attention lacks, so it runs on a slower one.")
     execution = Execution(
-        attention=choose_attention(shape, arithmetic.precision, device) if shape else Attention,
+        attention=choose_attention(shape, precision, device) if shape else Attention,
         vocabulary_multiple=1 if on_cpu else 64,
         recomputes=train.activation_checkpointing,
         compiler=COMPILER if compiles else None,
-        rounds_shapes=on_cpu and not compiles and arithmetic.library == ONEDNN,
+        rounds_shapes=on_cpu and not compiles and library == ONEDNN,
     )
-    return FastPath(device, arithmetic, execution, is_padded=shape is None)
+    return FastPath(device, precision, library, execution, is_padded=shape is None)
 
 
 def compiling_pays(shape: ModelShape, ranks: Ranks, size: RunSize | None) -> bool:
@@ -125,10 +121,10 @@ def choose_attention(shape: ModelShape, precision: Precision, device: torch.devi
     candidates: list[type[Attention]] = [BucketedAttention]
     if offers_variable_length(shape, precision, device) and not shape.attention_dropout:
         candidates.insert(0, VariableLengthAttention)
-    return first_sound(candidates, shape, SHORT_TYPES.get(precision, torch.float32), device)
+    return first_correct(candidates, shape, SHORT_TYPES.get(precision, torch.float32), device)
 
 
-def first_sound(
+def first_correct(
     candidates: list[type[Attention]], shape: ModelShape, number_type: torch.dtype, device: torch.device
 ) -> type[Attention]:
     """Returns the first attention that agrees with the reference on this device, or else the reference."""
@@ -145,7 +141,7 @@ def first_sound(
 
 def attention_error(kind: type[Attention], shape: ModelShape, number_type: torch.dtype, device: torch.device) -> float:
     """Returns the worst relative error in a sequence's output or gradients, against fp32 on the CPU."""
-    batch = Batch.of(pa.table({INPUT_IDS: [[0] * length for length in CHECKED_LENGTHS]}), "")
+    batch = Batch.of(pa.table({INPUT_IDS: [[0] * length for length in CHECKED_LENGTHS]}))
     dimensions = (4, sum(CHECKED_LENGTHS), shape.heads, shape.width // shape.heads)
     inputs = torch.randn(dimensions, generator=torch.Generator().manual_seed(0)).to(number_type)
 

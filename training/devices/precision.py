@@ -1,7 +1,7 @@
 """Chooses the number format of matrix products. Weights, gradients and the optimiser's state are always fp32."""
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import nn
@@ -18,18 +18,10 @@ ONEDNN = "oneDNN"
 ACCELERATOR_LIBRARIES = {"cuda": "cuBLAS", "xpu": ONEDNN, "hpu": "SynapseAI"}
 
 
-class Arithmetic(NamedTuple):
-    precision: Precision
-    library: str
-    """This library multiplies the linear layers' matrices."""
-
-    @property
-    def is_fp32_on_onednn(self) -> bool:
-        return self == ("fp32", ONEDNN)
-
-
-def choose_arithmetic(asked: Precision | None, width: int, ranks: Ranks, *, compiles: bool = False) -> Arithmetic:
-    """Chooses the fastest arithmetic that all ranks have, for a model of this width. Every rank must call this."""
+def choose_arithmetic(
+    asked: Precision | None, width: int, ranks: Ranks, compiles: bool = False
+) -> tuple[Precision, str]:
+    """Returns the fastest precision that all ranks have, and its matrix library. Every rank must call this."""
     device, cpu = ranks.device, usable_cpu()
     on_cpu = device.type == "cpu"
     Devices(device.type, 1, capability(device)).require(asked)
@@ -41,10 +33,11 @@ def choose_arithmetic(asked: Precision | None, width: int, ranks: Ranks, *, comp
     bf16, fp16, onednn = (ranks.sum(torch.tensor(gains, dtype=torch.long, device=device)) == ranks.size).tolist()
     precision = asked or ("bf16" if bf16 else "fp16" if fp16 else "fp32")
     if not on_cpu:
-        return Arithmetic(precision, ACCELERATOR_LIBRARIES[device.type])
+        return precision, ACCELERATOR_LIBRARIES[device.type]
     if precision in SHORT_TYPES:
-        return Arithmetic(precision, ONEDNN if onednn_has(SHORT_TYPES[precision]) else "emulation")
-    return Arithmetic(precision, ONEDNN if onednn else "MKL" if torch.backends.mkl.is_available() else "BLAS")
+        return precision, ONEDNN if onednn_has(SHORT_TYPES[precision]) else "emulation"
+    default_library = "MKL" if torch.backends.mkl.is_available() else "BLAS"
+    return precision, ONEDNN if onednn else default_library
 
 
 def prepare_for(precision: Precision, layers: nn.Module, device: torch.device) -> None:

@@ -28,7 +28,7 @@ from training.engine.step_runner import StepRunner
 from training.engine.tensors import placed_like, whole
 
 FORMAT_VERSION = 1
-MODEL, OPTIMIZER = "model.safetensors", "optimizer.safetensors"
+WEIGHTS_FILE, OPTIMIZER_FILE = "model.safetensors", "optimizer.safetensors"
 
 
 class TrainingState(BaseModel):
@@ -48,7 +48,7 @@ class TrainingState(BaseModel):
     best_loss: float | None = None
     scaler: dict[str, int | float] = {}
     identity: dict[str, Any] = {}
-    """The settings and data that led here tell this run's checkpoints from another's."""
+    """These are the run's settings and its data's fingerprints, by which another run's checkpoint is refused."""
     row_length: int | None = None
     """In fine-tuning, rows were cut to this many tokens."""
     recent_loss: float | None = Field(default=None, exclude=True)
@@ -103,7 +103,7 @@ class Checkpoints:
             for name, parameter in self._parameters.items()
             for kind, value in self.runner.optimizer.state[parameter].items()
         }
-        files = {MODEL: self._gathered(self._parameters), OPTIMIZER: self._gathered(moments)}
+        files = {WEIGHTS_FILE: self._gathered(self._parameters), OPTIMIZER_FILE: self._gathered(moments)}
         if self._ranks.is_first:
             writer = ThreadPool(1, "checkpoint")
             self._writing = writer.submit(self._write, state.model_copy(deep=True), files)
@@ -116,7 +116,7 @@ class Checkpoints:
             writing.result()
 
     def discard_all(self) -> None:
-        """Deletes all checkpoints and updates the mirror. The newest goes last, so an interruption leaves that one."""
+        """Deletes all checkpoints and updates the mirror. The newest goes last, so no stale one is ever resumed."""
         self._ranks.wait_for_all()  # The others may still be reading.
         if not self._ranks.is_first:
             return
@@ -142,9 +142,8 @@ class Checkpoints:
 
     def load_extended(self, extension: Extension) -> TrainingState:
         """Loads a checkpoint of the finished run that this one extends. That run's files are only read."""
-        theirs = extension.checkpoints_beside(self.folder)
-        folder = theirs / checkpoint_name(extension.step)
-        if mirror := Mirror.of(theirs, self.store):
+        folder = extension.checkpoints_beside(self.folder) / checkpoint_name(extension.step)
+        if mirror := Mirror.of(folder.parent, self.store):
             mirror.pull(folder.name)
         try:
             differences = self._differences(open_checkpoint(folder))
@@ -168,7 +167,7 @@ class Checkpoints:
     @torch.no_grad()
     def _load(self, folder: Path) -> TrainingState:
         moments: dict[str, dict[str, Tensor]] = defaultdict(dict)
-        with safe_open(folder / MODEL, "pt") as weights, safe_open(folder / OPTIMIZER, "pt") as optimizer:
+        with safe_open(folder / WEIGHTS_FILE, "pt") as weights, safe_open(folder / OPTIMIZER_FILE, "pt") as optimizer:
             for name, parameter in self._parameters.items():
                 parameter.copy_(placed_like(weights.get_tensor(name), parameter))
             for key in optimizer.keys():  # noqa: SIM118

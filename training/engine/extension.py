@@ -58,7 +58,7 @@ def plan_extension(
 
 
 def _steps_before_decay(train: TrainSettings, steps: int) -> range:
-    """Returns the last stretch of the constant rate. From a checkpoint before it, too much would be repeated."""
+    """Returns the last steps at the constant rate. Going on from an earlier checkpoint would repeat too much."""
     if not train.constant:
         return range(0)
     warmup_end, decay_start = round(train.warmup * steps), round((train.warmup + train.constant) * steps)

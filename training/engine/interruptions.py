@@ -14,7 +14,7 @@ CHECKPOINT_SECONDS = 15 * 60
 
 
 class InterruptionPoller:
-    """Make one for each phase, since it assumes that its steps take about equally long.
+    """Polls about once a second. Each phase needs its own, since the steps must take about equally long.
 
     Several ranks can agree only through a reduction, which makes the host wait for the device. So at each poll they
     also agree on how many steps to take until the next one, from the first rank's clock.

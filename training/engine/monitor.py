@@ -1,4 +1,4 @@
-"""Keeps the books of training. It counts steps, reads the losses, measures the speed, and tells the trackers."""
+"""Follows a training: counts its steps, reads its losses, measures its speed, and passes these to the trackers."""
 
 import math
 import time
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bert_core.errors import Diverged
 from bert_core.events import Curve, Progress, emit
 from training.devices.capabilities import peak_flops, peak_memory
 from training.devices.precision import SHORT_TYPES
@@ -87,11 +88,11 @@ class Monitor:
         self.restart_clock()
 
     def restart_clock(self) -> None:
-        """Leaves the time since the last step out of the speed. Scoring and saving call this when they are done."""
+        """Starts a new timing interval, so that the time spent on scoring or saving does not count in the speed."""
         self._clock = time.perf_counter()
 
     def _log_interval(self) -> None:
-        """Reading the losses makes the host wait for the device, so it is done for several steps at once."""
+        """Logs several steps at once, because reading their losses makes the host wait for the device."""
         state, scaler, results, self._unlogged = self.state, self.runner.scaler, self._unlogged, []
         step_losses = self.ranks.sum(torch.stack([result.losses for result in results])).tolist()
         losses = np.mean(step_losses, axis=0).tolist()
@@ -100,7 +101,8 @@ class Monitor:
             gradient_norms = gradient_norms.nan_to_num(0, 0)
         gradient_norm = gradient_norms.mean().item()
         if not math.isfinite(sum(losses) + gradient_norm):
-            raise self.objective.diverged("the loss is no longer a number", state.step)
+            sign = "the loss is no longer a number"
+            raise Diverged(self.objective.divergence_message.format(step=state.step, sign=sign))
 
         seconds, lengths = time.perf_counter() - self._clock, np.concatenate([result.lengths for result in results])
         waited, flops = sum(result.seconds_waited for result in results), self.objective.flops(lengths, state.phase)

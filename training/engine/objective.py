@@ -4,11 +4,8 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 import numpy as np
-from torch import Tensor
 
-from bert_core.errors import Diverged
 from bert_core.results.training import TrainingMetrics
-from training.data.batch import Step
 from training.devices.fast_path import FastPath
 from training.engine.checkpoints import Checkpoints, TrainingState
 from training.engine.phase import Phase
@@ -22,8 +19,11 @@ class Objective(ABC):
     """Gives the trainer a model, batches, losses and scores. Every rank has one, and calls it in the same order."""
 
     loss_names: ClassVar[tuple[str, ...]] = ("loss",)
-    """These name what `accumulate` returns. The first is the loss that progress and curves show."""
+    """These name the runner's losses. The first is the loss that progress and curves show."""
     scores_before_training: ClassVar[bool] = False
+    divergence_message: ClassVar[str] = (
+        "Training diverged by step {step}: {sign}. Lower train.learning_rate. Earlier checkpoints are kept."
+    )
 
     label: str = "Training"
     """Progress is shown under this label."""
@@ -31,16 +31,10 @@ class Objective(ABC):
     """This is the transformers model whose weights the checkpoints hold."""
     path: FastPath
     runner: StepRunner
+    """For a loss that is no sum over micro-batches, as with in-batch negatives, override its `accumulate`."""
     phases: list[Phase]
     row_length: int | None = None
     """A task's rows are cut to this many tokens."""
-
-    def accumulate(self, step: Step) -> Tensor:
-        """Leaves one step's gradients on the model, and returns this rank's share of each mean loss.
-
-        Override this if a loss is no sum over micro-batches, as with in-batch negatives.
-        """
-        return self.runner.accumulate(step)
 
     @abstractmethod
     def score(self, state: TrainingState) -> Figures:
@@ -48,7 +42,7 @@ class Objective(ABC):
 
     @abstractmethod
     def export(self, job: WorkerJob, state: TrainingState, checkpoints: Checkpoints) -> TrainingMetrics:
-        """Writes the trained model into the job's folder, and returns the run's metrics. Only the first rank does."""
+        """Writes the trained model into the job's folder, and returns the run's metrics. Only rank 0 calls this."""
 
     def scalars_of(self, scores: Figures) -> Figures:
         """Returns a row of the curve under the names that trackers show."""
@@ -65,11 +59,6 @@ class Objective(ABC):
     def reason_to_restart(self, state: TrainingState) -> str | None:
         """Returns a sentence for the user if training must start again, and not resume from this state."""
         return None
-
-    def diverged(self, sign: str, step: int) -> Diverged:
-        return Diverged(
-            f"Training diverged by step {step}: {sign}. Lower train.learning_rate. Earlier checkpoints are kept."
-        )
 
     def common_metrics(self, state: TrainingState) -> dict[str, Any]:
         """Returns the arguments of `TrainingMetrics` that are the same for every objective."""

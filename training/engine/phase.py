@@ -13,11 +13,11 @@ from training.optim.optimizer import learning_rate_at
 class Phase:
     settings: OptimizerSettings
     load_step: Callable[[int], Step]
-    """Returns this rank's batches for a step of the phase, counted from 0."""
+    """This function returns the rank's batches for a step of the phase, counted from 0."""
     earlier_steps: int = 0
-    """The number of steps in the phases before this one."""
+    """The phases before this one have this many steps."""
     save_every: int | None = None
-    """Without it, a checkpoint is saved only on a pause or when the last one has grown old."""
+    """If this is None, a checkpoint is saved only on a pause or when one is overdue."""
     score_every: int | None = None
     extension: Extension | None = None
 

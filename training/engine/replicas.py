@@ -13,11 +13,11 @@ from training.model.encoder import Block
 
 
 def replicate(model: nn.Module, ranks: Ranks, zero_stage: int) -> nn.Module:
-    """Puts `model` on the device, and returns what to call in training. Its parameters are final only after this."""
+    """Puts `model` on the device, and returns the module to call in training. Make the optimiser only afterwards."""
     if ranks.size == 1:
-        return _moved(model, ranks)
+        return _to_device(model, ranks)
     if not zero_stage:
-        return DistributedDataParallel(_moved(model, ranks), gradient_as_bucket_view=True)
+        return DistributedDataParallel(_to_device(model, ranks), gradient_as_bucket_view=True)
     mesh = init_device_mesh(ranks.device.type, (ranks.size,))
     for block in [module for module in model.modules() if isinstance(module, Block)]:
         fully_shard(block, mesh=mesh, reshard_after_forward=zero_stage == 3)
@@ -38,7 +38,7 @@ def gradient_sync(replica: nn.Module, zero_stage: int, *, is_last: bool) -> Abst
     return nullcontext()
 
 
-def _moved(model: nn.Module, ranks: Ranks) -> nn.Module:
+def _to_device(model: nn.Module, ranks: Ranks) -> nn.Module:
     """Moves the model and ties its shared weights again, since for some devices `to` makes new parameters."""
     first_names = {weight: name for name, weight in model.named_parameters()}
     ties = {name: first_names[weight] for name, weight in model.named_parameters(remove_duplicate=False)}

@@ -28,14 +28,14 @@ STEPS_AHEAD = 4
 
 class StepResult(NamedTuple):
     step: int
-    """The number of finished steps, those of earlier phases included."""
+    """This counts the finished steps, those of earlier phases included."""
     losses: Tensor
-    """This rank's share of each mean loss. It stays on the device until someone reads it."""
+    """This is the rank's share of each mean loss. It stays on the device until someone reads it."""
     gradient_norm: Tensor
     learning_rate: float
     lengths: np.ndarray
     seconds_waited: float
-    """The time for which the step had to wait for its batches."""
+    """The step had to wait this long for its batches."""
 
 
 class StepRunner:
@@ -53,11 +53,9 @@ class StepRunner:
         self.scaler = LossScaler(ranks.device.type, enabled=precision == "fp16")
         self._parameters = list(model.parameters())
 
-    def steps(
-        self, phase: Phase, after_step: int = 0, accumulate: Callable[[Step], Tensor] | None = None
-    ) -> Iterator[StepResult]:
+    def steps(self, phase: Phase, after_step: int = 0) -> Iterator[StepResult]:
         """Takes the phase's steps that follow `after_step`, and yields after each update."""
-        accumulate, settings = accumulate or self.accumulate, phase.settings
+        settings = phase.settings
         numbers = range(max(0, after_step - phase.earlier_steps), settings.steps)
         loaded = _prefetched(phase.load_step, numbers, self.ranks.device)
         for done, (step, waited) in enumerate(loaded, phase.earlier_steps + numbers.start):
@@ -65,7 +63,7 @@ class StepRunner:
             torch.manual_seed(int(json_digest([settings.seed, done, self.ranks.rank])[:15], 16))
             if not self.model.training:
                 self.model.train()
-            losses = accumulate(step)
+            losses = self.accumulate(step)
             learning_rate = phase.learning_rate_after(done)
             gradient_norm = self._update(learning_rate, settings.clip_norm)
             yield StepResult(done + 1, losses, gradient_norm, learning_rate, step.lengths, waited)
@@ -89,10 +87,10 @@ class StepRunner:
         return losses
 
     @torch.no_grad()
-    def measure(self, batch: Batch, **options: bool) -> Tensor:
-        """Returns the model's output without dropout and without gradients."""
+    def measure(self, batch: Batch, *, counts_hits: bool = False) -> Tensor:
+        """Returns the output of a `Pretrainer`, without dropout and without gradients."""
         with autocast(self.precision, self.ranks.device):
-            figures: Tensor = self.model.eval()(batch.to(self.ranks.device), **options)
+            figures: Tensor = self.model.eval()(batch.to(self.ranks.device), counts_hits=counts_hits)
         return figures
 
     def _update(self, learning_rate: float, clip_norm: float | None) -> Tensor:

@@ -1,13 +1,7 @@
 """Lets the same code handle plain tensors and those that are sharded over the workers."""
 
-import torch
-import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.tensor import DTensor, distribute_tensor
-
-
-def is_sharded(tensor: Tensor) -> bool:
-    return isinstance(tensor, DTensor)
 
 
 def local(tensor: Tensor) -> Tensor:
@@ -26,12 +20,3 @@ def placed_like(values: Tensor, example: Tensor) -> Tensor:
     if isinstance(example, DTensor):
         return distribute_tensor(values, example.device_mesh, example.placements, src_data_rank=None)
     return values
-
-
-def norms(parts: list[Tensor], *, sharded: bool) -> Tensor:
-    """Returns the norm of each whole tensor, from this rank's parts, with a single reduction."""
-    own = torch.stack(torch._foreach_norm(parts))
-    if not sharded:
-        return own
-    dist.all_reduce(own.square_())
-    return own.sqrt_()

@@ -15,7 +15,7 @@ from training.trackers.tracker import Tracker
 
 
 class Trainer:
-    """Every rank makes a trainer, and calls its methods in the same order."""
+    """Trains an objective, starting from the checkpoint that it loads when it is made. Every rank has a trainer."""
 
     def __init__(self, objective: Objective, checkpoints: Checkpoints, extension: Extension | None = None) -> None:
         self.objective = objective
@@ -40,7 +40,7 @@ class Trainer:
 
     def _train_phase(self, phase: Phase, monitor: Monitor) -> None:
         poller = InterruptionPoller(self.ranks)
-        for result in self.objective.runner.steps(phase, self.state.step, self.objective.accumulate):
+        for result in self.objective.runner.steps(phase, self.state.step):
             monitor.add(result)
             if phase.scores_after(result.step):
                 monitor.score()

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from bert_core.errors import UserError
-from training.data.task_rows import length_limit, load_tokenizer
+from training.data.task_rows import length_limit, load_auto_tokenizer
 from training.model.build import load_model
 
 MASK = re.compile(r"\[mask\]|<mask>", re.IGNORECASE)
@@ -23,7 +23,7 @@ class Guess(TypedDict):
 def guesses(folder: Path, text: str, top: int) -> list[list[Guess]]:
     """Returns the `top` likeliest tokens for each mask in the text."""
     model = load_model(transformers.AutoModelForMaskedLM, folder, needs_head=True).eval()
-    tokenizer = load_tokenizer(folder, model.config, split_special_tokens=False)
+    tokenizer = load_auto_tokenizer(folder, model.config, split_special_tokens=False)
     ids = tokenizer(MASK.sub(lambda mask: tokenizer.mask_token, text), return_tensors="pt", verbose=False)["input_ids"]
     if (length := ids.shape[1]) > (limit := length_limit(model, tokenizer)):
         raise UserError(f"The text has {length:,} tokens, and the model reads {limit:,}. Shorten it.")

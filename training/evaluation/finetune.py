@@ -1,16 +1,15 @@
 """Evaluates an encoder by fine-tuning it on each task, once for each seed.
 
 Each seed works in a folder of its own, which holds its checkpoint and, in the end, its result. So an evaluation that
-is paused or killed keeps its finished seeds, and continues the others.
+is paused or killed keeps its finished seeds, and continues the others. With the store on S3, it can do so anywhere.
 """
 
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Self
 
 import torch
 
@@ -25,7 +24,6 @@ from bert_core.storage.store import Output, Spec, publish
 from corpus.labelled.task import Task
 from training.devices.capabilities import best_device
 from training.engine.checkpoints import Checkpoints
-from training.engine.phase import Phase
 from training.engine.ranks import Ranks
 from training.engine.trainer import Trainer
 from training.evaluation.scores import SeedResult, record_scores
@@ -39,7 +37,7 @@ RESULT, RESULT_FILE = "result", "result.json"
 
 
 def evaluate(job: EvaluateJob) -> ScoresByTask:
-    """Returns each task's dev scores after the last epoch. Nothing is chosen by them, not even the kept model."""
+    """Returns each task's dev scores after the last epoch. The kept model is the first seed's, not the best."""
     parts = list(product(range(len(job.tasks)), range(job.settings.seeds)))
     results = map_parts(
         partial(fine_tune, job),
@@ -55,7 +53,8 @@ def evaluate(job: EvaluateJob) -> ScoresByTask:
         own = [result for part, result in zip(parts, results, strict=True) if part[0] == number]
         scores[task.name] = record_scores(task, own, job.folder)
         if job.settings.keep_model:
-            SeedFolder.of(job, number, 0).move_model(job.folder / KEPT_MODELS / task.name)
+            model, target = _verified_result(job, task, 0) / MODEL, job.folder / KEPT_MODELS / task.name
+            shutil.copytree(model, target, copy_function=shutil.move, dirs_exist_ok=True)
     write_json(job.folder / SCORES, dump_scores(scores))
     shutil.rmtree(job.folder / UNFINISHED, ignore_errors=True)
     if mirror := Mirror.of(job.folder / UNFINISHED, job.store):
@@ -71,17 +70,23 @@ def default_learning_rate(hidden_size: int) -> float:
 
 def fine_tune(job: EvaluateJob, part: tuple[int, int]) -> SeedResult:
     """Fine-tunes one model, unless an earlier attempt has. `part` is the number of one of the tasks, and a seed."""
-    number, seed = part
-    folder = SeedFolder.of(job, number, seed)
-    if result := folder.find_result():
-        return result
+    task, seed = job.tasks[part[0]], part[1]
+    with suppress(DamagedOutput):
+        return SeedResult.model_validate_json((_verified_result(job, task, seed) / RESULT_FILE).read_bytes())
     if cores := cores_of_task():
         torch.set_num_threads(cores)
-    objective = _objective(job, job.tasks[number], seed)
-    checkpoints = Checkpoints(folder.path, objective.model, objective.runner, job.store)
+    objective = _objective(job, task, seed)
+    checkpoints = Checkpoints(_seed_folder(job, task, seed), objective.model, objective.runner, job.store)
     Trainer(objective, checkpoints).train()
     result = objective.result()
-    folder.write_result(result, objective if job.settings.keep_model and seed == 0 else None)
+
+    def write_result(folder: Path) -> Counters:
+        write_text(folder / RESULT_FILE, result.model_dump_json())
+        if job.settings.keep_model and seed == 0:
+            objective.save(folder / MODEL)
+        return {}
+
+    publish(checkpoints.folder / RESULT, Spec("checkpoint", 1), write_result)
     checkpoints.discard_all()  # With the store on S3, this also sends the result.
     return result
 
@@ -94,46 +99,22 @@ def _objective(job: EvaluateJob, task: Task, seed: int) -> FineTuning:
     )
     objective = OBJECTIVE_OF_TASK_KIND[task.kind](job.model.read(), task, ranks, train, settings.length)
     objective.label = f"Fine-tuning on {task.name}, seed {seed}"
-    # The epochs are neither scored nor saved, so a short evaluation writes no checkpoint at all.
     rate = settings.learning_rate or default_learning_rate(objective.model.config.hidden_size)
     (phase,) = objective.phases
-    objective.phases = [Phase(phase.settings.model_copy(update={"learning_rate": rate}), phase.load_step)]
+    schedule = phase.settings.model_copy(update={"learning_rate": rate})
+    # The epochs are neither scored nor saved, so a short evaluation writes no checkpoint at all.
+    objective.phases = [replace(phase, settings=schedule, save_every=None)]
     return objective
 
 
-@dataclass(frozen=True)
-class SeedFolder:
-    """The working folder of one task and seed. With the store on S3 it is mirrored, for any machine to go on from."""
+def _seed_folder(job: EvaluateJob, task: Task, seed: int) -> Path:
+    return job.folder / UNFINISHED / f"{task.name}-{seed}"
 
-    path: Path
-    mirror: Mirror | None
 
-    @classmethod
-    def of(cls, job: EvaluateJob, task_number: int, seed: int) -> Self:
-        path = job.folder / UNFINISHED / f"{job.tasks[task_number].name}-{seed}"
-        return cls(path, Mirror.of(path, job.store))
-
-    def find_result(self) -> SeedResult | None:
-        with suppress(DamagedOutput):
-            return SeedResult.model_validate_json((self._verified_result() / RESULT_FILE).read_bytes())
-        return None
-
-    def write_result(self, result: SeedResult, kept: FineTuning | None) -> None:
-        """Stores the result, with the model of `kept` if that is given."""
-
-        def build(folder: Path) -> Counters:
-            write_text(folder / RESULT_FILE, result.model_dump_json())
-            if kept:
-                kept.save(folder / MODEL)
-            return {}
-
-        publish(self.path / RESULT, Spec("checkpoint", 1), build)
-
-    def move_model(self, target: Path) -> None:
-        shutil.copytree(self._verified_result() / MODEL, target, copy_function=shutil.move, dirs_exist_ok=True)
-
-    def _verified_result(self) -> Path:
-        if self.mirror:
-            self.mirror.pull(RESULT)
-        Output.open(self.path / RESULT).verify()
-        return self.path / RESULT
+def _verified_result(job: EvaluateJob, task: Task, seed: int) -> Path:
+    """Returns the folder of a seed's result, fetched from S3 if need be. It may raise `DamagedOutput`."""
+    folder = _seed_folder(job, task, seed)
+    if mirror := Mirror.of(folder, job.store):
+        mirror.pull(RESULT)
+    Output.open(folder / RESULT).verify()
+    return folder / RESULT

@@ -24,7 +24,7 @@ MASK_RATE = 0.15
 MAX_SAMPLES = 2048
 MAX_BLOCKS = 256
 """A bootstrap needs no more units than this, and a block of samples is quicker to score than each one alone."""
-CONTEXT_TOKENS = 8
+EXAMPLES, CONTEXT_TOKENS = 4, 8
 
 
 class Heldout:
@@ -48,7 +48,7 @@ class Heldout:
         return scores.model_copy(update={"next_sentence_accuracy": pair_hits / pairs}) if pairs else scores
 
     def losses_by_block(self, runner: StepRunner) -> BlockLosses:
-        """Returns the summed loss and the number of targets of each block of samples. It is for a single rank."""
+        """Returns the summed loss and the number of targets of each block of samples. It needs a single rank."""
         size = -(-len(self.rows) // MAX_BLOCKS)
         steps = [self.masked_steps(self.rows[start : start + size]) for start in range(0, len(self.rows), size)]
         return BlockLosses(
@@ -64,12 +64,12 @@ class Heldout:
         return {"unigram_loss": loss, "unigram_perplexity": math.exp(loss), "unigram_accuracy": accuracy}
 
     @torch.no_grad()
-    def filled_in(self, model: Pretrainer, tokenizer: Tokenizer, count: int = 4) -> list[FilledIn]:
+    def filled_in(self, model: Pretrainer, tokenizer: Tokenizer) -> list[FilledIn]:
         """Hides one word in each of a few evenly spaced samples, and returns the model's guesses, good or bad."""
         model.eval()
         examples = []
-        for index in np.unique(np.linspace(0, len(self.rows) - 1, count + 2).astype(int)[1:-1]):
-            batch = Batch.of(self.rows[index : index + 1], label_column="")
+        for index in np.unique(np.linspace(0, len(self.rows) - 1, EXAMPLES + 2).astype(int)[1:-1]):
+            batch = Batch.of(self.rows[index : index + 1])
             ids = batch.input_ids.tolist()
             pieces = [tokenizer.decode([token]).strip() for token in ids]
             starts = self.vocabulary.starts_word(np.array(ids))

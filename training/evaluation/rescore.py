@@ -3,25 +3,23 @@
 import torch
 
 from bert_core.results.training import BlockLosses
-from bert_core.settings import OptimizerSettings, TrainSettings
+from bert_core.settings import TrainSettings
 from corpus.tokenizer.files import load_vocabulary
 from training.data.batch import Capacity
 from training.devices.capabilities import best_device
-from training.devices.fast_path import choose_path
 from training.engine.ranks import Ranks
-from training.engine.step_runner import StepRunner
 from training.evaluation.heldout import Heldout
 from training.jobs import RescoreJob
 from training.model.build import load_model, pretraining_class
 from training.model.sizes import CPU_MICRO_BATCH_TOKENS
-from training.objectives.heads import Pretrainer
+from training.objectives.masked_lm import pretraining_runner
 
 
 def heldout_losses(job: RescoreJob) -> BlockLosses:
     """Runs in fp32, so that losses from different machines can be compared."""
     folder = job.model.read()
     ranks = Ranks(best_device() if job.use_gpu else torch.device("cpu"))
-    loaded = load_model(pretraining_class(job.with_pairs), folder)
-    model = choose_path(loaded.config, ranks, TrainSettings(precision="fp32")).build(Pretrainer, loaded)
+    model = load_model(pretraining_class(job.with_pairs), folder)
+    runner, *_ = pretraining_runner(model, TrainSettings(precision="fp32"), ranks)
     heldout = Heldout(job.heldout.files(), load_vocabulary(folder), ranks, Capacity(CPU_MICRO_BATCH_TOKENS))
-    return heldout.losses_by_block(StepRunner(model, OptimizerSettings(), ranks, "fp32"))
+    return heldout.losses_by_block(runner)

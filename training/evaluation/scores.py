@@ -29,15 +29,10 @@ class SeedResult(BaseModel):
     cut_rows: RowCounts
 
 
-def score(task: Task, answers: np.ndarray) -> dict[str, float]:
+def metrics_of(task: Task, answers: np.ndarray) -> dict[str, float]:
     """Returns each of the task's metrics, given one answer for each dev row or, in tagging, for each word."""
     by_row, labels = _answers_by_row(task, answers), _labels_by_row(task)
     return {name: measure(METRICS[name], by_row, labels) for name in task.metrics}
-
-
-def floor(task: Task) -> dict[str, float]:
-    """Returns the scores of always giving the dev set's commonest answer."""
-    return score(task, _commonest_answers(task))
 
 
 def record_scores(task: Task, seeds: list[SeedResult], folder: Path) -> TaskScores:
@@ -47,13 +42,14 @@ def record_scores(task: Task, seeds: list[SeedResult], folder: Path) -> TaskScor
     dev = json_digest([task.labels, task.dev])
     Answers(dev=dev, metric=metric, labels=labels.tolist(), seeds=answers.tolist()).write(folder, task.name)
 
-    commonest = Side(_answers_by_row(task, _commonest_answers(task))[None], is_fixed=True)
+    commonest = commonest_answers(task)
+    floor = Side(_answers_by_row(task, commonest)[None], is_fixed=True)
     scores = {name: [seed.scores.metrics[name] for seed in seeds] for name in task.metrics}
     return TaskScores.of(
         {name: fmean(values) for name, values in scores.items()},
         spread={name: stdev(values) if len(seeds) > 1 else None for name, values in scores.items()},
-        floor=floor(task),
-        gain_over_floor=compare(METRICS[metric], Side(answers), commonest, labels),
+        floor=metrics_of(task, commonest),
+        gain_over_floor=compare(METRICS[metric], Side(answers), floor, labels),
         rows=task.row_counts(),
         seeds=[seed.scores for seed in seeds],
         length=seeds[0].length,
@@ -65,7 +61,8 @@ def _right_answers(task: Task) -> np.ndarray:
     return np.concatenate([np.atleast_1d(example.label) for example in task.dev])
 
 
-def _commonest_answers(task: Task) -> np.ndarray:
+def commonest_answers(task: Task) -> np.ndarray:
+    """Gives the dev set's commonest answer every time. Its scores are the floor that a model must beat."""
     values, counts = np.unique(labels := _right_answers(task), return_counts=True)
     return np.full_like(labels, values[counts == counts.max()][-1])
 

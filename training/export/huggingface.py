@@ -14,19 +14,19 @@ from bert_core.errors import UserError
 from bert_core.families import longest_sequence, missing_for_transformers_4, reads_segments
 from bert_core.files import write_json
 from corpus.tokenizer.files import CONFIG_FILE, TOKENIZER_CLASS, TOKENIZER_FILE
-from training.engine.checkpoints import MODEL, open_checkpoint
-from training.jobs import MODEL as EXPORTED
+from training.engine.checkpoints import WEIGHTS_FILE, open_checkpoint
+from training.jobs import MODEL
 from training.model.build import load_model, pretraining_class
 
 
 def export_checkpoint(checkpoint: Path, folder: Path, tokenizer: Path | None = None) -> Any:
     """Exports a checkpoint's model and returns it, whole and on the CPU, however it was sharded in training."""
     state = open_checkpoint(checkpoint)
-    model_of_run = checkpoint.parent.with_suffix("") / EXPORTED  # Older checkpoints hold no tokenizer.
+    model_of_run = checkpoint.parent.with_suffix("") / MODEL  # Older checkpoints hold no tokenizer.
     places = [tokenizer, checkpoint, model_of_run]
     if not (tokenizer := next((place for place in places if place and (place / TOKENIZER_FILE).is_file()), None)):
         raise UserError(f"{checkpoint} holds no tokenizer. Finish its run, and the run's own is used.")
-    with safe_open(checkpoint / MODEL, "pt") as weights:
+    with safe_open(checkpoint / WEIGHTS_FILE, "pt") as weights:
         names = weights.keys()
     if any(name.startswith("classifier.") for name in names):
         model = load_model(transformers.AutoModelForSequenceClassification, checkpoint)

@@ -24,7 +24,7 @@ class RunSize(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings, data: Sequence[tuple[int, int]]) -> Self:
-        """`data` holds, for each phase, the number of rows that it trains on and the number of tokens in them."""
+        """Adds up the phases. For each, `data` holds the number of rows in its data and the number of tokens."""
         steps, tokens, masked_tokens, token_pairs = 0, 0, 0.0, 0.0
         for phase, (data_rows, data_tokens) in zip(settings.phases, data, strict=False):
             train = phase.train.in_steps(data_rows, data_tokens)

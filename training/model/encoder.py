@@ -65,7 +65,7 @@ class Encoder:
             self.layers[number] = Block(self.layers[number], self.architecture, shape, window, execution)
 
     def __call__(self, batch: Batch, wanted: Tensor | None) -> Tensor:
-        """Returns the final states at the positions `wanted`, or at all. The last feed-forward runs on those alone."""
+        """Returns the final states at the positions `wanted` (None means all). The last layer skips the others."""
         architecture, attention = self.architecture, self.execution.attention(batch)
         ids = batch.input_ids, batch.position_ids, batch.segment_ids
         hidden = self.execution.run(architecture.embed, self.model, *ids)

@@ -8,10 +8,9 @@ import numpy as np
 import pyarrow as pa
 import torch
 import transformers
-from torch.nn.functional import pad
 
 from corpus.labelled.task import Example
-from training.data.batch import IGNORED, Batch, Capacity
+from training.data.batch import Batch
 from training.data.task_rows import LABEL, labelled_rows
 from training.objectives.fine_tuning import FineTuning
 from training.objectives.heads import Classifier
@@ -32,13 +31,6 @@ class Classification(FineTuning):
         for part, logits in self.dev_logits():
             answers[part] = logits.argmax(1).numpy()
         return answers
-
-    def filled_to(self, batch: Batch, capacity: Capacity) -> Batch:
-        filled, labels = batch.filled_to(capacity), batch.sequence_labels
-        if labels is None or not self.head.pools_by_mean:
-            return filled
-        # Such a model answers for each sequence of the batch, the fillers too.
-        return replace(filled, sequence_labels=pad(labels, (0, len(filled.lengths) - len(labels)), value=IGNORED))
 
 
 class Regression(Classification):

@@ -21,7 +21,7 @@ from corpus.samples.arrays import flatten
 from corpus.shards import INPUT_IDS
 from training.data.batch import Batch, Capacity, Step
 from training.data.dealing import deal, micro_batches, tightest_capacity
-from training.data.task_rows import count_cut, length_limit, load_tokenizer
+from training.data.task_rows import count_cut, length_limit, load_auto_tokenizer
 from training.devices.fast_path import choose_path
 from training.devices.precision import autocast
 from training.engine.checkpoints import Checkpoints, TrainingState
@@ -29,7 +29,7 @@ from training.engine.objective import Figures, Objective
 from training.engine.phase import Phase
 from training.engine.ranks import Ranks
 from training.engine.step_runner import StepRunner
-from training.evaluation.scores import SeedResult, record_scores, score
+from training.evaluation.scores import SeedResult, metrics_of, record_scores
 from training.export.huggingface import export, export_with_loaded_tokenizer
 from training.jobs import MODEL, WorkerJob
 from training.model.build import load_model
@@ -47,6 +47,7 @@ class FineTuning(Objective):
     """This is the `AutoModelFor...` class of transformers that adds the head."""
     head_class: ClassVar[type[Classifier]]
     label = "Fine-tuning"
+    divergence_message = "Fine-tuning diverged: {sign}. Lower the learning rate."
 
     def __init__(self, folder: Path, task: Task, ranks: Ranks, train: TrainSettings, length: int | None = None) -> None:
         """Loads the model in `folder`. Rows are cut to `length` tokens, or else to as many as the model reads."""
@@ -64,7 +65,7 @@ class FineTuning(Objective):
         self.path = choose_path(config, ranks, train)
         self.head = self.path.build(self.head_class, self.model)
         self.runner = StepRunner(self.head, train, ranks, self.path.precision)
-        self.tokenizer = load_tokenizer(folder, config)
+        self.tokenizer = load_auto_tokenizer(folder, config)
         if config.pad_token_id is None:  # A decoder finds a row's last token by it.
             config.pad_token_id = self.tokenizer.pad_token_id or self.tokenizer.eos_token_id
         self.row_length: int = length_limit(self.model, self.tokenizer, length)
@@ -95,10 +96,6 @@ class FineTuning(Objective):
     def dev_answers(self) -> np.ndarray:
         """Returns the model's answer for each label of the dev set."""
 
-    def filled_to(self, batch: Batch, capacity: Capacity) -> Batch:
-        """Gives a batch the one shape for which the model is compiled."""
-        return batch.filled_to(capacity)
-
     def dev_logits(self) -> Iterator[tuple[np.ndarray, Tensor]]:
         """Yields the numbers of some dev rows with the model's outputs for them, until all have been seen."""
         self.head.eval()
@@ -106,13 +103,13 @@ class FineTuning(Objective):
             with torch.no_grad(), autocast(self.path.precision, self.ranks.device):
                 logits = self.head.logits(self.batch_of(self.dev_rows.take(part)).to(self.ranks.device)).float().cpu()
             if not logits.isfinite().all():
-                raise self.diverged("the outputs are no longer numbers", 0)
+                raise Diverged(self.divergence_message.format(sign="the outputs are no longer numbers"))
             yield part, logits
 
     def result(self) -> SeedResult:
         answers, schedule = self.dev_answers(), self.phases[-1].settings
         scores = SeedScores.of(
-            score(self.task, answers),
+            metrics_of(self.task, answers),
             seed=schedule.seed,
             learning_rate=schedule.learning_rate,
             one_answer=len(set(answers)) == 1,
@@ -126,7 +123,8 @@ class FineTuning(Objective):
         export_with_loaded_tokenizer(self.model, self.tokenizer, folder, self.row_length)
 
     def score(self, state: TrainingState) -> Figures:
-        scores = score(self.task, self.dev_answers())  # Every rank scores, so that all stop if the model has diverged.
+        """Every rank scores the whole dev set, so that all stop if the model has diverged."""
+        scores = metrics_of(self.task, self.dev_answers())
         scored_step = (state.curve[-1]["step"] or 0) if state.curve else 0
         epoch, loss = (state.step - 1) // self.epoch_steps, state.loss_sum / (state.step - scored_step)
         if self.ranks.is_first:
@@ -146,16 +144,13 @@ class FineTuning(Objective):
         )
 
     def reason_to_restart(self, state: TrainingState) -> str | None:
-        """A run that has steps left never restarts, since it reads the longer rows in those steps."""
+        """Restarts a finished run whose rows were cut shorter than they are now. An unfinished one trains on."""
         if state.row_length or state.step < self.phases[-1].last_step:
             return None
         old_length = min(self._asked_length or UNRECORDED_LENGTH, length_limit(self.model, self.tokenizer))
         if _needs(self.train_rows)[0].max() <= old_length:
             return None
         return "The finished checkpoint was trained on rows that were cut shorter, so fine-tuning starts again."
-
-    def diverged(self, sign: str, step: int) -> Diverged:
-        return Diverged(f"Fine-tuning diverged: {sign}. Lower the learning rate.")
 
     def _load_step(self, step: int) -> Step:
         epoch, index = divmod(step, self.epoch_steps)
@@ -164,7 +159,7 @@ class FineTuning(Objective):
         needs = _needs(rows)
         batches = micro_batches(rows, needs, self._fixed_capacity or self._capacity, self.ranks, self.batch_of)
         if self._fixed_capacity:
-            batches = [self.filled_to(batch, self._fixed_capacity) for batch in batches]
+            batches = [batch.filled_to(self._fixed_capacity) for batch in batches]
         return Step.of(batches, [[self.head.labels(batch)] for batch in batches], needs[0])
 
 

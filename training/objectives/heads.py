@@ -93,8 +93,11 @@ class Classifier(nn.Module):
     def pools_by_mean(self) -> bool:
         return bool(self.encoder and self.encoder.architecture.pools_by_mean(self.model.config))
 
-    def labels(self, batch: Batch) -> Tensor | None:
-        return batch.sequence_labels
+    def labels(self, batch: Batch) -> Tensor:
+        """Returns a label for each row of the logits. A model that pools by the mean has rows for the fillers too."""
+        labels = batch.sequence_labels
+        assert labels is not None
+        return pad(labels, (0, len(batch.lengths) - len(labels)), value=IGNORED) if self.pools_by_mean else labels
 
     def logits(self, batch: Batch) -> Tensor:
         if not (encoder := self.encoder):
@@ -110,7 +113,7 @@ class Classifier(nn.Module):
         if self.encoder:
             batch = self.encoder.execution.shaped(batch)
         logits, labels = self.logits(batch), self.labels(batch)
-        if labels is not None and labels.is_floating_point():
+        if labels.is_floating_point():
             loss = ((logits[:, 0].float() - labels).square() * (labels != IGNORED)).sum()
         else:
             loss = _summed_loss(logits, labels)
@@ -144,6 +147,5 @@ class Tagger(Classifier):
         return encoder.architecture.tag_logits(self.model, encoder(batch, batch.masked_positions))
 
 
-def _summed_loss(logits: Tensor, labels: Tensor | None) -> Tensor:
-    assert labels is not None
+def _summed_loss(logits: Tensor, labels: Tensor) -> Tensor:
     return cross_entropy(logits.float(), labels, ignore_index=IGNORED, reduction="sum")

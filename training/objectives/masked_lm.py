@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bert_core.errors import DamagedOutput
+from bert_core.errors import DamagedOutput, Diverged
 from bert_core.events import warn
 from bert_core.results.training import HeldoutPoint, PhaseLength, PretrainMetrics
 from bert_core.settings import TrainSettings
@@ -68,7 +68,7 @@ class MaskedLM(Objective):
         # A model that came from elsewhere may start out worse than blind guessing.
         first_loss = (state.curve[0]["heldout_loss"] or 0) if state.curve else loss
         if not math.isfinite(loss) or loss > BLOW_UP * max(first_loss, math.log(self.model.config.vocab_size)):
-            raise self.diverged(f"the held-out loss is {loss:.3g}", state.step)
+            raise Diverged(self.divergence_message.format(step=state.step, sign=f"the held-out loss is {loss:.3g}"))
         self._warn_once_of_rise(loss, state)
         # Only a scheduled checkpoint can be the best one. Otherwise the exported model would depend on the clock.
         if self.phases[state.phase].saves_after(state.step) and (state.best_loss is None or loss < state.best_loss):

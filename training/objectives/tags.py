@@ -10,7 +10,7 @@ from corpus.labelled.entities import OUTSIDE
 from corpus.labelled.task import Example
 from corpus.samples.arrays import flatten
 from training.data.batch import IGNORED, Batch, long_tensor
-from training.data.task_rows import LABEL, TAGS, WORDS, tagged_rows
+from training.data.task_rows import TAGS, WORDS, tagged_rows
 from training.objectives.fine_tuning import FineTuning
 from training.objectives.heads import Tagger
 
@@ -25,8 +25,8 @@ class Tagging(FineTuning):
     def batch_of(self, rows: pa.Table) -> Batch:
         tags = flatten(rows[TAGS])[0]
         positions = np.flatnonzero(tags != IGNORED)
-        batch = Batch.of(rows, LABEL)
-        return replace(batch, masked_positions=long_tensor(positions), masked_labels=long_tensor(tags[positions]))
+        labels = long_tensor(tags[positions])
+        return replace(Batch.of(rows), masked_positions=long_tensor(positions), masked_labels=labels)
 
     def dev_answers(self) -> np.ndarray:
         """Returns a tag for each word. A word of which the tokenizer leaves nothing counts as outside any entity."""

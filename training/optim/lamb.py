@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributed.tensor import DTensor
 
-from training.engine.tensors import is_sharded, local, norms
+from training.engine.tensors import local
 
 
 class Lamb(torch.optim.Optimizer):
@@ -24,7 +25,7 @@ class Lamb(torch.optim.Optimizer):
                 weights, updates = list(map(local, parameters)), self._adam_updates(parameters, group)
                 if group["weight_decay"]:
                     torch._foreach_add_(updates, weights, alpha=group["weight_decay"])
-                    torch._foreach_mul_(updates, _trust_ratios(weights, updates, is_sharded(parameters[0])))
+                    torch._foreach_mul_(updates, _trust_ratios(weights, updates, isinstance(parameters[0], DTensor)))
                 torch._foreach_add_(weights, updates, alpha=-group["lr"])
 
     def _adam_updates(self, weights: list[Tensor], group: dict[str, Any]) -> list[Tensor]:
@@ -57,6 +58,10 @@ class Lamb(torch.optim.Optimizer):
         return updates
 
 
-def _trust_ratios(weights: list[Tensor], updates: list[Tensor], sharded: bool) -> tuple[Tensor, ...]:
-    weight_norms, update_norms = norms([*weights, *updates], sharded=sharded).chunk(2)
+def _trust_ratios(weights: list[Tensor], updates: list[Tensor], is_sharded: bool) -> tuple[Tensor, ...]:
+    norms = torch.stack(torch._foreach_norm([*weights, *updates]))
+    if is_sharded:  # One reduction turns the norms of this rank's parts into those of the whole tensors.
+        torch.distributed.all_reduce(norms.square_())
+        norms.sqrt_()
+    weight_norms, update_norms = norms.chunk(2)
     return torch.where((weight_norms > 0) & (update_norms > 0), weight_norms / update_norms, 1.0).unbind()

@@ -92,4 +92,4 @@ class IntelResults(Tracker):
 
 
 LOG_FILES: dict[str, type[DlLogger | IntelResults]] = {"dllogger": DlLogger, "intel": IntelResults}
-"""These are the values of `train.log`."""
+"""The keys are the values of `train.log`."""

@@ -1,4 +1,4 @@
-"""What a tracker is told while a model trains."""
+"""The interface of a tracker, which records losses and scores while a model trains."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from training.engine.step_runner import StepResult
 
 
 class LogInterval(NamedTuple):
-    """The steps between two waits for the device, which can only be timed together."""
+    """Several steps that are timed and logged together, because the host waits for the device only after the last."""
 
     steps: list[StepResult]
     losses: list[list[float]]
@@ -23,7 +23,7 @@ class LogInterval(NamedTuple):
 
 
 class Tracker:
-    """A tracker overrides the methods whose news it records. Only the first rank has trackers."""
+    """A subclass overrides the methods that it needs. Only the first rank has trackers."""
 
     def add_interval(self, interval: LogInterval, state: TrainingState) -> None:
         """Records the steps that have just been taken."""

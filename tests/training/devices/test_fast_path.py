@@ -18,7 +18,7 @@ from tests.support.training import CPU, changed, train
 from training.data.batch import Capacity
 from training.data.loader import MaskedSteps, SampleStream
 from training.devices import fast_path
-from training.devices.fast_path import first_sound
+from training.devices.fast_path import first_correct
 from training.engine.phase import Phase
 from training.engine.ranks import Ranks
 from training.engine.step_runner import StepRunner
@@ -128,7 +128,7 @@ def kernel(fault):
 def test_attention_that_differs_from_the_reference_is_passed_over(monkeypatch, notices, fault):
     if fault != "missing":  # the real one has no kernel for a CPU
         monkeypatch.setattr(attention, "varlen_attn", kernel(fault))
-    chosen = first_sound([VariableLengthAttention, BucketedAttention], shape_of(MODERN), torch.bfloat16, CPU)
+    chosen = first_correct([VariableLengthAttention, BucketedAttention], shape_of(MODERN), torch.bfloat16, CPU)
     assert chosen is (BucketedAttention if fault else VariableLengthAttention)
     assert len(notices) == bool(fault)
 

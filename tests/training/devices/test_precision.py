@@ -55,9 +55,9 @@ def as_zen_5(monkeypatch):
 def test_the_choice_follows_the_processor_and_the_width(monkeypatch, cpu, widths_in_bf16, has_fp32_on_onednn):
     cpus.run_as(cpu, monkeypatch)
     for width in (64, 128, 256, 768):
-        assert choose_arithmetic(None, width, ALONE).precision == ("bf16" if width in widths_in_bf16 else "fp32")
-        asked = choose_arithmetic("fp32", width, ALONE)
-        assert (asked.precision, asked.is_fp32_on_onednn) == ("fp32", has_fp32_on_onednn and width >= 128)
+        assert choose_arithmetic(None, width, ALONE)[0] == ("bf16" if width in widths_in_bf16 else "fp32")
+        asked, library = choose_arithmetic("fp32", width, ALONE)
+        assert (asked, library == "oneDNN") == ("fp32", has_fp32_on_onednn and width >= 128)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_units_that_torch_or_the_system_cannot_use_do_not_count(monkeypatch, has
     monkeypatch.setattr(devices, "this_cpu", lambda: cpus.SAPPHIRE_RAPIDS)
     monkeypatch.setattr(devices, "onednn_has", lambda number_type: has_kernels)
     monkeypatch.setattr(torch.cpu, "_init_amx", lambda: has_amx)
-    assert choose_arithmetic(None, 768, ALONE).precision == expected
+    assert choose_arithmetic(None, 768, ALONE)[0] == expected
 
 
 @pytest.mark.parametrize(("other", "expected"), [(cpus.SAPPHIRE_RAPIDS, "bf16"), (cpus.ZEN_3, "fp32")])
@@ -79,7 +79,7 @@ def test_ranks_on_different_processors_agree(monkeypatch, other, expected):
             cpus.run_as(cpu, monkeypatch)
             choices.append(choose_arithmetic(None, 768, Ranks(CPU, rank, 2)))
     assert choices[2] == choices[3]
-    assert choices[2].precision == expected
+    assert choices[2][0] == expected
 
 
 @pytest.mark.parametrize(("capability", "expected"), [((6, 1), "fp32"), ((7, 5), "fp16"), ((9, 0), "bf16")])

@@ -18,6 +18,13 @@ from training.engine.trainer import Trainer
 from training.trackers.tracker import Tracker
 
 
+class PointRunner(StepRunner):
+    def accumulate(self, step):
+        losses = (self.model.weight[0] - self.model.point).square()
+        losses.sum().backward()
+        return losses.detach()
+
+
 class ReachPoint(Objective):
     """Moves three weights to a point, with one loss for each."""
 
@@ -25,18 +32,13 @@ class ReachPoint(Objective):
 
     def __init__(self, point):
         settings = OptimizerSettings(steps=60, learning_rate=0.3, betas=(0.5, 0.9), weight_decay=0)
-        self.point, self.model = torch.tensor(point), torch.nn.Linear(3, 1, bias=False)
-        self.model.config = PretrainedConfig()
-        self.runner = StepRunner(self.model, settings, Ranks(CPU), "fp32")
+        self.model = torch.nn.Linear(3, 1, bias=False)
+        self.model.point, self.model.config = torch.tensor(point), PretrainedConfig()
+        self.runner = PointRunner(self.model, settings, Ranks(CPU), "fp32")
         self.phases = [Phase(settings, lambda step: Step([], torch.ones(3), np.ones(1)), save_every=30)]
 
-    def accumulate(self, step):
-        losses = (self.model.weight[0] - self.point).square()
-        losses.sum().backward()
-        return losses.detach()
-
     def score(self, state):
-        return {"distance": torch.dist(self.model.weight[0], self.point).item()}
+        return {"distance": torch.dist(self.model.weight[0], self.model.point).item()}
 
     def export(self, job, state, checkpoints):
         raise NotImplementedError

@@ -12,18 +12,21 @@ def task_of(given, **fields):
 
 
 def test_scores_and_the_floor_of_mrpc():
-    assert scores.score(task_of([1, 0, 1, 1, 0]), np.array([1, 1, 0, 0, 0])) == {"accuracy": 0.4, "f1": 0.4}
-    assert scores.floor(task_of([1] * 279 + [0] * 129)) == pytest.approx({"accuracy": 0.6838, "f1": 0.8122}, abs=1e-4)
+    assert scores.metrics_of(task_of([1, 0, 1, 1, 0]), np.array([1, 1, 0, 0, 0])) == {"accuracy": 0.4, "f1": 0.4}
+    mrpc = task_of([1] * 279 + [0] * 129)
+    assert scores.metrics_of(mrpc, scores.commonest_answers(mrpc)) == pytest.approx(
+        {"accuracy": 0.6838, "f1": 0.8122}, abs=1e-4
+    )
 
 
 def test_an_entity_counts_only_whole_and_ends_with_its_sentence():
     task = task_of([[0, 1, 2, 0], [1, 2]], labels=("B-X", "I-X", "O"), metrics=ENTITY_F1)
-    assert scores.score(task, np.array([0, 2, 2, 0, 1, 2])) == {"entity_f1": pytest.approx(2 / 3)}
+    assert scores.metrics_of(task, np.array([0, 2, 2, 0, 1, 2])) == {"entity_f1": pytest.approx(2 / 3)}
 
 
 def test_bilou_tags_make_whole_entities():
     task = task_of([[0, 1, 2, 3]], labels=("B-X", "L-X", "U-X", "O"), metrics=ENTITY_F1)
-    assert scores.score(task, np.array([0, 1, 3, 3])) == {"entity_f1": pytest.approx(2 / 3)}
+    assert scores.metrics_of(task, np.array([0, 1, 3, 3])) == {"entity_f1": pytest.approx(2 / 3)}
 
 
 @pytest.mark.filterwarnings("ignore:A single label")
@@ -53,7 +56,7 @@ def test_entity_f1_agrees_with_seqeval(seed):
     )
     labels = draw.integers(0, len(names), (12, 6))
     answers = np.where(draw.random(labels.shape) < 0.7, labels, draw.integers(0, len(names), labels.shape))
-    ours = scores.score(task_of(labels.tolist(), labels=names, metrics=ENTITY_F1), answers.flatten())
+    ours = scores.metrics_of(task_of(labels.tolist(), labels=names, metrics=ENTITY_F1), answers.flatten())
     assert ours["entity_f1"] == pytest.approx(
         theirs.f1_score(*(np.array(names)[each].tolist() for each in (labels, answers)))
     )

@@ -18,9 +18,9 @@ class Bert(Architecture):
             model.cls.predictions.bias.requires_grad_(False)
 
     def embed(self, model: Any, input_ids: Tensor, position_ids: Tensor, segment_ids: Tensor) -> Tensor:
-        embeddings = model.bert.embeddings
-        summed = summed_embeddings(embeddings, input_ids, position_ids, segment_ids)
-        return cast(Tensor, embeddings.dropout(embeddings.LayerNorm(summed)))
+        # The module takes a batch of rows, so all sequences go in as one row.
+        row = model.bert.embeddings(input_ids[None], token_type_ids=segment_ids[None], position_ids=position_ids[None])
+        return cast(Tensor, row.squeeze(0))
 
     def before_attention(self, layer: Any, hidden: Tensor, heads: int, rotation: Rotation) -> Heads:
         attention = layer.attention.self
@@ -45,8 +45,3 @@ class Bert(Architecture):
 
     def tag_logits(self, model: Any, hidden: Tensor) -> Tensor:
         return cast(Tensor, model.classifier(model.dropout(hidden)))
-
-
-def summed_embeddings(embeddings: Any, input_ids: Tensor, position_ids: Tensor, segment_ids: Tensor) -> Tensor:
-    words = embeddings.word_embeddings(input_ids) + embeddings.token_type_embeddings(segment_ids)
-    return cast(Tensor, words + embeddings.position_embeddings(position_ids))

@@ -5,14 +5,10 @@ from typing import Any, cast
 from torch import Tensor
 
 from training.model.families.architecture import Heads, Rotation
-from training.model.families.bert import Bert, summed_embeddings
+from training.model.families.bert import Bert
 
 
 class MegatronBert(Bert):
-    def embed(self, model: Any, input_ids: Tensor, position_ids: Tensor, segment_ids: Tensor) -> Tensor:
-        embeddings = model.bert.embeddings
-        return cast(Tensor, embeddings.dropout(summed_embeddings(embeddings, input_ids, position_ids, segment_ids)))
-
     def before_attention(self, layer: Any, hidden: Tensor, heads: int, rotation: Rotation) -> Heads:
         return super().before_attention(layer, layer.attention.ln(hidden), heads, rotation)
 
