@@ -143,6 +143,9 @@ class FineTuning(Objective):
             tasks={self.task.name: scores},
         )
 
+    def data_identity(self) -> dict[str, str]:
+        return {"the task": self.task.digest[:12]}
+
     def reason_to_restart(self, state: TrainingState) -> str | None:
         """Restarts a finished run whose rows were cut shorter than they are now. An unfinished one trains on."""
         if state.row_length or state.step < self.phases[-1].last_step:

@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from bert_core.errors import Paused, UserError
 from bert_core.storage.store import Store
 from tests.support.prepared import digests, flip_byte, tiny_settings, train_job
-from tests.support.training import changed, interrupt, logged_steps, metrics, pausing, train, tuning_job
+from tests.support.training import changed, interrupt, logged_steps, metrics, on_workers, pausing, train, tuning_job
 from training.engine.checkpoints import read_state
 from training.engine.extension import plan_extension
 from training.jobs import Start, deciding_settings
@@ -151,3 +151,24 @@ def test_a_fine_tuning_run_is_extended_too(decayed, tmp_path):
     first = train(short := tuning_job(decayed, tmp_path, "train.epochs=2", rows=32))
     result = train(extended(short, "long", 6))
     assert (result["resumed_from_step"], result["epochs"], result["curve"][:2]) == (4, 3, first["curve"])
+
+
+def test_a_fine_tuning_run_is_not_extended_on_a_task_whose_file_has_changed(decayed, tmp_path):
+    train(short := tuning_job(decayed, tmp_path, "train.epochs=1", rows=32))
+    other = short.task.model_copy(update={"labels": short.task.labels[::-1]})
+    with pytest.raises(UserError, match="only be longer, but the task was"):
+        train(extended(short, "long", 6).model_copy(update={"task": other}))
+
+
+@pytest.mark.slow
+def test_two_workers_extend_a_run_with_phases_as_one_worker_does(decayed):
+    expected = train(alone := extended(decayed, "alone", 16))
+    copies, shards = changed(alone, "copies"), changed(alone, "shards", zero_stage=3)
+    on_workers(2, (copies, None), (shards, "pause"), (shards, None))
+    for job, resumed in ((copies, 10), (shards, 11)):
+        result = metrics(job)
+        assert (result["workers"], result["resumed_from_step"], result["phases"]) == (2, resumed, expected["phases"])
+        assert rates(job) == rates(alone)
+        assert result["last_heldout_loss"] == pytest.approx(expected["last_heldout_loss"], abs=1e-4)
+        last = (load_file(each.checkpoints / "step-00000016/model.safetensors") for each in (job, alone))
+        torch.testing.assert_close(*last, rtol=0, atol=1e-4)
