@@ -1,0 +1,50 @@
+"""`--extend` on runs that are less plain than the one in test_pipeline.py."""
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import run
+from tests.support.released import options_of
+
+ARCHIVE = Path(__file__).parents[1] / "fixtures/release-1/workspace.tar.xz"
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def released(tmp_path):
+    """Unpacks the first release's workspace, and returns the name of its finished run."""
+    with tarfile.open(ARCHIVE) as archive:
+        archive.extractall(tmp_path, filter="tar")
+    return json.loads((tmp_path / "results.json").read_text())["finished"]["run"]
+
+
+@pytest.fixture
+def train(tmp_path, server):
+    return lambda *options: run("run", *options, "--json", cwd=tmp_path, **server.environment).json
+
+
+def test_only_the_last_phase_of_a_released_run_grows(released, train):
+    metrics = train("--home=home", f"--extend={released}", "--steps=56", "--until=train")["metrics"]
+    assert (metrics["resumed_from_step"], [phase["steps"] for phase in metrics["phases"]]) == (50, [40, 16])
+
+
+def test_a_fine_tuned_run_is_extended_from_its_store_on_s3(released, train, tmp_path, bucket):
+    options = ["--recipe=bert-tiny", f"--init-from={released}", "--task=labelled.csv", "--steps=4", "--name=short"]
+    settings = ["train.mode=finetune", "samples.length=32", f"store=s3://{bucket}/store"]
+    train("--home=home", "--until=train", *options, *(f"--set={each}" for each in settings))
+    for checkpoints in tmp_path.glob("home/store/train/*.checkpoints"):
+        shutil.rmtree(checkpoints)
+    metrics = train("--home=home", "--extend=short", "--steps=7", "--until=train")["metrics"]
+    assert (metrics["resumed_from_step"], metrics["steps"]) == (4, 7)
+
+
+def test_a_restored_run_is_extended_and_the_longer_run_is_extended_again(released, train, tmp_path):
+    base = train(*options_of("paused", "first"), "--steps=4")["run"]
+    assert run("restore", f"backup/{base}", "--home=second", cwd=tmp_path).status == 0
+    longer = train("--home=second", f"--extend={base}", "--steps=7")
+    longest = train("--home=second", f"--extend={longer['run']}", "--steps=9")
+    assert [each["metrics"]["resumed_from_step"] for each in (longer, longest)] == [4, 7]
