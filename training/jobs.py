@@ -196,7 +196,7 @@ def deciding_settings(settings: Settings, start: Start, extension: Extension | N
         "length": settings.samples.length,
         **{name: values for name, values in settings.keyed().items() if name in LATER_PHASES},
     }
-    if settings.train.mode == "finetune" and settings.evaluate.length:
+    if settings.is_finetuning and settings.evaluate.length:
         deciding["evaluate"] = {"length": settings.evaluate.length}
     if extension:
         deciding[EXTENDS] = extension.model_dump()

@@ -72,7 +72,10 @@ def fine_tune(job: EvaluateJob, part: tuple[int, int]) -> SeedResult:
     """Fine-tunes one model, unless an earlier attempt has. `part` is the number of one of the tasks, and a seed."""
     task, seed = job.tasks[part[0]], part[1]
     with suppress(DamagedOutput):
-        return SeedResult.model_validate_json((_verified_result(job, task, seed) / RESULT_FILE).read_bytes())
+        finished = _verified_result(job, task, seed)
+        if mirror := Mirror.of(finished.parent, job.store):
+            mirror.push()  # S3 may have been away when the earlier attempt finished.
+        return SeedResult.model_validate_json((finished / RESULT_FILE).read_bytes())
     if cores := cores_of_task():
         torch.set_num_threads(cores)
     objective = _objective(job, task, seed)

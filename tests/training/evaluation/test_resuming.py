@@ -5,7 +5,8 @@ import shutil
 import pytest
 
 from bert_core import pause
-from bert_core.errors import Paused
+from bert_core.backup.mirror import Mirror
+from bert_core.errors import Paused, TransientError
 from bert_core.settings import EvaluateSettings
 from bert_core.storage.store import Store
 from corpus.labelled.glue import read_glue
@@ -89,3 +90,18 @@ def test_with_the_store_on_s3_it_continues_on_a_machine_that_has_nothing(job, un
     assert steps_to_finish(job) == [3, 4, 5, 6]
     assert digests(job.folder) == digests(unbroken.folder)
     assert "Contents" not in s3.list_objects_v2(Bucket=bucket)
+
+
+def test_a_seed_that_finished_while_s3_was_away_is_sent_by_the_next_attempt(job, unbroken, s3, bucket, monkeypatch):
+    def push_unless_finished(mirror):
+        if (mirror.folder / "result").exists():
+            raise TransientError("S3 is away.")
+
+    job = job.model_copy(update={"store": Store(job.folder.parent, f"s3://{bucket}")})
+    with monkeypatch.context() as patch, pytest.raises(TransientError):
+        patch.setattr(Mirror, "push", push_unless_finished)
+        job.run()
+    pause_at(job, seed=0, step=2)  # The first seed is done, so these are steps of the second.
+    shutil.rmtree(job.folder)
+    assert steps_to_finish(job) == [3, 4, 5, 6]
+    assert digests(job.folder) == digests(unbroken.folder)
