@@ -31,8 +31,8 @@ from torch.nn.utils.rnn import pad_sequence
 from bert_core.events import listening
 from bert_core.families import FAMILIES
 from bert_core.settings import Precision, TrainSettings
-from corpus.samples.arrays import flatten, list_array, offsets_of
 from corpus.samples.masking import Masker, scramble
+from corpus.samples.ragged_arrays import flatten, list_array, offsets_of
 from corpus.shards import INPUT_IDS, NEXT_SENTENCE_LABEL, SECOND_SEGMENT
 from corpus.tokenizer.files import Vocabulary
 from training.data.batch import IGNORED, Batch, Capacity, Step

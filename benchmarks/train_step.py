@@ -26,8 +26,8 @@ from bert_core.settings import Settings
 from bert_core.settings.options import resolve_settings
 from bert_core.storage.store import Store
 from corpus.preprocess import TOKENIZER
-from corpus.samples.arrays import flatten
 from corpus.samples.masking import Masker
+from corpus.samples.ragged_arrays import flatten
 from corpus.shards import INPUT_IDS, open_shard, write_samples
 from corpus.tokenizer.files import load_vocabulary
 from training.data.loader import MaskedSteps, SampleStream

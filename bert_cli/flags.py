@@ -23,6 +23,7 @@ def _use_home(home: Path | None) -> Path | None:
 
 
 Home = Annotated[Path | None, typer.Option(help=HOME.help, metavar=HOME.metavar, callback=_use_home)]
+"""A command only has to declare this flag, because the flag's callback does all the work."""
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
 
 

@@ -17,7 +17,7 @@ from bert_pipeline.results import EvaluationResult
 from bert_pipeline.session import current_session
 from bert_pipeline.stage_results import Corpus, Samples, Scores
 from corpus.labelled.glue_download import fetch_glue, public_origins
-from corpus.labelled.same_document import SAME_DOCUMENT, same_document_task
+from corpus.labelled.stand_in_task import SAME_DOCUMENT, same_document_task
 from corpus.labelled.task import Task, read_task
 from corpus.preprocess import TOKENIZER
 from corpus.shards import HELDOUT_DOCUMENTS

@@ -23,8 +23,8 @@ from bert_core.files import replacing
 from bert_core.results.data import BalanceCounts
 from bert_core.settings import BalanceSettings
 from bert_core.storage.manifest import Counters
-from corpus.samples.arrays import even_split, offsets_of, take_rows, to_numpy
-from corpus.samples.parts import read_part
+from corpus.samples.part_files import read_part
+from corpus.samples.ragged_arrays import even_split, offsets_of, take_rows, to_numpy
 from corpus.shards import BIN, ROW_GROUP_ROWS, open_shard, shard_name, shard_writer
 
 SHARD_TOKENS = 32_000_000

@@ -111,7 +111,7 @@ class Downloader:
         if not is_parquet:
             return self._count(cast(BinaryIO, FetchOnRead(transfer)), source, wanted)
         if source.size and not transfer.whole:
-            from corpus.sources.ranges import fetch_first_documents  # It imports pyarrow, which is slow.
+            from corpus.sources.parquet_head import fetch_first_documents  # It imports pyarrow, which is slow.
 
             with suppress(RangesIgnored):
                 if fetch_first_documents(source, self._options(source), wanted, transfer.target):

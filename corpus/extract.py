@@ -22,8 +22,8 @@ from corpus.readers.document import Document
 from corpus.readers.files.pieces import is_worth_cutting, pieces_of
 from corpus.readers.files.text_file import WHOLE, Piece, TextFile
 from corpus.readers.files.verified_file import block_checksums, open_verified
-from corpus.samples.arrays import offsets_of, to_arrow
-from corpus.samples.parts import write_part
+from corpus.samples.part_files import write_part
+from corpus.samples.ragged_arrays import offsets_of, to_arrow
 from corpus.sources.files import CorpusFile
 
 VERSION = 3

@@ -25,7 +25,7 @@ from corpus.shards import HELDOUT, HELDOUT_DOCUMENTS, TRAIN
 from corpus.sources.files import CorpusFile
 from corpus.tokenizer import encode
 from corpus.tokenizer.files import Vocabulary, load_vocabulary
-from corpus.tokenizer.training import train_tokenizer
+from corpus.tokenizer.train_vocabulary import train_tokenizer
 
 TOKENIZER, TOKEN_COUNTS = "tokenizer", "token-counts.npy"
 

@@ -29,9 +29,9 @@ from corpus.formats.shard_files import Candidate, ShardFile, a_shard_among, shar
 from corpus.formats.survey import Survey
 from corpus.preprocess import TOKEN_COUNTS, TOKENIZER, PreprocessJob, start_or_resume
 from corpus.readers.files.verified_file import block_checksums
-from corpus.samples.arrays import count_values, flatten, take_rows, to_numpy
-from corpus.samples.parts import read_part, write_part
-from corpus.samples.sampler import with_bins
+from corpus.samples.chunks_and_pairs import with_bins
+from corpus.samples.part_files import read_part, write_part
+from corpus.samples.ragged_arrays import count_values, flatten, take_rows, to_numpy
 from corpus.samples.stored_masks import without_masks
 from corpus.shard_split import HeldoutSplit, PartOverlap, RowLetters
 from corpus.shards import BIN, HELDOUT, HELDOUT_DOCUMENTS, INPUT_IDS, MASK_COLUMNS, PAIR_COLUMNS, TRAIN, write_samples

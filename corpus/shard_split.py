@@ -14,8 +14,8 @@ import pyarrow as pa
 
 from corpus.filters.normal_form import letters_of
 from corpus.filters.overlap import DevTexts
-from corpus.filters.passages import STRIDE, PassageIndex, probe_counts
-from corpus.samples.arrays import flatten, join_spans, offsets_of
+from corpus.filters.passage_index import STRIDE, PassageIndex, probe_counts
+from corpus.samples.ragged_arrays import flatten, join_spans, offsets_of
 from corpus.samples.stored_masks import without_masks
 from corpus.shards import INPUT_IDS
 from corpus.tokenizer.batch_tokenizer import BatchTokenizer

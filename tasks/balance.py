@@ -9,7 +9,7 @@ from bert_core.results.data import BalanceCounts, parse_samples
 from bert_core.settings import BalanceSettings, Settings
 from bert_core.storage.record import in_phase
 from bert_core.storage.store import Output
-from bert_pipeline.emit import emit_shards
+from bert_pipeline.emit_shards import emit_shards
 from bert_pipeline.plan import keys
 from bert_pipeline.reports import stage_reports
 from bert_pipeline.session import current_session

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from prefect import task
 
-from bert_core.backup.live import backing_up_checkpoints
+from bert_core.backup.during_training import backing_up_checkpoints
 from bert_core.errors import TransientError, WorkersFailed
 from bert_core.events import Event, Progress, listening, say, warn
 from bert_core.results.training import PretrainMetrics

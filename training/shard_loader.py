@@ -13,8 +13,8 @@ from torch import Tensor
 from bert_core.errors import UserError
 from corpus.formats.lexicon import Lexicon
 from corpus.formats.shard_files import ShardFile, shards_at
-from corpus.samples.arrays import flatten, offsets_of, take_rows, to_numpy
 from corpus.samples.masking import Masked, Masker
+from corpus.samples.ragged_arrays import flatten, offsets_of, take_rows, to_numpy
 from corpus.samples.stored_masks import has_masks, stored_masks
 from corpus.shards import INPUT_IDS, NEXT_SENTENCE_LABEL, SECOND_SEGMENT
 from training.engine.ranks import Ranks

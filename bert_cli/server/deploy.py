@@ -19,7 +19,7 @@ from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound, PrefectHTTPS
 from prefect.flows import Flow
 from prefect.workers.process import ProcessWorker
 
-from bert_cli.server.choices import DeploymentChoices
+from bert_cli.server.deployment_options import DeploymentChoices
 from bert_cli.server.heartbeats import FLOW, watch_heartbeats
 from bert_core.errors import UserError
 from bert_core.hardware.devices import may_have_gpu

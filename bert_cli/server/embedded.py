@@ -16,7 +16,7 @@ from bert_cli.server.login import OWN_LOGIN_VARIABLE, choose_login, server_folde
 from bert_core.errors import PipelineError, UserError
 from bert_core.files import locked
 from bert_core.processes.child import Child
-from bert_core.storage.disk import naming_a_full_disk
+from bert_core.storage.full_disk import naming_a_full_disk
 from bert_core.workspace import Workspace
 
 HOST = "127.0.0.1"

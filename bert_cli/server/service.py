@@ -16,13 +16,13 @@ from prefect.client.schemas.schedules import CronSchedule
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
-from bert_cli.server.choices import DeploymentChoices
 from bert_cli.server.deploy import POOL, deploy
+from bert_cli.server.deployment_options import DeploymentChoices
 from bert_cli.server.embedded import Server
 from bert_cli.server.heartbeats import FLOW
 from bert_cli.server.worker import Worker, mark_as_ended
 from bert_core.errors import PipelineError, no_room
-from bert_core.storage.disk import is_full
+from bert_core.storage.full_disk import is_full
 from bert_core.workspace import Workspace
 
 POLL_SECONDS = 2

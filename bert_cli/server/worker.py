@@ -15,7 +15,7 @@ from prefect.states import Cancelled, Crashed
 
 from bert_cli.server.deploy import POOL
 from bert_cli.server.embedded import HEARTBEATS, prefect_command
-from bert_core.cluster.follower import LAST_CHECKPOINT_SECONDS
+from bert_core.cluster.job_watcher import LAST_CHECKPOINT_SECONDS
 from bert_core.processes.child import Child
 
 STOP_SECONDS = LAST_CHECKPOINT_SECONDS + 30

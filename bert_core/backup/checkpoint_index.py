@@ -14,7 +14,7 @@ So the index lists only whole checkpoints, wherever a writer is cut off.
 from collections.abc import Collection, Iterable
 
 from bert_core.backup.destinations import Destination, write
-from bert_core.backup.items import Item, items_of
+from bert_core.backup.file_transfer import Item, items_of
 from bert_core.backup.places import UNFINISHED_KIND, UNFINISHED_MANIFEST
 from bert_core.errors import UserError
 from bert_core.events import warn

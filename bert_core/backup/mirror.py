@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bert_core.backup.checkpoint_index import CheckpointIndex
 from bert_core.backup.destinations import open_destination
-from bert_core.backup.items import download_verified, entries_from_manifest
+from bert_core.backup.file_transfer import download_verified, entries_from_manifest
 from bert_core.events import warn
 from bert_core.files import files_under, locked
 from bert_core.storage import s3

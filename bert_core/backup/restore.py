@@ -10,8 +10,8 @@ import tenacity
 from pydantic import TypeAdapter
 
 from bert_core.backup.destinations import Destination, open_destination
-from bert_core.backup.finding import UnusableBackup, find_backup, read_unfinished
-from bert_core.backup.items import CHECKPOINTS, download_verified, with_progress
+from bert_core.backup.file_transfer import CHECKPOINTS, download_verified, with_progress
+from bert_core.backup.find_backup import UnusableBackup, find_backup, read_unfinished
 from bert_core.backup.places import UNFINISHED_KIND, used_places
 from bert_core.errors import DamagedOutput, TransientError, UserError
 from bert_core.events import say, warn

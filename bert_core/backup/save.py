@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from bert_core.backup.checkpoint_index import CheckpointIndex
 from bert_core.backup.destinations import Destination, write
-from bert_core.backup.items import CHECKPOINTS, Item, by_part, items_of, with_progress
+from bert_core.backup.file_transfer import CHECKPOINTS, Item, by_part, items_of, with_progress
 from bert_core.backup.mirror import Mirror
 from bert_core.backup.places import CLAIM, FINISHED_KIND, is_claimed, manifest_at, places_of, used_places
 from bert_core.errors import TransientError

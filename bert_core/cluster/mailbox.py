@@ -25,7 +25,7 @@ HEARTBEAT_SECONDS = 30
 REFUSAL = "refusal.json"
 """A worker leaves a failure in this file if another try would only repeat it."""
 STEPPING, PAUSABLE = "stepping", b"pausable"
-"""The file STEPPING appears once the workers have their data. It holds PAUSABLE if they can stop at any step."""
+"""The file STEPPING appears when the job's real work begins. It holds PAUSABLE if that work can stop at any step."""
 _EVENTS = TypeAdapter(list[Event])
 _UNFINISHED = ".tmp"
 
@@ -61,7 +61,8 @@ class Mailbox:
         with self._filesystem("delete in") as files, suppress(FileNotFoundError):
             files.rm_file(f"{self.url}/{name}")
 
-    def remove(self) -> None:
+    def destroy(self) -> None:
+        """Deletes the whole mailbox."""
         for name in self._names():
             self.delete(name)
         if not self.is_on_s3:
@@ -129,7 +130,7 @@ class Mailbox:
                 exchange()
 
     def send_folder(self, folder: Path) -> None:
-        """Moves a worker's results into the mailbox, if they must cross to another machine that way."""
+        """Moves a worker's results into a mailbox on S3. With a mailbox on a shared disk, they stay where they are."""
         if self.is_on_s3:
             upload_files(folder, f"{self.url}/folder")
             shutil.rmtree(folder)

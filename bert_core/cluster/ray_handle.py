@@ -9,7 +9,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from bert_core.cluster.follower import Follower
+from bert_core.cluster.job_watcher import Follower
 from bert_core.cluster.jobs import Build, Job, write_request
 from bert_core.cluster.mailbox import REQUEST, RESULT, Mailbox
 from bert_core.cluster.parallel import EMBEDDED_VARIABLE

@@ -15,7 +15,7 @@ from typing import Any
 
 import httpx
 
-from bert_core.cluster.follower import Follower
+from bert_core.cluster.job_watcher import Follower
 from bert_core.cluster.jobs import Build, Job, write_request
 from bert_core.cluster.mailbox import REQUEST, RESULT, Mailbox
 from bert_core.cluster.parallel import NO_SHARED_DISK_VARIABLE
@@ -62,7 +62,7 @@ class RayJobs:
                 self._follow(name, mailbox, job)
             except Stalled:
                 self.close()
-                mailbox.remove()  # so that the retry does not attach to it
+                mailbox.destroy()  # so that the retry does not attach to it
                 raise
             failure = self._failure(name) if mailbox.get(RESULT) is None else None
             self._unfinished.discard(name)
@@ -71,7 +71,7 @@ class RayJobs:
                     raise failure
                 return mailbox.outcome(RESULT)
             finally:
-                mailbox.remove()
+                mailbox.destroy()
 
     def close(self) -> None:
         """Stops the jobs of a run that is cancelled, or has given up."""
@@ -108,7 +108,7 @@ class RayJobs:
                 say(f"Attaching to the Ray job {name}, which is still running")
                 self._unfinished.add(name)
                 return name
-        mailbox.remove()
+        mailbox.destroy()
         mailbox.put(REQUEST, write_request(job.model_copy(update={"mailbox": mailbox.url}), build))
         self._unfinished.add(name)
         self._submit(name, "job", mailbox.url)

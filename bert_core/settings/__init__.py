@@ -6,8 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
 from pydantic import Field, ValidationError, model_validator
 
 from bert_core.families import FAMILIES
-from bert_core.settings.data import BalanceSettings, CorpusSettings, SampleSettings, ShardFormatName, TokenizerSettings
-from bert_core.settings.results import (
+from bert_core.settings.after_training import (
     BackupSettings,
     CardSettings,
     EvaluateSettings,
@@ -15,6 +14,7 @@ from bert_core.settings.results import (
     name_of_model,
     name_of_task,
 )
+from bert_core.settings.data import BalanceSettings, CorpusSettings, SampleSettings, ShardFormatName, TokenizerSettings
 from bert_core.settings.section import Section
 from bert_core.settings.training import (
     LATER_PHASES,

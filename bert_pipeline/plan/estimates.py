@@ -11,7 +11,7 @@ from bert_core.hardware.devices import Devices, Workers
 from bert_core.hardware.processors import likely_gpu_flops, this_cpu
 from bert_core.settings import Settings, Stage
 from bert_core.storage.store import Output
-from bert_pipeline.plan.start import planned_shape
+from bert_pipeline.plan.start_model import planned_shape
 from corpus.formats.shard_files import Candidate, ShardFile, a_shard_among
 from corpus.formats.survey import Survey
 from corpus.labelled.glue import GLUE
@@ -19,7 +19,7 @@ from corpus.labelled.task import MRPC, Task
 from corpus.sources.corpus_size import CorpusSize, measure
 from corpus.sources.files import SourceFile
 from corpus.tokenizer.files import load_tokenizer
-from corpus.tokenizer.training import trained_on
+from corpus.tokenizer.train_vocabulary import trained_on
 from training.jobs import Start
 from training.model.costs import RunSize
 from training.model.sizes import CPU_MICRO_BATCH_TOKENS, ModelShape, bytes_per_token, fitting_tokens, state_bytes
@@ -33,7 +33,7 @@ PAIR_GROWTH = 1.2
 SHARD_BYTES_PER_TOKEN, STORED_MASK_BYTES, DOCUMENT_OVERHEAD_BYTES = 1.6, 7, 72
 WORKER_PROCESS_BYTES = 600 << 20
 SERVER_BYTES = 1700 << 20
-"""The flow, Prefect's server and Ray's processes take this much of the memory that local CPU workers share."""
+"""The flow, Prefect's server and Ray's processes take this much memory. Each local CPU worker is charged a share."""
 PREPROCESSED_BYTES_PER_SECOND = 3e6
 CORE_FLOPS, ONEDNN_CORE_FLOPS, BF16_CORE_FLOPS = 30e9, 40e9, 70e9
 """These are the rates of a whole step on one core: in fp32, in fp32 where oneDNN is faster, and on bf16 units."""
@@ -48,7 +48,7 @@ class Estimates:
     memory_bytes: int | None
     """One training worker needs this much memory on its device. It is None if nothing is trained."""
     least_memory_bytes: int | None
-    """The weights and the optimiser need this much of it, however small the micro-batches are."""
+    """The weights and the optimiser alone need this much memory, however small the micro-batches are."""
     seconds: int
 
     def rows(self) -> list[tuple[str, str]]:
@@ -96,7 +96,10 @@ def estimate(
     baselines: int,
     thorough: bool,
 ) -> Estimates:
-    """Estimates what running `stages` takes. A `thorough` estimate reads more of the corpus, and may download some."""
+    """Estimates what running `stages` takes. A `thorough` estimate reads more of the corpus, and may download some.
+
+    In `tasks`, a task that has not been downloaded yet is None.
+    """
     corpus = _measure_corpus(settings, sources, tokenizer, thorough)
     shape = planned_shape(settings, start, corpus.vocabulary)
     model_bytes = 4 * (shape.weights + shape.width * (shape.width + start.longest_sequence(settings)))

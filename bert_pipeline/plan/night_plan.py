@@ -15,7 +15,7 @@ from bert_pipeline.nightly.line_sources import require_related
 from bert_pipeline.nightly.model_line import ModelLine
 from bert_pipeline.nightly.night import Night
 from bert_pipeline.plan.plan import Plan
-from bert_pipeline.plan.start import check_start
+from bert_pipeline.plan.start_model import check_start
 from bert_pipeline.plan.task_choice import START, model_to_score
 from corpus.filters.selection import limit_of
 from training.jobs import MODEL

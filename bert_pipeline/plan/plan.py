@@ -20,10 +20,10 @@ from bert_pipeline.nightly.night import Night
 from bert_pipeline.plan.extension import extend, require_same_corpus
 from bert_pipeline.plan.local_checks import check_locally
 from bert_pipeline.plan.request import Request
-from bert_pipeline.plan.start import check_config, check_start
+from bert_pipeline.plan.start_model import check_config, check_start
 from bert_pipeline.plan.task_choice import Tasks, choose_baselines, choose_tasks, given_tasks
-from bert_pipeline.runs.models import resolve_model
-from corpus.labelled.same_document import SAME_DOCUMENT
+from bert_pipeline.runs.resolve_model import resolve_model
+from corpus.labelled.stand_in_task import SAME_DOCUMENT
 from corpus.readers.files.small_files import read_json_object
 from corpus.sources import resolve
 from corpus.sources.files import SourceFile

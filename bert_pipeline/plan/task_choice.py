@@ -11,11 +11,11 @@ from bert_core.recipes import DEMO
 from bert_core.settings import Settings
 from bert_core.storage.store import Store
 from bert_core.workspace import Workspace
-from bert_pipeline.runs.models import resolve_model
+from bert_pipeline.runs.resolve_model import resolve_model
 from corpus.labelled.glue import GLUE, glue_name, read_glue, task_folder
 from corpus.labelled.glue_download import how_to_give, is_reachable, public_origins
 from corpus.labelled.own_task import read_own_task
-from corpus.labelled.same_document import SAME_DOCUMENT
+from corpus.labelled.stand_in_task import SAME_DOCUMENT
 from corpus.labelled.task import MRPC, Task
 from training.jobs import Start
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from bert_core.hardware.devices import Workers
 from bert_core.settings import Settings
-from bert_pipeline.plan.start import planned_shape
+from bert_pipeline.plan.start_model import planned_shape
 from training.jobs import Start
 from training.model.costs import RunSize
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bert_core.backup.destinations import open_destination
-from bert_core.backup.items import part_of
+from bert_core.backup.file_transfer import part_of
 from bert_core.backup.places import manifest_at, used_places
 from bert_core.errors import PipelineError, UserError
 from bert_core.events import warn

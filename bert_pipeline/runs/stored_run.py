@@ -22,7 +22,7 @@ from bert_core.storage.store import Output
 from bert_core.workspace import Workspace
 from bert_pipeline.nightly.model_line import ModelLine
 from bert_pipeline.reports.saved_results import SavedResults
-from bert_pipeline.runs.models import model_of
+from bert_pipeline.runs.resolve_model import model_of
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from corpus.filters.base import DroppedRows, FilterInput
-from corpus.samples.arrays import to_numpy
-from corpus.samples.parts import read_part
+from corpus.samples.part_files import read_part
+from corpus.samples.ragged_arrays import to_numpy
 
 DOCUMENTS_IN_A_PASS = 2_000_000
 

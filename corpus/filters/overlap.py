@@ -14,7 +14,7 @@ import numpy as np
 from bert_core.files import json_digest
 from corpus.filters.base import DroppedRows, FilterInput
 from corpus.filters.normal_form import letters_of
-from corpus.filters.passages import BLOCK_BYTES, STRIDE, Matches, PassageIndex
+from corpus.filters.passage_index import BLOCK_BYTES, STRIDE, Matches, PassageIndex
 
 VERSION = 2
 REASON = "overlaps the evaluation set"
@@ -46,7 +46,7 @@ class DevTexts:
         found = {row for row, text in enumerate(documents) if len(text) < OVERLAP_BYTES and text in self._short}
         for matches in index.matches(self._pieces):
             runs, lengths = self._runs_at(matches)
-            firsts, once = np.unique(matches.firsts, return_index=True)
+            firsts, once = np.unique(matches.first_entries, return_index=True)
             rows, offsets = index.places(firsts, matches.counts[once])
             for row, offset in zip(rows.tolist(), offsets.tolist(), strict=True):
                 text = documents[row]
@@ -61,7 +61,7 @@ class DevTexts:
     def _runs_at(self, matches: Matches) -> tuple[set[bytes], dict[bytes, set[int]]]:
         """Returns the runs that these matches could be the start of, and the runs' lengths by their first 40 bytes."""
         runs: set[bytes] = set()
-        for number, offset in zip(matches.texts.tolist(), matches.offsets.tolist(), strict=True):
+        for number, offset in zip(matches.text_numbers.tolist(), matches.offsets.tolist(), strict=True):
             piece = self._pieces[number]
             last = max(0, len(piece) - OVERLAP_BYTES)
             runs.update(piece[start : start + OVERLAP_BYTES] for start in _starts_before(offset) if start <= last)

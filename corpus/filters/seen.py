@@ -14,9 +14,9 @@ from bert_core.cluster.inputs import Input
 from bert_core.cluster.jobs import Job
 from bert_core.results.training import UnseenCounts
 from bert_core.storage.manifest import Counters
-from corpus.samples.arrays import flatten, offsets_of, positions_within, take_rows
 from corpus.samples.masking import scramble
-from corpus.samples.parts import read_part
+from corpus.samples.part_files import read_part
+from corpus.samples.ragged_arrays import flatten, offsets_of, positions_within, take_rows
 from corpus.samples.stored_masks import without_masks
 from corpus.shards import INPUT_IDS, open_shard, write_samples
 

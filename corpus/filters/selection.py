@@ -13,8 +13,8 @@ from bert_core.storage.store import Output
 from corpus.filters import duplicates, overlap
 from corpus.filters.base import DroppedRows, Filter, FilterInput
 from corpus.filters.drops import MAX_EXAMPLES, Drops
-from corpus.samples.arrays import to_arrow, to_numpy
-from corpus.samples.parts import read_part
+from corpus.samples.part_files import read_part
+from corpus.samples.ragged_arrays import to_arrow, to_numpy
 from corpus.tokenizer.encode import TOKENS_FILE, TextPart
 
 

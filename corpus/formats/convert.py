@@ -21,9 +21,9 @@ from corpus.formats.base import AddRows, ShardFormat, ShardLayout, Widths
 from corpus.formats.lexicon import Lexicon
 from corpus.formats.shard_files import ShardFile
 from corpus.formats.survey import Survey
-from corpus.samples.arrays import even_split, take_rows, to_numpy
+from corpus.samples.chunks_and_pairs import with_bins
 from corpus.samples.masking import Masker
-from corpus.samples.sampler import with_bins
+from corpus.samples.ragged_arrays import even_split, take_rows, to_numpy
 from corpus.samples.stored_masks import with_masks, without_masks
 from corpus.shards import BIN, INPUT_IDS, MASK_COLUMNS, PAIR_COLUMNS, ROW_GROUP_ROWS, TRAIN
 

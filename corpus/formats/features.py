@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from corpus.formats.base import Refused, Widths, require
-from corpus.samples.arrays import flatten, offsets_of, positions_within, rows_of, to_arrow, to_numpy
+from corpus.samples.ragged_arrays import flatten, offsets_of, positions_within, rows_of, to_arrow, to_numpy
 from corpus.shards import INPUT_IDS, MASKED_LABELS, MASKED_POSITIONS, NEXT_SENTENCE_LABEL, SECOND_SEGMENT
 
 IDS, IS_TOKEN, SEGMENTS = "input_ids", "input_mask", "segment_ids"

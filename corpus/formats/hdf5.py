@@ -12,7 +12,7 @@ from corpus.formats import features
 from corpus.formats.base import LONGEST_ROW, TABLE_ROWS, AddRows, Refused, ShardFormat, ShardLayout, Widths, require
 from corpus.formats.features import IDS, IS_RANDOM, IS_TOKEN, LABELS, PADDED, POSITIONS, SEGMENTS, Ragged
 from corpus.formats.lexicon import Lexicon
-from corpus.samples.arrays import offsets_of
+from corpus.samples.ragged_arrays import offsets_of
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 CHUNK_ROWS = 256

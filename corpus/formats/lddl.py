@@ -17,7 +17,7 @@ from bert_core.errors import UserError
 from bert_core.files import write_json
 from corpus.formats.base import AddRows, ParquetFormat, Refused, ShardLayout, require
 from corpus.formats.lexicon import Lexicon
-from corpus.samples.arrays import flatten, join_spans, offsets_of, rows_of, strings_of, to_arrow, to_numpy
+from corpus.samples.ragged_arrays import flatten, join_spans, offsets_of, rows_of, strings_of, to_arrow, to_numpy
 from corpus.shards import BIN, INPUT_IDS, MASKED_LABELS, MASKED_POSITIONS, NEXT_SENTENCE_LABEL, SECOND_SEGMENT
 
 _PAIR = {"A": pa.string(), "B": pa.string(), "is_random_next": pa.bool_(), "num_tokens": pa.uint16()}

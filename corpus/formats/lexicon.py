@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from bert_core.storage.store import Store
-from corpus.samples.arrays import flatten, offsets_of, strings_of
+from corpus.samples.ragged_arrays import flatten, offsets_of, strings_of
 from corpus.samples.stored_masks import has_masks, stored_masks
 from corpus.shards import INPUT_IDS
 from corpus.tokenizer.files import load_tokenizer, load_vocabulary

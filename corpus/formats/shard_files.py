@@ -19,7 +19,7 @@ from corpus.formats import FORMATS
 from corpus.formats.base import LONGEST_ROW, Refused, ShardFormat, require
 from corpus.formats.lexicon import Lexicon
 from corpus.readers.files.verified_file import open_verified
-from corpus.samples.arrays import flatten, to_numpy
+from corpus.samples.ragged_arrays import flatten, to_numpy
 from corpus.samples.stored_masks import has_masks
 from corpus.shards import BIN, INPUT_IDS, MASKED_LABELS, MASKED_POSITIONS, TRAIN
 from corpus.sources import local

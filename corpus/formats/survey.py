@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from corpus.samples.arrays import flatten, to_numpy
+from corpus.samples.ragged_arrays import flatten, to_numpy
 from corpus.samples.stored_masks import has_masks
 from corpus.shards import BIN, INPUT_IDS, MASKED_LABELS, NEXT_SENTENCE_LABEL, SECOND_SEGMENT
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from bert_core.errors import UserError
 from bert_core.events import warn
 from bert_core.settings import name_of_task
+from corpus.labelled.label_spelling import class_name
 from corpus.labelled.rows import as_number, find_file, read_rows
-from corpus.labelled.spelling import class_name
 from corpus.labelled.task import ACCURACY_AND_F1, CORRELATIONS, MRPC, YES_OR_NO, Example, Task
 from corpus.readers import read_records
 from corpus.readers.options import ReadOptions

@@ -13,8 +13,8 @@ from bert_core.events import say, warn
 from bert_core.files import json_digest
 from bert_core.settings import EvaluateSettings, Settings, name_of_task
 from corpus.labelled import entities
+from corpus.labelled.label_spelling import class_name, quoted, spellings
 from corpus.labelled.rows import as_number, find_file, read_rows
-from corpus.labelled.spelling import class_name, quoted, spellings
 from corpus.labelled.task import CORRELATIONS, ENTITY_F1, Example, Task, normal_texts
 from corpus.readers import read_records
 from corpus.readers.files.text_file import TextFile
@@ -45,6 +45,7 @@ class Row(NamedTuple):
 
 
 def read_own_task(given: str, settings: Settings) -> Task:
+    """Reads the file or folder that `--task` names. Rows with no dev file beside them are split in two."""
     path, options = Path(given).expanduser().absolute(), ReadOptions.of(settings.corpus, "")
     header_names = settings.evaluate.text_columns or (*LABEL_NAMES, *chain(*PAIRS), "text", "content", "body")
     options = options.model_copy(update={"text_field": header_names, "text_documents": None})
@@ -52,10 +53,10 @@ def read_own_task(given: str, settings: Settings) -> Task:
     train, dev = splits if len(splits) == 2 else _split(splits[0], path)
     if len({(type(row.first), row.second is None) for row in (train[0], dev[0])}) > 1:
         raise UserError(f"The training and the dev file in {path} differ in their columns.")
-    task = _without_dev_rows(_task(name_of_task(given), train, dev, settings.evaluate, path), path)
+    task = _without_dev_rows(_task_of_rows(name_of_task(given), train, dev, settings.evaluate, path), path)
     _check_splits(task, path)
     what = "a score" if task.kind == "score" else f"{len(task.labels)} {task.kind}"
-    say(f"The task {task.name} has {what}, with {len(train):,} training and {len(dev):,} dev rows")
+    say(f"The task {task.name} has {what}, with {len(task.train):,} training and {len(dev):,} dev rows")
     return task
 
 
@@ -129,7 +130,10 @@ def _columns(file: TextFile, sample: list[Record], settings: EvaluateSettings) -
 
 
 def _split(rows: list[Row], path: Path) -> tuple[list[Row], list[Row]]:
-    """Splits by a hash of the text, so that the order of the rows does not matter. Copies share their least hash."""
+    """Splits by a hash of the text, so that the order of the rows does not matter.
+
+    Texts that are equal after normalising all take the smallest of their hashes, so they land in the same split.
+    """
     hashed = sorted(((json_digest(row[:2]), row) for row in rows), key=lambda pair: pair[0])
     least: dict[tuple[bytes, bytes], str] = {}
     ordered = [(least.setdefault(normal_texts(*row[:2]), digest), row) for digest, row in hashed]
@@ -139,35 +143,35 @@ def _split(rows: list[Row], path: Path) -> tuple[list[Row], list[Row]]:
     return [row for at, row in ordered if at >= first_in_train], [row for at, row in ordered if at < first_in_train]
 
 
-def _task(name: str, train: list[Row], dev: list[Row], settings: EvaluateSettings, path: Path) -> Task:
+def _task_of_rows(name: str, train: list[Row], dev: list[Row], settings: EvaluateSettings, path: Path) -> Task:
     """Decides whether the labels are tags, scores or classes, and turns them into numbers."""
 
-    def task(label_of: Any, labels: list[str], metrics: tuple[str, ...]) -> Task:
-        ours, theirs = ([Example(*row[:2], label_of(row.label)) for row in rows] for rows in (train, dev))
-        return Task(name=name, train=ours, dev=theirs, labels=tuple(labels), metrics=metrics)
+    def labelled(label_of: Any, labels: list[str], metrics: tuple[str, ...]) -> Task:
+        in_train, in_dev = ([Example(*row[:2], label_of(row.label)) for row in rows] for rows in (train, dev))
+        return Task(name=name, train=in_train, dev=in_dev, labels=tuple(labels), metrics=metrics)
 
     given = [row.label for row in train + dev]
     if isinstance(train[0].first, list):
         tags = _tag_spellings(train, dev, path)
         numbers = _numbered(sorted(set(tags.values()), key=entities.tag_order), None, path)
-        return task(lambda sentence: [numbers[tags[tag]] for tag in sentence], list(numbers), ENTITY_F1)
+        return labelled(lambda sentence: [numbers[tags[tag]] for tag in sentence], list(numbers), ENTITY_F1)
     if settings.regression is not False:
         _refuse_thousands(given, path)
     if len(values := sorted(set(map(class_name, given)))) > 1 and _is_score(values, settings, path):
-        return task(lambda label: as_number(class_name(label)), [], CORRELATIONS)
+        return labelled(lambda label: as_number(class_name(label)), [], CORRELATIONS)
     classes = spellings((row.label for row in train), (row.label for row in dev), path)
     numbers = _numbered(sorted(set(classes.values()), key=lambda name: (class_name(name), name)), len(given), path)
     if lone := [name for name, rows in Counter(classes[label] for label in given).items() if rows == 1]:
         warn(f"{path} has labels that only one row has, such as {quoted(lone[0])}. Are they misspelt?")
-    return task(lambda label: numbers[classes[label]], list(numbers), ("accuracy", "macro_f1"))
+    return labelled(lambda label: numbers[classes[label]], list(numbers), ("accuracy", "macro_f1"))
 
 
 def _tag_spellings(train: list[Row], dev: list[Row], path: Path) -> dict[str, str]:
     """Spells each type of entity in one way, so that `B-Disease` is continued by `I-disease`."""
-    ours, theirs = ([tag for row in rows for tag in row.label] for rows in (train, dev))
-    in_train, in_dev = ((tag[2:] for tag in tags if tag != entities.OUTSIDE) for tags in (ours, theirs))
+    train_tags, dev_tags = ([tag for row in rows for tag in row.label] for rows in (train, dev))
+    in_train, in_dev = ((tag[2:] for tag in tags if tag != entities.OUTSIDE) for tags in (train_tags, dev_tags))
     types = spellings(in_train, in_dev, path)
-    return {tag: tag[:2] + types.get(tag[2:], "") for tag in {*ours, *theirs}}
+    return {tag: tag[:2] + types.get(tag[2:], "") for tag in {*train_tags, *dev_tags}}
 
 
 def _numbered(names: list[str], rows: int | None, path: Path) -> dict[str, int]:

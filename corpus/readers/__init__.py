@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from corpus.readers import json_records, mediawiki, plain, table, wikiextractor
+from corpus.readers import csv_table, json_records, mediawiki, plain_text, wikiextractor
 from corpus.readers.document import Document
 from corpus.readers.files.decoding import BAD_BYTES, UNDECODED
 from corpus.readers.files.text_file import TextFile
@@ -39,17 +39,18 @@ def format_of(file: TextFile) -> Format:
     if starts_with(r'\[\s*(\{\s*["}]|"(?:[^"\\]|\\.)*+("\s*[,\]]|\\?$)|\]\s*$)'):
         return Format("JSON array", json_records.read_array, records=json_records.array_records)
     if file.options.suffix in ("md", "markdown") and file.options.text_documents in (None, "file"):
-        return Format("Markdown", plain.read_markdown)
+        return Format("Markdown", plain_text.read_markdown)
     if starts_with(r"<!doctype html|<html|<\?xml"):
         raise file.error("this is an HTML page, or XML that is not MediaWiki's. Extract its text first.")
     if starts_with(r'[^\n]*\n\s*\[\s*\{\s*"') and not file.options.text_documents:
         raise file.error("a line that is not JSON stands before the JSON array. Remove it.")
-    if plain.is_lddl_source(file):
-        return Format("LDDL source", plain.read_lddl_source, rb"\n")
-    if layout := table.find_layout(file):
-        return Format("table", partial(table.read, layout=layout), records=partial(table.records, layout=layout))
-    unit = plain.document_unit(file)
-    return Format(f"text, by {unit}", plain.read, {"lines": rb"\n", "blocks": rb"\n[ \t\r]*\n"}.get(unit))
+    if plain_text.is_lddl_source(file):
+        return Format("LDDL source", plain_text.read_lddl_source, rb"\n")
+    if layout := csv_table.find_layout(file):
+        read, records = partial(csv_table.read, layout=layout), partial(csv_table.records, layout=layout)
+        return Format("table", read, records=records)
+    unit = plain_text.document_unit(file)
+    return Format(f"text, by {unit}", plain_text.read, {"lines": rb"\n", "blocks": rb"\n[ \t\r]*\n"}.get(unit))
 
 
 def read_documents(file: TextFile) -> Generator[Document, None, None]:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bert_core.settings import TrainSettings
-from corpus.samples.arrays import offsets_of, positions_within
+from corpus.samples.ragged_arrays import offsets_of, positions_within
 from corpus.tokenizer.files import Vocabulary
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)

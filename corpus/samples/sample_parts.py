@@ -14,10 +14,10 @@ from bert_core.files import flush_to_disk, write_text
 from bert_core.settings import Settings
 from corpus.filters.drops import Drops
 from corpus.filters.selection import TokenizedPart
-from corpus.samples.arrays import count_values, flatten, take_rows, to_numpy
+from corpus.samples.chunks_and_pairs import make_samples
 from corpus.samples.masking import Masker, scramble
-from corpus.samples.parts import write_part
-from corpus.samples.sampler import make_samples
+from corpus.samples.part_files import write_part
+from corpus.samples.ragged_arrays import count_values, flatten, take_rows, to_numpy
 from corpus.samples.stored_masks import with_masks
 from corpus.shards import HELDOUT, HELDOUT_DOCUMENTS, INPUT_IDS, NEXT_SENTENCE_LABEL, TRAIN, write_samples
 from corpus.tokenizer.files import Vocabulary

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from corpus.samples.arrays import flatten, list_array, offsets_of, rows_of
 from corpus.samples.masking import Masked, Masker, scramble
+from corpus.samples.ragged_arrays import flatten, list_array, offsets_of, rows_of
 from corpus.shards import INPUT_IDS, MASK_COLUMNS, MASKED_LABELS, MASKED_POSITIONS
 
 MASKING_TOKENS = 250_000

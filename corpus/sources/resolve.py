@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from bert_core.errors import Problems, UserError
 from bert_core.settings import CorpusSettings
 from bert_core.storage.store import Store
-from corpus.readers.plain import SMALL_FILE_CHARACTERS
+from corpus.readers.plain_text import SMALL_FILE_CHARACTERS
 from corpus.sources import http, hub, local, python_docs, s3, wikipedia
 from corpus.sources.files import Checksum, SourceFile
 from corpus.sources.wikipedia import Dump

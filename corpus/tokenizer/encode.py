@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from bert_core.storage.manifest import Counters, FileEntry
 from bert_core.storage.store import Output, Spec, Store
-from corpus.samples.arrays import rows_of, to_arrow
-from corpus.samples.parts import read_part, write_part
+from corpus.samples.part_files import read_part, write_part
+from corpus.samples.ragged_arrays import rows_of, to_arrow
 from corpus.samples.sentences import split_document
 from corpus.tokenizer.batch_tokenizer import BatchTokenizer
 

@@ -1,5 +1,6 @@
-"""Renders a template as running text: as nothing, as some text, or as a hole if the template is unknown.
+"""Renders a template as running text: as nothing, as some text, or as HOLE if the template is unknown.
 
+HOLE is a marker that makes the cleaner drop the bracket or the sentence around it.
 Most wikis keep the English names of common templates beside their own, so one table serves them all.
 """
 
@@ -138,11 +139,11 @@ def render_template(template: str, render_links: Callable[[str], str]) -> str:
     if template[:10].lower() == "formatnum:":
         template = template.replace(":", "|", 1)
     name, bar, rest = template.partition("|")
-    shown = _look_up(name[:80])
-    if isinstance(shown, str):
-        return shown
-    if shown:
-        return shown(*_arguments(render_links(rest).split("|") if bar else []))
+    text_or_renderer = _look_up(name[:80])
+    if isinstance(text_or_renderer, str):
+        return text_or_renderer
+    if text_or_renderer:
+        return text_or_renderer(*_arguments(render_links(rest).split("|") if bar else []))
     # A box laid out over several lines stands apart from the text, even where the text follows it at once.
     return BOX if "\n|" in template or "\n |" in template else HOLE
 
@@ -170,4 +171,4 @@ def _arguments(parts: list[str]) -> tuple[list[str], Named]:
             positional.append(part.strip())
     while str(len(positional) + 1) in named:
         positional.append(named.pop(str(len(positional) + 1)))
-    return positional, {key: value for key, value in named.items() if key != "self"}
+    return positional, named

@@ -7,13 +7,13 @@ from prefect.runtime import deployment, flow_run
 
 from bert_core.errors import UserError
 from bert_core.settings.options import EvaluationOptions, RunOptions
-from bert_core.storage.disk import naming_a_full_disk
+from bert_core.storage.full_disk import naming_a_full_disk
 from bert_pipeline.plan.local_checks import require_absolute_paths
 from bert_pipeline.plan.request import Request
 from bert_pipeline.session import open_session
 from tasks.runtime.credentials import credentials_from
 from tasks.runtime.logs import hide_own_tracebacks, logging_to
-from tasks.runtime.parameters import forget_credentials
+from tasks.runtime.redaction import forget_credentials
 from tasks.runtime.withdrawal import stopping_when_withdrawn
 
 

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from bert_cli.server.choices import DeploymentChoices
+from bert_cli.server.deployment_options import DeploymentChoices
 from bert_cli.server.login import LOGIN, OWN_LOGIN_VARIABLE, choose_login, keep_login
 from bert_core.errors import UserError
 from tests.support.commands import BIN, run

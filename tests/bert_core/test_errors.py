@@ -5,7 +5,7 @@ import pytest
 
 from bert_core.cluster.mailbox import RESULT, Mailbox
 from bert_core.errors import Problems, TransientError, UserError, explained
-from bert_core.storage import disk
+from bert_core.storage import full_disk
 
 
 @pytest.mark.parametrize("kind", [UserError, TransientError])
@@ -28,15 +28,15 @@ def test_a_write_that_finds_no_room_names_the_disk_and_the_way_out():
 
 
 def test_an_error_without_a_file_name_gets_the_name_of_the_workspace(tmp_path):
-    with pytest.raises(UserError, match=f"which holds {tmp_path}, is full"), disk.naming_a_full_disk(tmp_path):
+    with pytest.raises(UserError, match=f"which holds {tmp_path}, is full"), full_disk.naming_a_full_disk(tmp_path):
         Path("/dev/full").write_text("more")
 
 
 def test_any_failure_is_put_down_to_the_disk_only_while_it_is_full(tmp_path, monkeypatch):
     def fail(error, full_below_bytes):
-        monkeypatch.setattr(disk, "FULL_BELOW_BYTES", 0)
-        with disk.naming_a_full_disk(tmp_path):
-            monkeypatch.setattr(disk, "FULL_BELOW_BYTES", full_below_bytes)
+        monkeypatch.setattr(full_disk, "FULL_BELOW_BYTES", 0)
+        with full_disk.naming_a_full_disk(tmp_path):
+            monkeypatch.setattr(full_disk, "FULL_BELOW_BYTES", full_below_bytes)
             raise error
 
     with pytest.raises(RuntimeError):

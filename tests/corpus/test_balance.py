@@ -7,7 +7,7 @@ import pytest
 from bert_core.events import listening
 from bert_core.settings import BalanceSettings
 from corpus import balance as stage
-from corpus.samples.parts import write_part
+from corpus.samples.part_files import write_part
 from corpus.shards import open_shard
 from tests.support.prepared import digests
 

@@ -23,9 +23,9 @@ from bert_core.workspace import Workspace
 from corpus import extract
 from corpus.filters import duplicates, selection
 from corpus.filters.base import Filter
-from corpus.labelled.same_document import same_document_task
+from corpus.labelled.stand_in_task import same_document_task
 from corpus.preprocess import preprocess, step_versions
-from corpus.samples.parts import read_part
+from corpus.samples.part_files import read_part
 from corpus.tokenizer.files import load_tokenizer
 from tasks.preprocess import warnings_of
 from tests.support import texts

@@ -15,7 +15,7 @@ from bert_pipeline.plan.local_checks import check_locally
 from bert_pipeline.plan.request import Request
 from corpus import shard_import
 from corpus.formats.lexicon import Lexicon
-from corpus.samples.parts import read_part
+from corpus.samples.part_files import read_part
 from corpus.samples.stored_masks import without_masks
 from corpus.shard_import import import_shards
 from corpus.shards import write_samples

@@ -12,7 +12,7 @@ import pytest
 import yaml
 from kubeflow.training import models
 
-from bert_core.cluster.follower import LAST_CHECKPOINT_SECONDS
+from bert_core.cluster.job_watcher import LAST_CHECKPOINT_SECONDS
 from bert_core.settings.options import resolve_settings
 from tests.support.commands import run
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from bert_core.cluster.follower import LAST_CHECKPOINT_SECONDS
+from bert_core.cluster.job_watcher import LAST_CHECKPOINT_SECONDS
 from tests.drills.conftest import shell
 from tests.drills.deployment import RUNS_PROCESSES, FlowRun, Home, processes
 from tests.support import texts

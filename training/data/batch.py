@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from corpus.samples.arrays import flatten, offsets_of, positions_within
+from corpus.samples.ragged_arrays import flatten, offsets_of, positions_within
 from corpus.shards import INPUT_IDS, SECOND_SEGMENT
 
 IGNORED = -100

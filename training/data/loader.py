@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from bert_core.files import json_digest
-from corpus.samples.arrays import flatten, offsets_of, take_rows
 from corpus.samples.masking import Masker, scramble
+from corpus.samples.ragged_arrays import flatten, offsets_of, take_rows
 from corpus.samples.stored_masks import has_masks, stored_masks
 from corpus.shards import INPUT_IDS, MASKED_LABELS, NEXT_SENTENCE_LABEL, open_shard
 from training.data.batch import Batch, Capacity, Step, long_tensor

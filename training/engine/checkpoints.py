@@ -24,8 +24,8 @@ from bert_core.storage.record import STATE, checkpoint_name, checkpoints_in
 from bert_core.storage.store import Output, Spec, Store, discard, publish
 from corpus.tokenizer.files import CONFIG_FILE, TOKENIZER_FILE
 from training.engine.extension import EXTENDS, Extension
+from training.engine.sharded_tensors import placed_like, whole
 from training.engine.step_runner import StepRunner
-from training.engine.tensors import placed_like, whole
 
 FORMAT_VERSION = 1
 WEIGHTS_FILE, OPTIMIZER_FILE = "model.safetensors", "optimizer.safetensors"

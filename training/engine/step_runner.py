@@ -18,7 +18,7 @@ from training.devices.precision import autocast
 from training.engine.phase import Phase
 from training.engine.ranks import Ranks
 from training.engine.replicas import gradient_sync, replicate
-from training.engine.tensors import whole
+from training.engine.sharded_tensors import whole
 from training.optim.loss_scale import LossScaler
 from training.optim.optimizer import make_optimizer
 

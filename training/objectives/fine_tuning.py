@@ -17,7 +17,7 @@ from bert_core.results.scores import METRIC_NAMES, RowCounts, SeedScores
 from bert_core.results.training import DevPoint, FinetuneMetrics
 from bert_core.settings import TrainSettings
 from corpus.labelled.task import Example, Task
-from corpus.samples.arrays import flatten
+from corpus.samples.ragged_arrays import flatten
 from corpus.shards import INPUT_IDS
 from training.data.batch import Batch, Capacity, Step
 from training.data.dealing import deal, micro_batches, tightest_capacity

@@ -8,7 +8,7 @@ import transformers
 
 from corpus.labelled.entities import OUTSIDE
 from corpus.labelled.task import Example
-from corpus.samples.arrays import flatten
+from corpus.samples.ragged_arrays import flatten
 from training.data.batch import IGNORED, Batch, long_tensor
 from training.data.task_rows import TAGS, WORDS, tagged_rows
 from training.objectives.fine_tuning import FineTuning

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
-from training.engine.tensors import local
+from training.engine.sharded_tensors import local
 
 
 class Lamb(torch.optim.Optimizer):

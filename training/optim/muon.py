@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from training.engine.tensors import placed_like, whole
+from training.engine.sharded_tensors import placed_like, whole
 
 MOMENTUM = 0.95
 ITERATIONS = 5

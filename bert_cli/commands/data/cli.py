@@ -1,4 +1,4 @@
-"""Declares the commands that work on text and shards. Each imports its module late, to keep `--help` quick."""
+"""Declares `bert-pipeline extract`, `inspect` and `convert`. Each imports its module late, to keep `--help` quick."""
 
 from typing import Annotated, get_args
 
@@ -44,10 +44,16 @@ def convert(
     target: Annotated[str, typer.Argument(help="A new or empty folder, or an s3:// URL.", metavar="TARGET")],
     to: Annotated[str, typer.Option(help=f"{', '.join(get_args(ShardFormatName))}.", metavar="FORMAT")],
     vocab: Vocab = None,
-    shards: Annotated[int | None, typer.Option(help="How many, in each bin. As in SOURCE.", metavar="N")] = None,
-    bin_size: Annotated[int | None, typer.Option(help="Sort rows into bins of this many lengths.", metavar="N")] = None,
+    shards: Annotated[
+        int | None, typer.Option(help="Shards for each length bin. Unset: as many as SOURCE has.", metavar="N")
+    ] = None,
+    bin_size: Annotated[
+        int | None, typer.Option(help="Group rows by length, in bins N tokens wide.", metavar="N")
+    ] = None,
     length: Annotated[int | None, typer.Option(help="The width of padded rows.", metavar="N")] = None,
-    max_predictions: Annotated[int | None, typer.Option(help="The slots for masked tokens.", metavar="N")] = None,
+    max_predictions: Annotated[
+        int | None, typer.Option(help="The most masked tokens that a row stores.", metavar="N")
+    ] = None,
     mask: Annotated[bool, typer.Option("--mask", help="Draw and store new masks.")] = False,
     home: Home = None,
     as_json: Json = False,

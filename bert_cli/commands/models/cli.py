@@ -1,4 +1,4 @@
-"""Declares the commands that work on a trained model. Each imports its module late, to keep `--help` quick."""
+"""Declares `bert-pipeline evaluate`, `export` and `fill-mask`. Each imports its module late, to keep `--help` quick."""
 
 from pathlib import Path
 from typing import Annotated

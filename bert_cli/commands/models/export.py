@@ -8,7 +8,7 @@ from bert_cli.display import summary
 from bert_core.errors import UserError
 from bert_core.hub import MODEL_CARD, MODEL_FILES, OLD_WEIGHTS
 from bert_core.storage.manifest import MANIFEST
-from bert_pipeline.runs.models import resolve_model
+from bert_pipeline.runs.resolve_model import resolve_model
 
 
 def export_model(model: str, target: Path, as_json: bool) -> None:

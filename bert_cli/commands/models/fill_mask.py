@@ -2,7 +2,7 @@
 
 from bert_cli.display import summary
 from bert_core.errors import UserError
-from bert_pipeline.runs.models import resolve_model
+from bert_pipeline.runs.resolve_model import resolve_model
 
 
 def print_guesses(model: str, text: str, top: int, as_json: bool) -> None:

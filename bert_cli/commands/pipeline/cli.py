@@ -57,7 +57,7 @@ def up(
 ) -> None:
     """Start a Prefect server with its UI, the deployments and a worker. A restart changes only what is given."""
     from bert_cli.commands.pipeline.up import serve
-    from bert_cli.server.choices import DeploymentChoices
+    from bert_cli.server.deployment_options import DeploymentChoices
 
     serve(port, DeploymentChoices.checked(recipe or [], nightly, nightly_mode))
 
@@ -71,7 +71,7 @@ def worker(
 ) -> None:
     """Register the deployments and start a worker, on the Prefect server in PREFECT_API_URL."""
     from bert_cli.commands.pipeline.up import work
-    from bert_cli.server.choices import DeploymentChoices
+    from bert_cli.server.deployment_options import DeploymentChoices
 
     work(DeploymentChoices.checked(recipe or [], nightly, nightly_mode))
 

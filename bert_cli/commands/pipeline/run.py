@@ -15,7 +15,7 @@ from bert_core import pause
 from bert_core.errors import Paused, PipelineError, explained
 from bert_core.events import say
 from bert_core.settings.options import SweepOptions
-from bert_core.storage.disk import naming_a_full_disk
+from bert_core.storage.full_disk import naming_a_full_disk
 from bert_core.workspace import Workspace
 from bert_pipeline.plan.plan import refuse_early
 from bert_pipeline.plan.request import Request

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from bert_core.cluster.follower import LAST_CHECKPOINT_SECONDS
+from bert_core.cluster.job_watcher import LAST_CHECKPOINT_SECONDS
 from bert_core.hardware.devices import ONE_MACHINE
 from bert_core.hardware.gpu_locks import GpuLocks
 from bert_core.processes.child import python_module

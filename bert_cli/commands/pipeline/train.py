@@ -13,9 +13,9 @@ from bert_cli.display import summary
 from bert_cli.display.terminal import showing_progress
 from bert_core import pause
 from bert_core.backup.destinations import open_destination
-from bert_core.backup.live import backing_up_checkpoints
+from bert_core.backup.during_training import backing_up_checkpoints
 from bert_core.backup.restore import restore_if_unfinished
-from bert_core.cluster.follower import LAST_CHECKPOINT_SECONDS
+from bert_core.cluster.job_watcher import LAST_CHECKPOINT_SECONDS
 from bert_core.errors import DamagedOutput, UserError
 from bert_core.events import say
 from bert_core.files import locked
@@ -27,7 +27,7 @@ from bert_core.storage.record import RunRecord, in_phase, latest_run
 from bert_core.storage.recorder import RunRecorder
 from bert_core.storage.store import Output
 from bert_core.workspace import Workspace
-from bert_pipeline.plan.start import check_start
+from bert_pipeline.plan.start_model import check_start
 from bert_pipeline.plan.training_plan import LabelledData, TrainingPlan
 from bert_pipeline.stage_results import Samples, Shards
 from training.jobs import MODEL

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from bert_cli.server.choices import DeploymentChoices
+from bert_cli.server.deployment_options import DeploymentChoices
 from bert_cli.server.embedded import Server, embedded_server, require_server
 from bert_cli.server.login import LOGIN, keep_login
 from bert_core.errors import UserError

@@ -14,7 +14,7 @@ from bert_core.backup.destinations import open_destination, write
 from bert_core.backup.mirror import Mirror
 from bert_core.backup.restore import restore
 from bert_core.backup.save import back_up
-from bert_core.cluster import follower as following
+from bert_core.cluster import job_watcher as following
 from bert_core.cluster import ray_jobs
 from bert_core.cluster.jobs import Job
 from bert_core.cluster.mailbox import HEARTBEAT, RESULT, Mailbox
@@ -58,7 +58,7 @@ def test_the_documented_policy_allows_a_store_a_mailbox_and_a_corpus(documented_
     assert [each.name for each in there.checkpoints("key").iterdir()] == ["step-2"]
 
     (mailbox := Mailbox(f"{here.url}/jobs/one")).put("letter")
-    mailbox.remove()
+    mailbox.destroy()
     assert mailbox.get("letter") is None
 
 

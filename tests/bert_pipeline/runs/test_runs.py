@@ -13,7 +13,7 @@ from bert_core.storage.record import RunRecord
 from bert_core.storage.recorder import RunRecorder
 from bert_core.workspace import HOME_VARIABLE
 from bert_pipeline.runs import list_runs, load_run
-from bert_pipeline.runs.models import resolve_model
+from bert_pipeline.runs.resolve_model import resolve_model
 from tests.support.prepared import flip_byte
 from tests.support.runs import make_run
 

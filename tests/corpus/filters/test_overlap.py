@@ -1,10 +1,10 @@
 import random
 import unicodedata
 
-from corpus.filters import overlap, passages
+from corpus.filters import overlap, passage_index
 from corpus.filters.normal_form import letters_of
 from corpus.filters.overlap import DevTexts
-from corpus.filters.passages import PassageIndex
+from corpus.filters.passage_index import PassageIndex
 from tests.support import texts
 
 
@@ -32,7 +32,7 @@ def test_case_and_unicode_form_hide_no_quotation_in_any_script():
 
 
 def test_it_agrees_with_a_plain_search_across_blocks_and_pieces(monkeypatch):
-    for module in (overlap, passages):
+    for module in (overlap, passage_index):
         monkeypatch.setattr(module, "BLOCK_BYTES", 100)
     draw = random.Random(0)
     source = "".join(draw.choices("ab", k=6000))

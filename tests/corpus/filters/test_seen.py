@@ -9,7 +9,7 @@ import pytest
 from corpus.filters import seen
 from corpus.filters.seen import NOTHING, SEEN, SketchJob, joined, write_unseen
 from corpus.preprocess import preprocess
-from corpus.samples.parts import read_part, write_part
+from corpus.samples.part_files import read_part, write_part
 from tests.support import texts
 from tests.support.prepared import preprocess_job, tiny_settings
 

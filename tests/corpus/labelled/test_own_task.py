@@ -11,8 +11,8 @@ import pytest
 from bert_core.errors import UserError
 from bert_core.settings.options import resolve_settings
 from corpus.labelled.glue import read_glue
+from corpus.labelled.label_spelling import spellings
 from corpus.labelled.own_task import read_own_task
-from corpus.labelled.spelling import spellings
 from corpus.labelled.task import Task
 from tests.support import texts
 

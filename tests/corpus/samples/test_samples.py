@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from bert_core.settings import SampleSettings
-from corpus.samples.sampler import make_samples
+from corpus.samples.chunks_and_pairs import make_samples
 from tests.support.prepared import plain_vocabulary
 
 VOCABULARY = plain_vocabulary(5)

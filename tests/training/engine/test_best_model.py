@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from bert_core.backup.live import LiveBackup
+from bert_core.backup.during_training import LiveBackup
 from bert_core.backup.restore import restore
 from bert_core.errors import Paused
 from bert_core.storage.record import RunRecord
@@ -69,7 +69,7 @@ def test_the_best_checkpoint_comes_back_from_a_backup(by_heart, tmp_path):
     tokenizer = import_tokenizer(here.store, str(by_heart.tokenizer.path)).manifest.key
     record = RunRecord(name="run", request="", settings={}, pins={}, outputs={"tokenizer": tokenizer}, training="key")
     shutil.copytree(by_heart.checkpoints, here.store.checkpoints("key"))
-    LiveBackup(here, record, str(tmp_path / "backup"), keep=1).catch_up()
+    LiveBackup(here, record, str(tmp_path / "backup"), keep=1).send_newest()
     there.home.mkdir()
     restore(there, str(tmp_path / "backup"))
 

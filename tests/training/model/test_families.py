@@ -9,7 +9,7 @@ import transformers
 from bert_core.errors import UserError
 from bert_core.families import FAMILIES, Family, FamilyName, longest_sequence, reads_segments
 from bert_core.settings import ModelSettings
-from bert_pipeline.plan.start import check_config
+from bert_pipeline.plan.start_model import check_config
 from tests.support.prepared import tiny_settings
 from training.model.build import pretraining_class
 from training.model.families import ARCHITECTURES

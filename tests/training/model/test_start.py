@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 from bert_core.errors import UserError
 from bert_core.hub import locate_model
 from bert_core.settings.options import resolve_settings
-from bert_pipeline.plan.start import check_start
+from bert_pipeline.plan.start_model import check_start
 from corpus.tokenizer.batch_tokenizer import BatchTokenizer
 from corpus.tokenizer.files import load_tokenizer, load_vocabulary
 from corpus.tokenizer.importing import import_tokenizer

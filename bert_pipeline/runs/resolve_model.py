@@ -13,7 +13,7 @@ from bert_core.workspace import Workspace
 def resolve_model(
     name: str, workspace: Workspace | None = None, check_config: Callable[[Path], None] | None = None
 ) -> Path:
-    """Returns the model's folder. `check_config` is given its config.json before any weights come from the Hub."""
+    """Returns the model's folder. A Hub model's config.json goes to `check_config` before its weights are fetched."""
     workspace = workspace or Workspace.current()
     record, is_folder = find_run(workspace.runs, name), Path(name).expanduser().is_dir()
     if record and record.alias == name and is_folder:

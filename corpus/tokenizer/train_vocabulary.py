@@ -9,7 +9,7 @@ from bert_core.events import say
 from bert_core.settings import TokenizerSettings
 from bert_core.storage.manifest import Counters
 from bert_core.storage.store import Output, Spec, Store
-from corpus.samples.parts import read_part
+from corpus.samples.part_files import read_part
 from corpus.tokenizer.files import BERT_SPECIALS, save_tokenizer, wordpiece
 
 SAMPLE_CHARACTERS = 100_000_000

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bert_core.backup.checkpoint_index import CheckpointIndex
 from bert_core.backup.destinations import open_destination
-from bert_core.backup.items import CHECKPOINTS, by_part, part_of
+from bert_core.backup.file_transfer import CHECKPOINTS, by_part, part_of
 from bert_core.backup.places import is_claimed, places_of
 from bert_core.errors import DamagedOutput, PipelineError, UserError
 from bert_core.events import say, warn
@@ -38,7 +38,7 @@ def backing_up_checkpoints(workspace: Workspace, record: RunRecord, settings: Se
         return
     backup = LiveBackup(workspace, record, settings.backup.url, settings.train.keep_checkpoints)
     is_over, timeout = threading.Event(), None
-    thread = start_thread(backup.keep_up, is_over)
+    thread = start_thread(backup.watch, is_over)
     try:
         yield
     except BaseException as error:
@@ -63,13 +63,13 @@ class LiveBackup:
         """The last checkpoint that was dealt with, and its modification time."""
         self._may_delete = True
 
-    def keep_up(self, is_over: threading.Event) -> None:
+    def watch(self, is_over: threading.Event) -> None:
         """Sends new checkpoints until `is_over` is set, and once more after that."""
         is_delayed = is_last = False
         while not is_last:
             is_last = is_over.wait(RETRY_SECONDS if is_delayed else POLL_SECONDS)
             try:
-                step = self.catch_up()
+                step = self.send_newest()
             except FileNotFoundError:
                 continue  # Training has just deleted the checkpoint, so there is a newer one.
             except (PipelineError, OSError) as fault:
@@ -81,7 +81,7 @@ class LiveBackup:
                     say(f"The backup has caught up, at step {step:,}")
                 is_delayed = False
 
-    def catch_up(self) -> int | None:
+    def send_newest(self) -> int | None:
         """Sends the newest checkpoint and the best one, and returns the step. Any between them are passed over."""
         newest = next(iter(checkpoints_in(self.checkpoints)), None)
         if not newest or (seen := (newest, newest.stat().st_mtime_ns)) == self._last_handled:
@@ -108,14 +108,14 @@ class LiveBackup:
         outputs["tokenizer"] = self.store.get("tokenizer", self.record.outputs["tokenizer"])
 
         index = self._own_index()
-        # Checkpoints of another key were trained with another tokenizer or on other shards.
+        # Checkpoints with another training key were trained with another tokenizer or on other shards.
         entries = index.upload(outputs, earlier=index.files if index.training == self.record.training else [])
         if not self._is_still_ours(index):
             return self._back_up(newest)
 
         # Checkpoints after the newest are dropped, because training has fallen back to an earlier step since then.
-        steps = sorted(part for part in by_part(entries) if part <= f"{CHECKPOINTS}/{newest.name}")
-        kept = {*steps[-self.keep :], f"{CHECKPOINTS}/{best}", *outputs}
+        folders = sorted(part for part in by_part(entries) if part <= f"{CHECKPOINTS}/{newest.name}")
+        kept = {*folders[-self.keep :], f"{CHECKPOINTS}/{best}", *outputs}
         index.commit(entry for entry in entries if part_of(entry.path) in kept)
         if self._may_delete and not is_claimed(index.destination, index.place):
             try:
@@ -126,7 +126,7 @@ class LiveBackup:
         return int(state["step"])
 
     def _own_index(self) -> CheckpointIndex:
-        """Returns the index of the first folder that no model has claimed and no other writer has taken from us."""
+        """Returns the index of the first backup folder that holds no finished run and has no other writer."""
         if not self._index or self._index.is_in_doubt or not self._is_still_ours(self._index):
             destination = open_destination(self.url)
             places = (place for place in places_of(self.record.name) if place not in self._lost_places)

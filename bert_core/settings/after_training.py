@@ -28,7 +28,7 @@ class EvaluateSettings(Section):
     batch_size: PositiveInt = 32
     """A step of fine-tuning takes this many rows."""
     learning_rate: float | None = Field(None, gt=0)
-    """The learning rate of fine-tuning peaks at this value. Unset: by the model's width."""
+    """The learning rate of fine-tuning peaks at this value. Unset: chosen from the model's width."""
     length: Length | None = None
     """A row is cut to this many tokens. Unset: as many as the model reads."""
     keep_model: bool | None = None
@@ -77,16 +77,16 @@ class PromotionSettings(Section):
     UNKEYED = frozenset({"name"})
 
     name: Name | None = None
-    """This names the line of nightly models, in lower-case letters, digits and dashes. Unset: the recipe's."""
+    """This names the line of nightly models, in lower-case letters, digits and dashes. Unset: the recipe's name."""
     old_share: Annotated[float, Field(gt=0, le=1)] = 0.25
     """A nightly `continue` trains on this share of the old documents, beside the new ones."""
     loss_tolerance: Share = 0.01
     """[The gate](nightly.md#the-gate) lets the held-out loss rise by this share."""
     score_tolerance: Share = 0.02
-    """The gate lets a task's score fall by this much."""
+    """The gate lets a task's score fall by this absolute amount, so 0.02 is two points."""
 
 
 def name_of_model(given: str) -> str:
-    """Names a model after its folder. Every run's folder is called `model`, so its parent's name is added."""
+    """Names a model after its folder. A run's model folder is always `model`, so its parent's name is added."""
     path = PurePath(given)
     return f"{path.parent.name}/{path.name}".lstrip("/") if path.name == "model" else path.name

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from bert_core.settings import SampleSettings
-from corpus.samples.arrays import flatten, join_spans, list_array, offsets_of, positions_within, to_arrow
+from corpus.samples.ragged_arrays import flatten, join_spans, list_array, offsets_of, positions_within, to_arrow
 from corpus.shards import BIN, INPUT_IDS, NEXT_SENTENCE_LABEL, SECOND_SEGMENT
 from corpus.tokenizer.files import Vocabulary
 
@@ -26,20 +26,20 @@ class Segments(NamedTuple):
 
 
 def make_samples(documents: pa.Table, settings: SampleSettings, vocabulary: Vocabulary, seed: str) -> SampleTable:
-    """Returns the samples shuffled within each length bin, which is the first half of the global shuffle."""
+    """Returns the samples, grouped by length bin and shuffled in each. The balance stage shuffles across parts."""
     ids, document_lengths = flatten(documents["ids"])
     draw = random.Random(seed)
-    generator = np.random.default_rng(draw.getrandbits(64))
+    rng = np.random.default_rng(draw.getrandbits(64))
     columns: dict[str, np.ndarray] = {}
     if settings.objective == "mlm":
         segments, used = [_chunks(document_lengths, settings.length - 2)], len(ids)
     else:
         first, second, is_random = _pairs(documents, settings, draw)
-        first, second = _shortened(first, second, settings.length - 3, generator)
+        first, second = _shortened(first, second, settings.length - 3, rng)
         segments, used = [first, second], int(first.lengths.sum() + second.lengths[is_random == 0].sum())
         columns = {SECOND_SEGMENT: first.lengths.astype(np.int32) + 2, NEXT_SENTENCE_LABEL: is_random}
 
-    order = generator.permutation(len(segments[0].starts))
+    order = rng.permutation(len(segments[0].starts))
     if settings.bin_size:
         lengths = 1 + np.sum([segment.lengths + 1 for segment in segments], axis=0)
         columns[BIN] = _bins_of(lengths, settings.bin_size)
@@ -100,11 +100,11 @@ def _pairs(documents: pa.Table, settings: SampleSettings, draw: random.Random) -
     return Segments(a_starts, a_ends - a_starts), Segments(b_starts, b_ends - b_starts), is_random.astype(np.int8)
 
 
-def _shortened(first: Segments, second: Segments, room: int, draw: np.random.Generator) -> tuple[Segments, Segments]:
+def _shortened(first: Segments, second: Segments, room: int, rng: np.random.Generator) -> tuple[Segments, Segments]:
     """Cuts pairs to `room` tokens, as if tokens came off the longer segment one by one, from a random end."""
 
     def cut(segments: Segments, lengths: np.ndarray) -> Segments:
-        return Segments(segments.starts + draw.binomial(segments.lengths - lengths, 0.5), lengths)
+        return Segments(segments.starts + rng.binomial(segments.lengths - lengths, 0.5), lengths)
 
     first = cut(first, np.minimum(first.lengths, np.maximum(room - second.lengths, (room + 1) // 2)))
     return first, cut(second, np.minimum(second.lengths, room - first.lengths))
@@ -112,7 +112,7 @@ def _shortened(first: Segments, second: Segments, room: int, draw: np.random.Gen
 
 def _frame(ids: np.ndarray, segments: list[Segments], vocabulary: Vocabulary) -> pa.Array:
     """Builds the rows: `[CLS]`, and then each segment followed by `[SEP]`."""
-    # Each segment is copied with one token too many behind it, and the first with one before it, to be overwritten.
+    # A spare token is copied after each segment and before the first. These become [SEP] and [CLS].
     starts, lengths = (np.column_stack(each) + 1 for each in zip(*segments, strict=True))
     starts[:, 0] -= 1
     lengths[:, 0] += 1

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from bert_core.backup.destinations import open_destination, write
-from bert_core.backup.live import LiveBackup
+from bert_core.backup.during_training import LiveBackup
 from bert_core.backup.restore import restore, restore_if_unfinished
 from bert_core.backup.save import back_up
 from bert_core.errors import TransientError, UserError
@@ -70,7 +70,7 @@ def test_the_last_two_and_the_best_are_kept_and_no_other_key_is_touched(tmp_path
         s3.put_object(Bucket=bucket, Key=key, Body=b"theirs")
     for step in range(1, 7):
         training.save(step, best=min(step, 2))
-        assert (training.live.catch_up(), training.live.catch_up()) == (step, None)
+        assert (training.live.send_newest(), training.live.send_newest()) == (step, None)
     assert training.restored(tmp_path / "elsewhere").keys() == {2, 5, 6}
     assert {key.split("/")[2] for key in keys(s3, bucket) - foreign if "step-" in key} == set(
         map(checkpoint_name, (2, 5, 6))
@@ -86,7 +86,7 @@ def test_the_last_two_and_the_best_are_kept_and_no_other_key_is_touched(tmp_path
 @pytest.mark.parametrize(("ours", "expected"), [([], {90}), ([1], {1, 90}), ([95], {95})])
 def test_a_workspace_takes_over_only_from_a_backup_that_is_ahead(tmp_path, ours, expected):
     lost, here = (Training(tmp_path / name, str(tmp_path / "backups")) for name in ("lost", "here"))
-    lost.save(90), lost.live.catch_up()
+    lost.save(90), lost.live.send_newest()
     here.record.write(here.workspace.runs / "run1")
     for step in ours:
         here.save(step)
@@ -101,7 +101,7 @@ def test_a_checkpoint_that_training_deletes_during_its_upload_arrives_whole(tmp_
     monkeypatch.setattr(
         kind, "upload", lambda *given, **how: shutil.rmtree(folder, ignore_errors=True) or upload(*given, **how)
     )
-    assert training.live.catch_up() == 1
+    assert training.live.send_newest() == 1
     assert training.restored(tmp_path / "elsewhere") == {1: "weights"}
 
 
@@ -109,13 +109,13 @@ def test_damage_is_not_sent_and_a_step_that_is_made_again_replaces_the_old_one(t
     training = Training(tmp_path / "home", str(tmp_path / "backups"))
     for step in (1, 2):
         training.save(step)
-        training.live.catch_up()
+        training.live.send_newest()
     flip_byte((damaged := training.save(3)) / "model.safetensors")
-    assert training.live.catch_up() is None
+    assert training.live.send_newest() is None
     assert notices == [f"{damaged} is damaged: model.safetensors fails its SHA-256 check. It is not backed up."]
     shutil.rmtree(damaged)
     training.save(2, weights="other")
-    training.live.catch_up()
+    training.live.send_newest()
     assert training.restored(tmp_path / "elsewhere") == {1: "weights", 2: "other"}
 
 
@@ -124,13 +124,13 @@ def test_an_upload_that_fails_leaves_the_backup_as_it_was(tmp_path, s3, bucket, 
     with S3Proxy(os.environ["AWS_ENDPOINT_URL"]) as proxy:
         monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
         training = Training(tmp_path / "home", f"s3://{bucket}")
-        training.save(1), training.live.catch_up(), training.save(2)
+        training.save(1), training.live.send_newest(), training.save(2)
         proxy.fault = fault
         with pytest.raises(TransientError):
-            training.live.catch_up()
+            training.live.send_newest()
         proxy.fault = None
         assert training.restored(tmp_path / "before").keys() == {1}
-        assert training.live.catch_up() == 2
+        assert training.live.send_newest() == 2
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_an_upload_that_fails_leaves_the_backup_as_it_was(tmp_path, s3, bucket, 
 )
 def test_an_unfinished_backup_that_is_damaged_or_escapes_restores_nothing(tmp_path, old, new, message):
     training = Training(tmp_path / "home", str(tmp_path / "backups"))
-    training.save(1), training.live.catch_up()
+    training.save(1), training.live.send_newest()
     destination = open_destination(training.url)
     write(destination, "run1/unfinished.json", destination.read("run1/unfinished.json").decode().replace(old, new))
     with pytest.raises(UserError, match=message):
@@ -156,7 +156,7 @@ def test_an_unfinished_backup_that_is_damaged_or_escapes_restores_nothing(tmp_pa
 def test_a_fresh_machine_takes_over_the_whole_checkpoints_of_a_damaged_backup(tmp_path, notices, damaged, expected):
     lost, here = (Training(tmp_path / name, str(tmp_path / "backups")) for name in ("lost", "here"))
     for step in (1, 2):
-        lost.save(step), lost.live.catch_up()
+        lost.save(step), lost.live.send_newest()
     for step in damaged:
         flip_byte(tmp_path / "backups/run1/checkpoints" / checkpoint_name(step) / "model.safetensors")
     restore_if_unfinished(here.workspace, open_destination(here.url), "run1")
@@ -168,7 +168,7 @@ def test_two_machines_that_train_one_run_leave_each_other_a_backup(tmp_path):
     machines = {name: Training(tmp_path / name, str(tmp_path / "backups")) for name in ("first", "second")}
     for step in (1, 2, 3):
         for name, training in machines.items():
-            training.save(step, weights=name), training.live.catch_up()
+            training.save(step, weights=name), training.live.send_newest()
     for name, place in [("second", "run1"), ("first", "run1-2")]:
         machines[name].url += f"/{place}"
         assert machines[name].restored(tmp_path / f"from-{place}") == {2: name, 3: name}
@@ -181,7 +181,7 @@ def test_a_machine_that_still_trains_does_no_harm_to_a_backup_that_finishes_mean
 ):
     slow, fast = (Training(tmp_path / name, str(tmp_path / "backups")) for name in ("slow", "fast"))
     for step in (1, 2):
-        slow.save(step), slow.live.catch_up()
+        slow.save(step), slow.live.send_newest()
     for step in (1, 3):
         fast.save(step, weights=weights)
     kind, urls, once = type(open_destination(slow.url)), [], threading.Lock()
@@ -194,7 +194,7 @@ def test_a_machine_that_still_trains_does_no_harm_to_a_backup_that_finishes_mean
 
     monkeypatch.setattr(kind, moment, overtaken)
     for step in (3, 4, 5):
-        slow.save(step), slow.live.catch_up()
+        slow.save(step), slow.live.send_newest()
     (fast.url,) = urls
     assert fast.restored(tmp_path / "finished") == {1: weights, 3: weights}
     assert slow.finish("another model").url == f"{fast.url}-2"

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from bert_core.backup.destinations import Destination, open_destination
-from bert_core.backup.items import CHECKPOINTS, entries_from_manifest, entry_as_stored
+from bert_core.backup.file_transfer import CHECKPOINTS, entries_from_manifest, entry_as_stored
 from bert_core.backup.places import CLAIM, FINISHED_KIND, UNFINISHED_KIND, UNFINISHED_MANIFEST
 from bert_core.errors import UserError
 from bert_core.events import say, warn

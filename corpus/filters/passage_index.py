@@ -1,7 +1,8 @@
-"""Finds where texts share 32 bytes, in time that is linear in both sides and memory that follows only one.
+"""Finds the passages that two sets of texts share, so that held-out and dev text can be kept out of training.
 
-One side is indexed at every eighth byte, and the other is streamed past it at every byte. So any shared run of
-39 bytes is found. A text that is shorter than 32 bytes is found only by a text that equals it.
+One set is indexed, 32 bytes at every eighth byte, and the other is streamed past it at every byte. So a shared passage
+of 39 bytes is always found, and one of 32 to 38 bytes may be. A shorter text is found only by a text that equals it.
+The time is linear in both sets, and the memory grows only with the indexed one.
 """
 
 from collections.abc import Iterable, Iterator
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from corpus.samples.arrays import offsets_of, positions_within
+from corpus.samples.ragged_arrays import offsets_of, positions_within
 
 STRIDE, PROBE_BYTES = 8, 32
 BLOCK_BYTES = 1 << 18
@@ -21,11 +22,11 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 class Matches(NamedTuple):
     """The places in streamed texts whose next 32 bytes are in the index, judged by a 64-bit hash."""
 
-    texts: np.ndarray
+    text_numbers: np.ndarray
     offsets: np.ndarray
-    firsts: np.ndarray
+    first_entries: np.ndarray
     counts: np.ndarray
-    """The index's entries from `firsts` to `firsts + counts` have the same bytes."""
+    """The index's entries from `first_entries` to `first_entries + counts` have the same bytes."""
 
 
 class PassageIndex:
@@ -59,11 +60,11 @@ class PassageIndex:
         if block:
             yield self._match(block, first)
 
-    def places(self, firsts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the indexed text and the offset in it, for each entry of each range."""
-        words = self._places[np.repeat(firsts, counts) + positions_within(counts)]
-        texts = np.searchsorted(self._first_words, words, "right") - 1
-        return texts, (words - self._first_words[texts]) * STRIDE
+    def places(self, first_entries: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the number of the indexed text and the offset in it, for each entry of each range."""
+        words = self._places[np.repeat(first_entries, counts) + positions_within(counts)]
+        numbers = np.searchsorted(self._first_words, words, "right") - 1
+        return numbers, (words - self._first_words[numbers]) * STRIDE
 
     def _match(self, block: list[bytes], first: int) -> Matches:
         data, bounds = b"".join(block), offsets_of(_lengths_of(block))
@@ -72,9 +73,9 @@ class PassageIndex:
         starts = starts[np.argsort(hashes[starts])]  # Searching in order keeps the index in the processor's cache.
         firsts, ends = (np.searchsorted(self._hashes, hashes[starts], side) for side in ("left", "right"))
         starts, firsts, counts = (each[ends > firsts] for each in (starts, firsts, ends - firsts))
-        texts = np.searchsorted(bounds, starts, "right") - 1
-        is_inside = starts + PROBE_BYTES <= bounds[texts + 1]
-        return Matches(*(each[is_inside] for each in (texts + first, starts - bounds[texts], firsts, counts)))
+        numbers = np.searchsorted(bounds, starts, "right") - 1
+        is_inside = starts + PROBE_BYTES <= bounds[numbers + 1]
+        return Matches(*(each[is_inside] for each in (numbers + first, starts - bounds[numbers], firsts, counts)))
 
 
 def probe_counts(texts: list[bytes]) -> np.ndarray:

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from bert_core import pause
-from bert_core.cluster import follower
-from bert_core.cluster.follower import LAST_CHECKPOINT_SECONDS, Follower
+from bert_core.cluster import job_watcher
+from bert_core.cluster.job_watcher import LAST_CHECKPOINT_SECONDS, Follower
 from bert_core.cluster.mailbox import PAUSABLE, PAUSE, RESULT, STEPPING, Mailbox
 from bert_core.cluster.parallel import map_parts
 from bert_core.errors import Paused, Stalled, TransientError
@@ -33,7 +33,7 @@ def test_a_jobs_events_arrive_once_and_its_results_come_back(mailbox, tmp_path, 
     assert (tmp_path / "output/model/weights").read_text() == "trained"
     mailbox.put_value(RESULT, [1])
     assert mailbox.outcome(RESULT) == [1]
-    mailbox.remove()
+    mailbox.destroy()
     assert mailbox.get(RESULT) is None
 
 
@@ -65,7 +65,7 @@ def test_an_outage_is_told_once_and_outlasted_up_to_a_limit(tmp_path, notices, m
 
     follow()
     assert notices == ["The cluster is away. The job goes on meanwhile."]
-    monkeypatch.setattr(follower, "OUTAGE_SECONDS", 0)
+    monkeypatch.setattr(job_watcher, "OUTAGE_SECONDS", 0)
     with pytest.raises(TransientError, match="away"):
         follow()
 
@@ -89,7 +89,7 @@ def test_a_stopped_run_waits_for_a_slow_checkpoint_through_a_second_signal(tmp_p
         return clock[0] < 90
 
     monkeypatch.setattr(
-        "bert_core.cluster.follower.time", SimpleNamespace(monotonic=lambda: clock[0], sleep=lambda _: None)
+        "bert_core.cluster.job_watcher.time", SimpleNamespace(monotonic=lambda: clock[0], sleep=lambda _: None)
     )
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
