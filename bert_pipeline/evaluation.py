@@ -9,10 +9,11 @@ from bert_core.errors import UserError
 from bert_core.events import warn
 from bert_core.scores.answers import baseline_scores
 from bert_core.settings import Settings
+from bert_core.settings.after_training import START
 from bert_core.storage.store import Output, Store
 from bert_pipeline.plan import keys
 from bert_pipeline.plan.plan import Plan
-from bert_pipeline.plan.task_choice import START, Tasks, given_tasks, model_to_score
+from bert_pipeline.plan.task_choice import Tasks, given_tasks, model_to_score
 from bert_pipeline.results import EvaluationResult
 from bert_pipeline.session import current_session
 from bert_pipeline.stage_results import Corpus, Samples, Scores

@@ -50,6 +50,8 @@ def train(data: Shards | Corpus, plan: Plan) -> TrainedModel:
         say(log.read_text().strip())
     if samples and isinstance(metrics, PretrainMetrics):
         _warn_of_poor_training(metrics, samples, settings.train, session.store.checkpoints(training.checkpoints_key))
+        if plan.extension:
+            _warn_if_extending_hurt(metrics, plan)
     return model
 
 
@@ -120,6 +122,12 @@ def _warn_of_poor_training(metrics: PretrainMetrics, samples: Samples, train: Tr
     if train.export == "last" and metrics.best_step and (best := metrics.best_heldout_loss) and loss > RISE * best:
         folder = shlex.quote(str(checkpoints / checkpoint_name(metrics.best_step)))
         warn(f"The held-out loss was lower earlier, at {best:.3f}. For that model: bert-pipeline export {folder} DIR")
+
+
+def _warn_if_extending_hurt(metrics: PretrainMetrics, plan: Plan) -> None:
+    counters = current_session().store.counters("train", plan.kept_outputs["train"])
+    if counters and (before := PretrainMetrics.model_validate(counters).heldout_loss) < metrics.heldout_loss:
+        warn(f"The model of {plan.record.extends}, which this run extends, has a lower held-out loss: {before:.3f}.")
 
 
 def _describe_length(schedule: TrainSettings, data: PhaseData) -> str:

@@ -1,5 +1,8 @@
 """The jobs that the flow sends to Ray to train and to score models. Importing this loads no torch."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
 MODEL, METRICS, TENSORBOARD, LOGS = "model", "metrics.json", "tensorboard", "logs"
 SCORES, KEPT_MODELS = "scores.json", "models"
 INTEL_LOG = "intel.log"
+_RANDOM_STATE_LOCK = threading.Lock()
 
 
 class PhaseData(BaseModel):
@@ -139,7 +143,8 @@ class EvaluateJob(Job):
     def run(self) -> Counters:
         from training.evaluation.finetune import evaluate
 
-        return dump_scores(evaluate(self))
+        with _own_random_state():
+            return dump_scores(evaluate(self))
 
     @property
     def gpus(self) -> tuple[int, int]:
@@ -160,7 +165,8 @@ class UntrainedJob(Job):
         from training.model.build import pretraining_model
 
         tokenizer = self.tokenizer.read()
-        model = pretraining_model(self.settings, tokenizer, self.start, self.token_counts.read())
+        with _own_random_state():
+            model = pretraining_model(self.settings, tokenizer, self.start, self.token_counts.read())
         export(model, tokenizer, self.folder / MODEL)
         return {}
 
@@ -181,6 +187,15 @@ class RescoreJob(Job):
     @property
     def gpus(self) -> tuple[int, int]:
         return (1, 1) if self.use_gpu else (0, 0)
+
+
+@contextmanager
+def _own_random_state() -> Iterator[None]:
+    """A small job runs in the caller's process, where other runs and the caller share torch's one generator."""
+    import torch
+
+    with _RANDOM_STATE_LOCK, torch.random.fork_rng(devices=[]):
+        yield
 
 
 def schedules(settings: Settings, data: list[PhaseData]) -> list[TrainSettings]:

@@ -26,7 +26,7 @@ from bert_core.storage.manifest import Counters
 from bert_core.storage.store import Output, Spec, Store
 
 TRUST_SECONDS = 3600
-"""Verified files that have not been touched are hashed again only when nobody has read them for this long."""
+"""Verified files that have not been touched are hashed again only after this long."""
 
 
 class Input(BaseModel, frozen=True):
@@ -106,7 +106,7 @@ class Input(BaseModel, frozen=True):
     def _verify_once(self, store: Store, output: Path) -> None:
         """Lets one process download and hash the files, while the others wait and then find its note.
 
-        The note of each prefix holds the files' stamp and the time of their last read.
+        The note of each prefix holds the files' stamp and the time at which they were verified.
         """
         (locks := output.parent / ".locks").mkdir(parents=True, exist_ok=True)
         with (locks / f"{output.name}.verified").open("a+") as file:
@@ -115,9 +115,10 @@ class Input(BaseModel, frozen=True):
             notes = {}
             with suppress(ValueError):  # the file is new, or its writer was killed
                 notes = json.load(file)
-            stamp, read_at = notes.get(self.prefix, ("", 0))
-            if stamp != self._stamp() or time.time() - read_at > TRUST_SECONDS:
-                store.get(output.parent.name, output.name).read(self.prefix)
+            stamp, verified_at = notes.get(self.prefix, ("", 0))
+            if stamp == self._stamp() and time.time() - verified_at <= TRUST_SECONDS:
+                return
+            store.get(output.parent.name, output.name).read(self.prefix)
             file.truncate(0)
             json.dump(notes | {self.prefix: (self._stamp(), time.time())}, file)
 

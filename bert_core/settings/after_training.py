@@ -9,6 +9,9 @@ from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 from bert_core.settings.section import Section
 from bert_core.settings.value_types import ColumnName, Length, Location, Name, Share, as_list
 
+START = "start"
+"""As a baseline, this word stands for the run's own model before training."""
+
 
 class EvaluateSettings(Section):
     UNKEYED = frozenset({"mrpc", "glue"})

@@ -3,13 +3,10 @@
 The fields stand in the order of the UI's form and of `--help`, with the common ones first.
 """
 
-import itertools
-import math
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from bert_core.errors import UserError
 from bert_core.recipes import DEMO, built_in_recipes
@@ -20,14 +17,13 @@ from bert_core.settings.option_types import (
     Options,
     Place,
     Places,
-    assigned,
     parse_assignments,
     takes,
 )
 from bert_core.settings.overrides import from_recipe, from_record
 from bert_core.settings.value_types import refuse_credentials
 
-__all__ = ["Combination", "EvaluationOptions", "RunOptions", "SweepOptions", "resolve_settings", "takes"]
+__all__ = ["EvaluationOptions", "RunOptions", "SweepOptions", "resolve_settings", "takes"]
 
 MAX_COMBINATIONS = 64
 
@@ -131,57 +127,9 @@ class RunOptions(Options):
         return from_recipe(_recipe_name(self.recipe, DEMO), overrides)
 
 
-class Combination(NamedTuple):
-    """One run of a sweep."""
-
-    values: dict[str, str]
-    """Holds the value of each swept setting, as the user typed it."""
-    options: RunOptions
-
-
 @dataclass(frozen=True)
 class SweepOptions(RunOptions):
     sweep: Annotated[Assignments, SWEEP] = field(kw_only=True)
-
-    def combinations(self) -> list[Combination]:
-        """Returns the sweep's runs, after checking the settings of every one."""
-        if self.nightly or self.extend:
-            raise UserError("A sweep makes new runs and compares them. Leave out --nightly and --extend.")
-        swept = self._swept_values()
-        if (count := math.prod(map(len, swept.values()))) > MAX_COMBINATIONS:
-            raise UserError(
-                f"--sweep gives {count} combinations, and the limit is {MAX_COMBINATIONS}. Try fewer values."
-            )
-        shared = RunOptions(**{name: value for name, value in self.given().items() if name != "sweep"})
-        combinations = []
-        for number, chosen in enumerate(itertools.product(*swept.values()), start=1):
-            values = dict(zip(swept, chosen, strict=True))
-            name = self.name and f"{self.name}-{number}"
-            options = replace(shared, name=name, set=dict(assigned(self.set, "--set")) | values)
-            try:
-                options.settings()
-            except UserError as error:
-                raise UserError(f"With {', '.join(map('='.join, values.items()))}: {error}") from None
-            combinations.append(Combination(values, options))
-        return combinations
-
-    def _swept_values(self) -> dict[str, list[str]]:
-        """Returns the values to try, by setting. An option's name, such as `steps`, stands for its setting."""
-        setting_of = {name: option.setting for name, option in self.declared().items()}
-        fixed = parse_assignments(self.set) | self.overrides()
-        swept: dict[str, list[str]] = {}
-        for key, listed in assigned(self.sweep, "--sweep"):
-            setting, values = setting_of.get(key.replace("-", "_")) or key, _split_values(listed)
-            for value in values:
-                refuse_credentials(value, "--sweep")
-            if setting in swept or setting in fixed:
-                raise UserError(f"--sweep varies {setting}, which another option also gives. Keep one.")
-            if not values or "" in values or len(set(values)) < len(values):
-                raise UserError(f"--sweep {key} has an empty or a repeated value. Write it as {key}=A,B,C.")
-            swept[setting] = values
-        if not swept:
-            raise UserError("A sweep needs a setting and its values, such as --sweep train.learning_rate=1e-4,3e-4.")
-        return swept
 
 
 @dataclass(frozen=True)
@@ -217,14 +165,3 @@ def resolve_settings(recipe: Place = None, set: Assignments = None, **options: A
 def _recipe_name(recipe: Place, default: str) -> str:
     refuse_credentials(name := str(recipe or default), "--recipe")
     return name
-
-
-def _split_values(listed: object) -> list[str]:
-    """Splits `A,B,C` at each comma outside brackets. A list from Python is written as a user would type it."""
-    if isinstance(listed, list):
-        return [_as_typed(value) for value in listed]
-    return [value.strip() for value in re.split(r",(?![^\[]*\])", _as_typed(listed))]
-
-
-def _as_typed(value: object) -> str:
-    return "null" if value is None else str(value)

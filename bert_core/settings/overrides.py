@@ -15,7 +15,9 @@ Values = dict[str, object]
 """Values by the dotted names of their settings, such as `train.steps`."""
 
 _PATHS_OR_HUB_NAMES = {"tokenizer.source", "model.init_from", "evaluate.tasks", "evaluate.baselines"}
-_PATHS = {
+USERS_FOLDERS = ("train.output_dir", "train.tensorboard_dir")
+"""A run writes into these folders, so no two runs of a sweep or an extension may share them."""
+PATH_SETTINGS = {
     "corpus.sources",
     "evaluate.mrpc",
     "evaluate.glue",
@@ -23,8 +25,7 @@ _PATHS = {
     "model.config",
     "tokenizer.new_words",
     "deepspeed",
-    "train.output_dir",
-    "train.tensorboard_dir",
+    *USERS_FOLDERS,
     *_PATHS_OR_HUB_NAMES,
 }
 _RUN_LENGTHS = [[f"{section}.{unit}" for unit in RUN_LENGTHS] for section in ("train", *LATER_PHASES)]
@@ -48,13 +49,14 @@ def from_recipe(recipe: str, overrides: Values) -> Settings:
 
 
 def from_record(recorded: Mapping[str, Any], overrides: Values) -> Settings:
-    """Returns the settings that an earlier run recorded, with the overrides applied."""
+    """Returns the settings that an earlier run recorded, without its folders and with the overrides applied."""
     values: Values = {}
     for name, value in recorded.items():
         if isinstance(value, dict):
             values |= {f"{name}.{key}": each for key, each in value.items()}
         elif name not in ("recipe", "until", "nightly", "deepspeed"):  # the DeepSpeed config is already in the values
             values[name] = value
+    values |= dict.fromkeys(USERS_FOLDERS)
     if values.get("train.tokens") or values.get("train.epochs"):
         values.pop("train.steps", None)  # the record holds its default, which the run did not use
     return _with_overrides(values, overrides, recorded["recipe"])
@@ -95,7 +97,7 @@ def _recipe_values(recipe: str) -> Values:
     if recipe in built_in_recipes():
         return values
     file = Path(recipe).expanduser().absolute()
-    for name in values.keys() & _PATHS:
+    for name in values.keys() & PATH_SETTINGS:
         values[name] = _relative_to(file.parent, values[name], may_be_hub_name=name in _PATHS_OR_HUB_NAMES)
     if "extends" not in values:
         return values

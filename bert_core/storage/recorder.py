@@ -8,6 +8,7 @@ from bert_core.errors import UserError
 from bert_core.events import warn
 from bert_core.files import is_locked, locked
 from bert_core.settings import STAGES
+from bert_core.settings.after_training import START
 from bert_core.storage.record import RunRecord, RunStatus, find_run, is_later_stage, newest_first
 
 _VALID_ALIAS = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
@@ -99,6 +100,8 @@ def check_alias(runs: Path, alias: str, run: str | None = None) -> None:
             f"--name cannot be {alias!r}. Use up to 64 letters, digits, dots, dashes and underscores, "
             "and start with a letter or a digit."
         )
+    if alias == START:
+        raise UserError(f"--name cannot be {START}, because --baseline {START} means the model before training.")
     if _GENERATED_NAME.fullmatch(alias):
         raise UserError(
             f"--name cannot be {alias}, because generated names end like that, in a dash and 8 hexadecimal digits. "

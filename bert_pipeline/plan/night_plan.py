@@ -8,6 +8,7 @@ from bert_core.errors import DamagedOutput
 from bert_core.events import say
 from bert_core.files import json_digest
 from bert_core.settings import ModelSettings, Settings, TokenizerSettings
+from bert_core.settings.after_training import START
 from bert_core.storage.record import RunRecord, slug_of
 from bert_core.storage.store import Output
 from bert_core.workspace import Workspace
@@ -16,7 +17,7 @@ from bert_pipeline.nightly.model_line import ModelLine
 from bert_pipeline.nightly.night import Night
 from bert_pipeline.plan.plan import Plan
 from bert_pipeline.plan.start_model import check_start
-from bert_pipeline.plan.task_choice import START, model_to_score
+from bert_pipeline.plan.task_choice import model_to_score
 from corpus.filters.selection import limit_of
 from training.jobs import MODEL
 

@@ -7,8 +7,9 @@ from bert_core.errors import Problems, TransientError, UserError
 from bert_core.events import say
 from bert_core.files import files_under, json_digest
 from bert_core.hub import MODEL_CARD, OLD_WEIGHTS
-from bert_core.recipes import DEMO
+from bert_core.recipes import starts_from_demo
 from bert_core.settings import Settings
+from bert_core.settings.after_training import START
 from bert_core.storage.store import Store
 from bert_core.workspace import Workspace
 from bert_pipeline.runs.resolve_model import resolve_model
@@ -19,7 +20,6 @@ from corpus.labelled.stand_in_task import SAME_DOCUMENT
 from corpus.labelled.task import MRPC, Task
 from training.jobs import Start
 
-START = "start"
 TOKENIZER_FILES = ["tokenizer.json", "vocab.*", "*.model"]
 
 Tasks = dict[str, Task | None]
@@ -105,7 +105,7 @@ def _needs_tasks(settings: Settings) -> bool:
 
 
 def _has_stand_in(name: str, settings: Settings) -> bool:
-    return name == MRPC and settings.recipe == DEMO and not settings.is_finetuning
+    return name == MRPC and not settings.is_finetuning and starts_from_demo(settings.recipe)
 
 
 def _can_fetch(name: str, settings: Settings, store: Store) -> bool:

@@ -56,7 +56,8 @@ def find_garbage(workspace: Workspace, keep: int, names: Collection[str] = ()) -
     for folder, record in runs.items():
         if folder not in {*kept, *named} and _is_unfinished(record, store):
             kept[folder], garbage.spared[folder] = record, UNFINISHED_RUN
-    for folder in {workspace.runs / each.extends for each in kept.values() if each.extends and not each.has_model}:
+    unfinished = [record for record in kept.values() if record.status is not RunStatus.FINISHED]
+    for folder in {workspace.runs / record.extends for record in unfinished if record.extends}:
         if folder in runs and folder not in kept:
             kept[folder], garbage.spared[folder] = runs[folder], BEING_EXTENDED
     needed = _outputs_of(kept.values(), store) | _parts_of(kept.values(), store)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bert_core import hub
 from bert_core.errors import DamagedOutput, TransientError, UserError
-from bert_core.events import warn
+from bert_core.events import say, warn
 from bert_core.storage.record import RunRecord, find_run
 from bert_core.workspace import Workspace
 
@@ -19,6 +19,8 @@ def resolve_model(
     if record and record.alias == name and is_folder:
         warn(f"{name} is both a folder and a run's name. The folder is used. For the run, give {record.name}.")
     elif record:
+        if record.alias == name:  # The Hub may have a model of the same name.
+            say(f"{name} is the run {record.name}")
         return hub.locate_model(str(model_of(record, workspace)), check_config)
     try:
         return hub.locate_model(name, check_config)

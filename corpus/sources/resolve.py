@@ -1,7 +1,9 @@
 """Turns the sources that the user named into files, pinning those whose meaning changes with time."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from pydantic import BaseModel
 
@@ -23,6 +25,19 @@ class Pins(BaseModel):
     data_sets: dict[str, list[SourceFile]] = {}
 
 
+_shared_pins: ContextVar[Pins] = ContextVar("shared_pins")
+
+
+@contextmanager
+def sharing_pins() -> Iterator[None]:
+    """Gives every run inside the block the dumps and files that the first one got, so that the runs can be compared."""
+    token = _shared_pins.set(Pins())
+    try:
+        yield
+    finally:
+        _shared_pins.reset(token)
+
+
 def is_local(source: str) -> bool:
     is_url = re.match(r"(?!file:)\w+://", source)
     return not (is_url or source == python_docs.NAME or wikipedia.is_wikipedia(source))
@@ -35,14 +50,17 @@ def require_sources(corpus: CorpusSettings) -> None:
 
 def pin(corpus: CorpusSettings, pinned: Pins) -> Pins:
     """Resolves the sources whose meaning moves with time, unless `pinned` has them."""
-    pins, problems = Pins(), Problems()
+    pins, shared, problems = Pins(), _shared_pins.get(Pins()), Problems()
+    dumps, data_sets = pinned.dumps | shared.dumps, pinned.data_sets | shared.data_sets
     for source in corpus.sources:
         with problems.noted():
             if wikipedia.is_wikipedia(source):
-                pins.dumps[source] = pinned.dumps.get(source) or wikipedia.find_dump(source, corpus.mirror)
+                pins.dumps[source] = dumps.get(source) or wikipedia.find_dump(source, corpus.mirror)
             elif source.startswith(hub.PREFIX):
-                pins.data_sets[source] = pinned.data_sets.get(source) or hub.list_files(source)
+                pins.data_sets[source] = data_sets.get(source) or hub.list_files(source)
     problems.raise_any()
+    shared.dumps |= pins.dumps
+    shared.data_sets |= pins.data_sets
     return pins
 
 

@@ -8,6 +8,7 @@ from bert_core.storage.recorder import RunRecorder
 from bert_core.workspace import Workspace
 from bert_pipeline.plan.plan import make_plan
 from bert_pipeline.plan.request import Request
+from corpus.sources.resolve import sharing_pins
 from tests.support import texts
 
 
@@ -54,6 +55,25 @@ def test_a_dump_stays_pinned_across_until_and_a_changed_rate_but_not_once_releas
     assert date() == "20260201"
 
 
+def test_the_runs_of_a_sweep_share_a_dump_also_when_the_sweep_is_resumed(tmp_path, mirror):
+    workspace = Workspace(tmp_path)
+
+    def begin(steps):
+        settings = resolve_settings("demo", f"corpus.mirror={mirror.url}", corpus="wikipedia:en", steps=steps)
+        return RunRecorder.begin(workspace.runs, plan_of(settings, workspace).record)
+
+    mirror.add_dump("20260101", [bz2.compress(b"old")])
+    with sharing_pins():
+        (first := begin(1)).finish()
+        mirror.add_dump("20260201", [bz2.compress(b"new")])
+        assert begin(2).record.pins == first.record.pins
+    with sharing_pins():
+        for steps in (1, 2, 3):
+            (again := begin(steps)).finish()
+            assert again.record.pins == first.record.pins
+    assert begin(4).record.pins["dumps"]["wikipedia:en"]["date"] == "20260201"
+
+
 def test_a_night_that_broke_off_in_training_keeps_its_files_while_they_last(tmp_path):
     workspace, old = Workspace(tmp_path), texts.write_corpus(tmp_path / "text/1.jsonl", ["Old."])
     settings = resolve_settings("demo", corpus=str(old.parent), nightly="retrain")
@@ -72,6 +92,8 @@ def test_a_night_that_broke_off_in_training_keeps_its_files_while_they_last(tmp_
 def test_only_the_demo_substitutes_a_task(tmp_path, notices):
     assert plan_of(resolve_settings("demo"), Workspace(tmp_path)).tasks == {"same-document": None}
     assert "MRPC is not reachable" in notices[0]
+    (tmp_path / "mine.yaml").write_text("extends: demo\n")
+    assert plan_of(resolve_settings(str(tmp_path / "mine.yaml")), Workspace(tmp_path)).tasks == {"same-document": None}
     corpus = str(texts.write_corpus(tmp_path / "corpus.jsonl", ["Text."]))
     (tmp_path / "demo.yaml").write_text("train:\n  steps: 1\n")
     for recipe in ("bert-tiny", str(tmp_path / "demo.yaml")):

@@ -19,6 +19,7 @@ from bert_core.storage.full_disk import naming_a_full_disk
 from bert_core.workspace import Workspace
 from bert_pipeline.plan.plan import refuse_early
 from bert_pipeline.plan.request import Request
+from bert_pipeline.plan.sweep import combinations_of
 from bert_pipeline.results import RunResult, SweepResult
 
 
@@ -38,7 +39,7 @@ def run_flow(options: SweepOptions, as_json: bool) -> None:
 
 
 def _run(options: SweepOptions) -> RunResult | SweepResult:
-    runs = [each.options for each in options.combinations()] if options.sweep else [options]
+    runs = [each.options for each in combinations_of(options)] if options.sweep else [options]
     workspace = Workspace.current()
     with pause.on_signal(signal.SIGUSR1), naming_a_full_disk(workspace.home):
         for run in runs:  # the flow checks again, but only once a server is up

@@ -49,40 +49,7 @@ def test_a_runs_recorded_settings_take_the_recipes_place():
     assert (longer.recipe, longer.train.seed, longer.train.steps, longer.train.epochs) == ("adapt", 3, 50, None)
 
 
-@pytest.mark.parametrize(
-    "sweep",
-    [["steps=1, 2", "train.betas=[0.5, 0.6],[0.7, 0.8]"], {"steps": [1, 2], "train.betas": [[0.5, 0.6], (0.7, 0.8)]}],
-)
-def test_a_sweep_gives_a_named_run_for_each_combination(sweep):
-    combinations = SweepOptions(sweep=sweep, name="try", set="train.seed=5").combinations()
-    assert combinations[1].values == {"train.steps": "1", "train.betas": "[0.7, 0.8]"}
-    assert [each.options.name for each in combinations] == ["try-1", "try-2", "try-3", "try-4"]
-    trains = [each.options.settings().train for each in combinations]
-    assert [(train.steps, train.betas[0], train.seed) for train in trains] == [
-        (steps, beta, 5) for steps in (1, 2) for beta in (0.5, 0.7)
-    ]
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"sweep": "train.steps=1,0"}, r"With train\.steps=0: .*greater than 0"),
-        ({"sweep": "train.lr=1,2"}, r"nearest is 'train\.learning_rate'"),
-        ({"sweep": "steps"}, "no '='"),
-        ({"sweep": ""}, "needs a setting"),
-        ({"sweep": "steps=1,,2"}, "an empty or a repeated value"),
-        ({"sweep": "steps=1,1"}, "an empty or a repeated value"),
-        ({"sweep": ["steps=1,2", "train.steps=3"]}, "another option also gives"),
-        ({"sweep": "train.steps=1,2", "steps": 3}, "another option also gives"),
-        (
-            {"sweep": {"steps": list(range(1, 14)), "train.seed": list(range(5))}},
-            "65 combinations, and the limit is 64",
-        ),
-        ({"sweep": "steps=1,2", "nightly": "retrain"}, "Leave out --nightly"),
-        ({"sweep": "corpus=https://a.org/x,https://me:hunter2@a.org/y"}, "^(?!.*hunter2).*credentials"),
-        ({"sweep": {"corpus": ["a", "https://me:hunter2@a.org/y"]}}, "^(?!.*hunter2).*credentials"),
-    ],
-)
-def test_a_bad_sweep_is_refused_whole(options, message):
-    with pytest.raises(UserError, match=message):
-        SweepOptions(**options).combinations()
+def test_an_extension_does_not_write_into_the_earlier_runs_folders():
+    recorded = resolve_settings("demo", ["train.output_dir=/out", "train.tensorboard_dir=/curves"]).model_dump()
+    train = RunOptions(set="train.output_dir=/longer").settings(recorded).train
+    assert (train.output_dir, train.tensorboard_dir) == ("/longer", None)

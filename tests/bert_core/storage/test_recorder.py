@@ -82,7 +82,9 @@ def test_a_run_answers_to_both_names_until_it_is_given_another(tmp_path, notices
         require_run(tmp_path, "Legal_v1.2")
 
 
-@pytest.mark.parametrize("alias", ["", "a b", "org/model", "-x", "..", "line@latest", "x" * 65, "demo-3fbcc10c", "a\n"])
+@pytest.mark.parametrize(
+    "alias", ["", "a b", "org/model", "-x", "..", "line@latest", "x" * 65, "demo-3fbcc10c", "a\n", "start"]
+)
 def test_a_name_that_could_be_misread_is_refused(tmp_path, alias):
     with pytest.raises(UserError, match="--name cannot be"):
         check_alias(tmp_path, alias)

@@ -91,7 +91,7 @@ def test_naming_a_copy_of_a_runs_folder_leaves_the_run_alone(home, gc):
     assert (gc("copy", keep=5)["runs"], (workspace.runs / "run1/run.json").exists()) == (["copy"], True)
 
 
-def test_a_run_stays_until_the_one_that_extends_it_has_a_model(home, gc):
+def test_a_run_stays_until_the_one_that_extends_it_has_finished(home, gc):
     workspace, base = backed_up_run(home, None, "base")
     planned = RunRecord(name="longer", request="longer", settings={"until": "backup"}, pins={}, extends="base")
     recorder = RunRecorder.begin(workspace.runs, planned)
@@ -100,7 +100,9 @@ def test_a_run_stays_until_the_one_that_extends_it_has_a_model(home, gc):
         gc("base")
     assert len(checkpoints_in(workspace.store.checkpoints(base.manifest.key))) == 2
     recorder.note_output("train", Spec("train", 1).key)
-    assert gc()["runs"] == ["base"]
+    assert gc(keep=1)["spared"] == {"base": "being extended"}
+    recorder.finish()
+    assert gc(keep=1)["runs"] == ["base"]
 
 
 def test_kept_models_and_those_of_no_run_go_only_by_name(home, gc):

@@ -71,6 +71,7 @@ def test_a_model_is_a_folder_or_a_run_or_else_left_to_the_hub(tmp_path, monkeypa
     monkeypatch.setattr("bert_core.hub.locate_model", lambda name, check_config: name)
     model, names = str(trained.folder / "model"), ("run1", "mine", "org/mine", "bert")
     assert [resolve_model(name, workspace) for name in names] == [model, model, "org/mine", "bert"]
+    assert notices.pop() == "mine is the run run1"
     (tmp_path / "mine").mkdir()
     assert (resolve_model("mine", workspace), "For the run, give run1" in notices[0]) == ("mine", True)
 

@@ -1,8 +1,10 @@
 """An evaluation that is paused or killed goes on where it stopped."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 
 from bert_core import pause
 from bert_core.backup.mirror import Mirror
@@ -105,3 +107,12 @@ def test_a_seed_that_finished_while_s3_was_away_is_sent_by_the_next_attempt(job,
     shutil.rmtree(job.folder)
     assert steps_to_finish(job) == [3, 4, 5, 6]
     assert digests(job.folder) == digests(unbroken.folder)
+
+
+def test_evaluations_in_threads_disturb_neither_each_other_nor_the_callers_generator(unbroken, tmp_path):
+    jobs = [unbroken.model_copy(update={"folder": tmp_path / name}) for name in "ab"]
+    before = torch.get_rng_state()
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(EvaluateJob.run, jobs))
+    assert [digests(each.folder) for each in jobs] == [digests(unbroken.folder)] * 2
+    assert torch.equal(torch.get_rng_state(), before)
