@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict
 
 from bert_core.results.scores import ScoresByTask
-from bert_core.results.training import FinetuneMetrics, LoaderTiming, PretrainMetrics
+from bert_core.results.training import AnyTrainingMetrics, FinetuneMetrics, LoaderTiming, PretrainMetrics
 
 LOSS_INPUTS = ("held-out", "tokenizer")
 """Two runs' held-out losses compare only if these inputs are the same."""
@@ -68,7 +68,7 @@ class RunResult(FlowResult):
     card: Path | None = None
     log: Path
     stages: dict[str, StageSummary]
-    training: PretrainMetrics | FinetuneMetrics | None = None
+    training: AnyTrainingMetrics | None = None
     evaluation: EvaluationResult | None = None
     loader: LoaderTiming | None = None
     nightly: NightSummary | None = None

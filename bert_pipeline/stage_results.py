@@ -11,7 +11,7 @@ from attrs import frozen
 
 from bert_core.results.data import BalanceCounts, ImportCounts, TextCounts, parse_samples
 from bert_core.results.scores import ScoresByTask, parse_scores
-from bert_core.results.training import FinetuneMetrics, PretrainMetrics, parse_training
+from bert_core.results.training import AnyTrainingMetrics, parse_training
 from bert_core.storage.store import Output
 from bert_pipeline.results import EvaluationResult
 from corpus.preprocess import TOKENIZER
@@ -91,7 +91,7 @@ class TrainedModel(StageResult):
         return self.output.read_folder(MODEL)
 
     @property
-    def metrics(self) -> PretrainMetrics | FinetuneMetrics:
+    def metrics(self) -> AnyTrainingMetrics:
         return parse_training(self.output.counters)
 
 

@@ -107,7 +107,10 @@ class FinetuneMetrics(TrainingMetrics):
     tasks: ScoresByTask
 
 
-def parse_training(counters: dict[str, Any]) -> PretrainMetrics | FinetuneMetrics:
+AnyTrainingMetrics = PretrainMetrics | FinetuneMetrics
+
+
+def parse_training(counters: dict[str, Any]) -> AnyTrainingMetrics:
     """Parses the counters of a train output."""
     return (PretrainMetrics if "heldout_loss" in counters else FinetuneMetrics).model_validate(counters)
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, field_serializer, field_validator
 from bert_core.results.base import Result
 from bert_core.results.data import DownloadCounts, ImportCounts, TextCounts
 from bert_core.results.scores import ScoresByTask
-from bert_core.results.training import FinetuneMetrics, PretrainMetrics
+from bert_core.results.training import AnyTrainingMetrics, PretrainMetrics
 from bert_core.storage.manifest import require_known_version
 from bert_core.storage.record import RESULTS, RunRecord
 from bert_core.storage.store import Store
@@ -29,7 +29,7 @@ class SavedResults(BaseModel):
     """The digests of the corpus's files, the tasks, the tokenizer and the models, by name."""
     data: TextCounts | ImportCounts | None
     """What preprocess counted in the first phase."""
-    train: PretrainMetrics | FinetuneMetrics | None
+    train: AnyTrainingMetrics | None
     tasks: ScoresByTask
     baselines: dict[str, ScoresByTask] = {}
     gate: str | None = None

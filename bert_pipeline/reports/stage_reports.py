@@ -8,7 +8,7 @@ from rich.filesize import decimal
 
 from bert_core.backup.save import SavedBackup
 from bert_core.results.data import BalanceCounts, DownloadCounts, ImportCounts, TextCounts
-from bert_core.results.training import FinetuneMetrics, LoaderTiming, PretrainMetrics
+from bert_core.results.training import AnyTrainingMetrics, FinetuneMetrics, LoaderTiming, PretrainMetrics
 from bert_core.storage.record import HTML_REPORT
 from bert_pipeline.reports.markdown_text import escape, table
 from bert_pipeline.reports.ranking import ranking_sentence, ranking_table
@@ -95,7 +95,7 @@ def balance(counts: BalanceCounts) -> str:
     return _section("Balance", totals, table(["Length bin", "Shards", "Rows in each"], rows))
 
 
-def train(metrics: PretrainMetrics | FinetuneMetrics, model: Path) -> str:
+def train(metrics: AnyTrainingMetrics, model: Path) -> str:
     return _finetuning(metrics, model) if isinstance(metrics, FinetuneMetrics) else _pretraining(metrics, model)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bert_core.files import is_locked
 from bert_core.results.scores import ScoresByTask, parse_scores
-from bert_core.results.training import FinetuneMetrics, PretrainMetrics, parse_training
+from bert_core.results.training import AnyTrainingMetrics, PretrainMetrics, parse_training
 from bert_core.settings import Settings
 from bert_core.storage.record import (
     HTML_REPORT,
@@ -41,7 +41,7 @@ class StoredRun:
     report_html: Path | None
     steps: int | None
     """The number of steps that the model, or else the newest checkpoint, has been trained for."""
-    training: PretrainMetrics | FinetuneMetrics | None
+    training: AnyTrainingMetrics | None
     tasks: ScoresByTask
     _record: RunRecord = field(repr=False)
 

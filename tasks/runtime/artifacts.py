@@ -21,7 +21,7 @@ from prefect.client.schemas.actions import ArtifactUpdate
 from prefect.runtime import flow_run
 
 from bert_core.events import Curve, Event, Progress
-from bert_core.results.training import FinetuneMetrics, PretrainMetrics
+from bert_core.results.training import AnyTrainingMetrics, PretrainMetrics
 from bert_core.storage.record import in_phase
 from bert_pipeline.reports.curves import loss_picture
 from bert_pipeline.reports.stage_reports import without_excerpts
@@ -77,7 +77,7 @@ class TrainingArtifacts:
         ):
             self.show_progress(event.done, event.total)
 
-    def show_result(self, metrics: PretrainMetrics | FinetuneMetrics) -> None:
+    def show_result(self, metrics: AnyTrainingMetrics) -> None:
         curve = Curve(rows=[point.model_dump() for point in metrics.curve])
         self.show_progress(metrics.steps, metrics.steps)
         self._show_table(curve)
