@@ -12,7 +12,7 @@ import sys
 import time
 from contextlib import suppress
 
-from bert_core.cluster.private_ray import OBJECT_STORE_BYTES, private_environment, ray_folder_in
+from bert_core.cluster.ray_isolation import OBJECT_STORE_BYTES, prepare_private_home, ray_folder_in
 from bert_core.processes.child import python_module
 from bert_core.processes.temporary_folders import TemporaryFolder
 
@@ -25,14 +25,14 @@ def serve(address: str) -> int:
     command = [*python_module("ray.scripts.scripts", "start", "--block"), *_role(address)]
     command += ["--num-cpus", os.environ["SLURM_CPUS_ON_NODE"], "--object-store-memory", str(OBJECT_STORE_BYTES)]
     command += ["--temp-dir", ray_folder_in(folder.path)]
-    environment = os.environ | private_environment(folder.path)
+    environment = os.environ | prepare_private_home(folder.path)
     ray = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
     try:
         while ray.poll() is None:
             if select.select([sys.stdin], [], [], 0.5)[0]:
                 return 0
             if signal.sigtimedwait([signal.SIGTERM], 0):
-                _warn_batch_script()
+                _signal_batch_script()
         return ray.returncode
     finally:
         ray.kill()  # Ray's other processes share its fate
@@ -51,8 +51,8 @@ def _role(address: str) -> list[str]:
         time.sleep(1)
 
 
-def _warn_batch_script() -> None:
-    """Passes a preemption on to the batch script. If the job is being cancelled, this fails, and Slurm tells it."""
+def _signal_batch_script() -> None:
+    """Passes a preemption on to the batch script. During a cancel this fails harmlessly, since Slurm signals it."""
     subprocess.run(
         ["scancel", "--batch", "--signal=USR1", os.environ["SLURM_JOB_ID"]], capture_output=True, check=False
     )

@@ -12,7 +12,7 @@ LOSS_INPUTS = ("held-out", "tokenizer")
 """Two runs' held-out losses compare only if these inputs are the same."""
 
 
-class FlowResult(BaseModel):
+class PrintableResult(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     def as_json(self) -> dict[str, Any]:
@@ -20,7 +20,7 @@ class FlowResult(BaseModel):
         return self.model_dump(mode="json")
 
 
-class StageSummary(FlowResult):
+class StageSummary(PrintableResult):
     cached: bool = False
     seconds: float = 0.0
     path: str | None = None
@@ -28,9 +28,9 @@ class StageSummary(FlowResult):
     skipped: bool = False
 
 
-class NightSummary(FlowResult):
+class NightSummary(PrintableResult):
     name: str
-    """The name of the line of models."""
+    """The name of the line of nightly models, which is `promotion.name` or else the recipe's name."""
     outcome: Literal["promoted", "rejected", "rolled back", "unchanged"]
     reasons: list[str] = []
     """Why the model was rejected."""
@@ -45,20 +45,20 @@ class NightSummary(FlowResult):
         return f"{self.outcome}: {details}" if details else self.outcome
 
 
-class EvaluationResult(FlowResult):
+class EvaluationResult(PrintableResult):
     tasks: ScoresByTask
     baselines: dict[str, ScoresByTask] = {}
     fine_tuned: dict[str, Path] = {}
     """The folder of the model that was fine-tuned on each task, if it was kept."""
 
 
-class RunResult(FlowResult):
+class RunResult(PrintableResult):
     """What one run of the pipeline made. A field is None if the run did not reach the stage that gives it."""
 
     run: str
-    """The name that the pipeline gave the run."""
+    """The name that the pipeline gave the run. A `StoredRun` has it as its `name`."""
     name: str | None = None
-    """The name that the user gave it."""
+    """The name that the user gave with `--name`. A `StoredRun` has it as its `alias`."""
     verdict: str | None = None
     model: Path | None = None
     emitted: str | None = None
@@ -100,7 +100,7 @@ class RunResult(FlowResult):
         return {"status": "completed", **given, "metrics": metrics}
 
 
-class SweepRow(FlowResult):
+class SweepRow(PrintableResult):
     """One combination of a sweep. It has either a result or an error."""
 
     settings: dict[str, Any]
@@ -112,7 +112,7 @@ class SweepRow(FlowResult):
         return super().as_json() | {"result": self.result and self.result.as_json()}
 
 
-class SweepResult(FlowResult):
+class SweepResult(PrintableResult):
     rows: list[SweepRow]
     """The best combination comes first, and those that failed come last."""
     ranked_by: str | None

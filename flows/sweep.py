@@ -16,7 +16,7 @@ from bert_pipeline.results import SweepResult, SweepRow
 from corpus.sources.resolve import sharing_pins
 from flows.pipeline import pipeline
 from tasks.runtime.artifacts import publish_markdown
-from tasks.runtime.logs import hide_own_tracebacks
+from tasks.runtime.flow_log import hide_own_tracebacks
 from tasks.runtime.redaction import forget_credentials
 from tasks.runtime.withdrawal import stop_if_withdrawn, stopping_when_withdrawn
 

@@ -1,4 +1,4 @@
-"""Stage 2 turns the corpus's files into tokenized samples."""
+"""Stage 2 turns the corpus's files into tokenized samples, or imports them if they are shards already."""
 
 from pathlib import Path
 
@@ -25,7 +25,8 @@ RAY_FROM_BYTES, RAY_FROM_FILES = 64 << 20, 3000
 """For a corpus below both limits, starting Ray takes longer than it saves."""
 MAX_UNKNOWN_SHARE, MAX_PIECES_PER_WORD = 0.01, 2.2
 """A tokenizer that fits its text has next to no unknown tokens, and 1.1 to 1.6 pieces in a word."""
-MAX_RANDOM_SHARE = 0.8
+MAX_RANDOM_PAIR_SHARE = 0.8
+"""About half of all sentence pairs should be random. Many more mean that most documents have one sentence."""
 
 
 @task(**retried())
@@ -95,7 +96,7 @@ def warnings_of(counts: TextCounts) -> list[str]:
             f"The tokenizer does not fit the corpus: {counts.unknown_share:.1%} of the tokens are unknown, "
             f"and a word has {counts.pieces_per_word:.1f} pieces. Choose another, or train a larger one."
         )
-    if (share := (counts.random_pairs or 0) / counts.train_samples) > MAX_RANDOM_SHARE:
+    if (share := (counts.random_pairs or 0) / counts.train_samples) > MAX_RANDOM_PAIR_SHARE:
         warnings.append(
             f"{share:.0%} of the pairs have a random second half, since few documents have a next sentence. "
             "Set samples.objective=mlm, or check corpus.text_documents."

@@ -34,7 +34,7 @@ def report(model: TrainedModel, scores: Scores | None, attempt: Attempt | None, 
             scores=scores.output if scores else None,
             start_digest=plan.start.digest,
             baselines=scores.baselines if scores else {},
-            gate=attempt.told if attempt else None,
+            gate=attempt.summary if attempt else None,
             stages=session.stages,
         )
     if not plan.night and (output_dir := absolute(plan.settings.train.output_dir)):

@@ -19,16 +19,18 @@ LAST_CHECKPOINT_SECONDS = 120
 """A run that is stopped waits at most this long for training to finish its step and save a checkpoint."""
 
 
-class Follower:
+class JobWatcher:
+    """Relays a job's events, sends it heartbeats and requests to pause, and notices when it stalls."""
+
     def __init__(
         self,
         mailbox: Mailbox,
         is_running: Callable[[], bool],
         stall_seconds: float | None,
-        spare: Callable[[float], None] = lambda seconds: None,
+        extend_life: Callable[[float], None] = lambda seconds: None,
     ) -> None:
-        """`spare` lets a job that would end with this process outlive it by the given number of seconds."""
-        self.spare = spare
+        """`extend_life` lets a job that would end with this process outlive it by the given number of seconds."""
+        self.extend_life = extend_life
         self.mailbox = mailbox
         self.is_running = is_running
         self.stall_seconds = stall_seconds
@@ -36,7 +38,7 @@ class Follower:
         self._moved_at = time.monotonic()
         self._is_paused = False
 
-    def follow(self) -> None:
+    def watch(self) -> None:
         """Returns when the job has a result, or has ended without one."""
         retrying = Retrying(
             retry=retry_if_exception(_is_outage),
@@ -82,14 +84,14 @@ class Follower:
             return
         with _ignoring_sigterm():  # only Ctrl-C cuts the wait short
             self.mailbox.put(PAUSE)
-            self.spare(LAST_CHECKPOINT_SECONDS)  # Prefect's worker kills a cancelled flow after 30 s
+            self.extend_life(LAST_CHECKPOINT_SECONDS)  # Prefect's worker kills a cancelled flow after 30 s
             say("Saving a checkpoint before stopping")
             deadline = time.monotonic() + LAST_CHECKPOINT_SECONDS
             try:
                 while time.monotonic() < deadline and self.is_running() and self.mailbox.get(RESULT) is None:
-                    self.mailbox.outcome(REFUSAL)
+                    self.mailbox.outcome(REFUSAL)  # This raises if a worker has failed.
                     time.sleep(self.mailbox.poll_seconds)
-                self.mailbox.outcome(RESULT)
+                self.mailbox.outcome(RESULT)  # This raises Paused once the checkpoint is saved.
             except Paused as paused:
                 say(str(paused))
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from bert_core import pause
 from bert_core.cluster.mailbox import PAUSABLE, STEPPING, Mailbox
-from bert_core.cluster.private_ray import return_to_user_home
+from bert_core.cluster.ray_isolation import return_to_user_home
 from bert_core.errors import Paused
 from bert_core.events import Event, Notice, Progress, emit, listening
 

@@ -26,7 +26,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from bert_core.cluster.jobs import carry_out, read_request
 from bert_core.cluster.mailbox import HEARTBEAT, HEARTBEAT_SECONDS, REQUEST, RESULT, Mailbox
-from bert_core.cluster.private_ray import EMBEDDED, OBJECT_STORE_BYTES, ray_folder_in, return_to_user_home
+from bert_core.cluster.ray_isolation import EMBEDDED_ADDRESS, OBJECT_STORE_BYTES, ray_folder_in, return_to_user_home
 from bert_core.errors import PipelineError, TransientError, UserError, explained
 from bert_core.processes.threads import start_thread
 from bert_core.workspace import Workspace
@@ -38,14 +38,14 @@ ORPHAN_SECONDS = 1800
 def serve(address: str, temporary_folder: str) -> None:
     connect = partial(_connect, address, temporary_folder)
     try:
-        if address == EMBEDDED:
+        if address == EMBEDDED_ADDRESS:
             with suppress(Exception):  # the first request tries again, and has a mailbox to report the failure to
                 connect()
         for line in sys.stdin.buffer:
             _answer(Mailbox(os.fsdecode(line.removesuffix(b"\n"))), connect)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it follows the end of the input, and would interrupt this
-        if address == EMBEDDED:
+        if address == EMBEDDED_ADDRESS:
             _kill_embedded_ray(temporary_folder)
         ray.shutdown()
         shutil.rmtree(temporary_folder, ignore_errors=True)  # the handle does too, unless it was killed
@@ -70,7 +70,7 @@ def run_job(url: str) -> None:
 def _connect(address: str, temporary_folder: str = "") -> None:
     if ray.is_initialized():
         return
-    if address == EMBEDDED:
+    if address == EMBEDDED_ADDRESS:
         _start_embedded_ray(Path(temporary_folder))
     else:
         _join_cluster(address)
@@ -85,7 +85,7 @@ def _start_embedded_ray(temporary_folder: Path) -> None:
     # Ray counts the machine's cores and a container's limit, but not the cores that Slurm or taskset allow.
     allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else None
     ray.init(
-        EMBEDDED,
+        EMBEDDED_ADDRESS,
         num_cpus=allowed if allowed != os.cpu_count() else None,
         include_dashboard=False,
         object_store_memory=OBJECT_STORE_BYTES,

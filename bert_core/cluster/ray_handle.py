@@ -9,11 +9,11 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from bert_core.cluster.job_watcher import Follower
+from bert_core.cluster.job_watcher import JobWatcher
 from bert_core.cluster.jobs import Build, Job, write_request
 from bert_core.cluster.mailbox import REQUEST, RESULT, Mailbox
 from bert_core.cluster.parallel import EMBEDDED_VARIABLE
-from bert_core.cluster.private_ray import EMBEDDED, private_environment
+from bert_core.cluster.ray_isolation import EMBEDDED_ADDRESS, prepare_private_home
 from bert_core.errors import TransientError
 from bert_core.events import say
 from bert_core.hardware.devices import ONE_MACHINE, device_names
@@ -81,7 +81,7 @@ class RayHandle:
                 try:
                     with suppress(BrokenPipeError):  # a driver that died is reported below
                         driver.send(name)
-                    Follower(mailbox, lambda: driver.running, job.stall_seconds, driver.spare).follow()
+                    JobWatcher(mailbox, lambda: driver.running, job.stall_seconds, driver.extend_life).watch()
                     if mailbox.get(RESULT) is None:
                         raise TransientError(f"Ray stopped unexpectedly. Its output is in {self.workspace.log_file}")
                     return mailbox.outcome(RESULT)
@@ -110,7 +110,9 @@ class RayHandle:
         self.workspace.ray.mkdir(mode=0o700, exist_ok=True)
         folder = self._temporary_folder = TemporaryFolder()
         self._drivers_gpus = self._gpus.environment
-        command = python_module("bert_core.cluster.ray_entry", "serve", self.address or EMBEDDED, str(folder.path))
+        command = python_module(
+            "bert_core.cluster.ray_entry", "serve", self.address or EMBEDDED_ADDRESS, str(folder.path)
+        )
         locks = [folder.lock, *self._gpus.descriptors]  # the driver may outlive us, to finish a checkpoint
         self._driver = Child(command, self._environment(), self.workspace.log_file, cwd=self.workspace.ray, locks=locks)
         return self._driver
@@ -119,5 +121,5 @@ class RayHandle:
         if self.address:
             return os.environ | RAY_SETTINGS
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_AUTH_")}
-        private = private_environment(self.workspace.ray) | ONE_MACHINE | self._drivers_gpus
+        private = prepare_private_home(self.workspace.ray) | ONE_MACHINE | self._drivers_gpus
         return inherited | RAY_SETTINGS | EMBEDDED_SETTINGS | private

@@ -15,7 +15,7 @@ from typing import Any
 
 import httpx
 
-from bert_core.cluster.job_watcher import Follower
+from bert_core.cluster.job_watcher import JobWatcher
 from bert_core.cluster.jobs import Build, Job, write_request
 from bert_core.cluster.mailbox import REQUEST, RESULT, Mailbox
 from bert_core.cluster.parallel import NO_SHARED_DISK_VARIABLE
@@ -83,7 +83,7 @@ class RayJobs:
         """Follows the job for as long as it runs, even if our AWS credentials expire. The cluster has its own."""
         while True:
             try:
-                return Follower(mailbox, lambda: self._is_unfinished(name), job.stall_seconds).follow()
+                return JobWatcher(mailbox, lambda: self._is_unfinished(name), job.stall_seconds).watch()
             except ExpiredCredentials:
                 if not self._is_unfinished(name):
                     raise

@@ -75,7 +75,7 @@ class Child:
         assert self._guard.stdin
         os.write(self._guard.stdin.fileno(), os.fsencode(line) + b"\n")
 
-    def spare(self, seconds: float) -> None:
+    def extend_life(self, seconds: float) -> None:
         """Lets the command go on for this many seconds from now, even if this process is killed."""
         with suppress(OSError):  # it has ended already
             self._lifeline.sendall(f"{seconds}\n".encode())
@@ -84,7 +84,7 @@ class Child:
         """Ends the command, and returns when it and all its descendants are gone."""
         if not self._stopped:
             self._stopped = True
-            self.spare(0)
+            self.extend_life(0)
             self._lifeline.close()
         self._guard.communicate()
         if self._guard.returncode == -signal.SIGKILL:  # the guard itself was killed, and has ended nothing

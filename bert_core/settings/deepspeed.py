@@ -40,10 +40,10 @@ _HONOURED_ALREADY = {
 """With these values, these keys describe what training does anyway."""
 
 
-def settings_from(file: Path, rest: Settings) -> dict[str, Any]:
+def overrides_from(file: Path, others: Settings) -> dict[str, Any]:
     """Returns the config's values by the names of our settings.
 
-    DeepSpeed's counts are converted with the length, the steps and the workers in `rest`, the run's other settings.
+    DeepSpeed's counts are converted with the length, the steps and the workers in the run's other settings.
     Each helper removes the keys that it has translated from `config`, so that the rest can be named in the warning.
     """
     config = _read(file)
@@ -51,7 +51,10 @@ def settings_from(file: Path, rest: Settings) -> dict[str, Any]:
     config = {key: value for key, value in config.items() if value != "auto"}  # those are left to the recipe
     try:
         values = (
-            _batch(config, rest) | _precision(config, is_precision_auto) | _optimizer(config) | _schedule(config, rest)
+            _batch(config, others)
+            | _precision(config, is_precision_auto)
+            | _optimizer(config)
+            | _schedule(config, others)
         )
         values |= _tensorboard(config, file.parent)
     except ValueError as error:
@@ -64,9 +67,9 @@ def settings_from(file: Path, rest: Settings) -> dict[str, Any]:
     return values
 
 
-def _batch(config: dict[str, Any], rest: Settings) -> dict[str, Any]:
+def _batch(config: dict[str, Any], others: Settings) -> dict[str, Any]:
     total, micro, accumulation = (_count(config, key) for key in (_BATCH, _MICRO_BATCH, _ACCUMULATION))
-    workers = rest.train.workers
+    workers = others.train.workers
     if micro and not total:
         if not workers:
             raise ValueError(f"there is no {_BATCH}, so the batch depends on the workers. Give --workers")
@@ -75,7 +78,7 @@ def _batch(config: dict[str, Any], rest: Settings) -> dict[str, Any]:
         micro = -(-total // (accumulation * workers))
     elif accumulation and (not micro or (workers and total != micro * accumulation * workers)):
         config[_ACCUMULATION] = accumulation  # it cannot be honoured, so the warning is to name it
-    values = {"train.batch_size": total, "train.micro_batch_tokens": micro and micro * rest.samples.length}
+    values = {"train.batch_size": total, "train.micro_batch_tokens": micro and micro * others.samples.length}
     return {name: value for name, value in values.items() if value}
 
 
@@ -97,16 +100,18 @@ def _optimizer(config: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _schedule(config: dict[str, Any], rest: Settings) -> dict[str, Any]:
+def _schedule(config: dict[str, Any], others: Settings) -> dict[str, Any]:
     if (kind := str(config.get("scheduler.type")).lower()) not in _SCHEDULES:
         return {}
     del config["scheduler.type"]
-    config.setdefault("scheduler.params.warmup_type", "log")  # DeepSpeed's default, which is to be named too
+    # DeepSpeed's default warm-up is logarithmic and ours is linear, so the warning must name this key.
+    config.setdefault("scheduler.params.warmup_type", "log")
     total = _count(config, "scheduler.params.total_num_steps")
     values: dict[str, Any] = {"train.schedule": _SCHEDULES[kind]} | ({"train.steps": total} if total else {})
-    warmup = rest.train.warmup
-    if (steps := _count(config, "scheduler.params.warmup_num_steps", least=0)) is not None:
-        warmup = min(1, steps / (total or rest.train.steps))
+    warmup = others.train.warmup
+    has_steps = total or not (others.train.tokens or others.train.epochs)  # Otherwise the steps depend on the data.
+    if has_steps and (steps := _count(config, "scheduler.params.warmup_num_steps", least=0)) is not None:
+        warmup = min(1, steps / (total or others.train.steps))
     if "scheduler.params.warmup_max_lr" in config:  # it overrides the optimiser's own
         config["optimizer.params.lr"] = config.pop("scheduler.params.warmup_max_lr")
     return values | {"train.warmup": warmup, "train.constant": 1 - warmup if kind == "warmuplr" else 0}

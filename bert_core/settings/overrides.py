@@ -88,7 +88,7 @@ def _with_overrides(values: Values, overrides: Values, recipe: str) -> Settings:
     settings = _validate(_overridden(values, overrides), recipe)
     if not settings.deepspeed:
         return settings
-    from_deepspeed = deepspeed.settings_from(Path(settings.deepspeed).expanduser().absolute(), settings)
+    from_deepspeed = deepspeed.overrides_from(Path(settings.deepspeed).expanduser().absolute(), settings)
     return _validate(_overridden(_overridden(values, from_deepspeed), overrides), recipe)
 
 

@@ -79,7 +79,7 @@ def _seen_by(attempt: Attempt, night: Night) -> np.ndarray:
     with suppress(FileNotFoundError, ValueError, EOFError):
         return np.asarray(np.load(workspace.runs / attempt.run / SEEN))
     samples = []
-    for each in night.line.history.up_to(attempt):
+    for each in night.line.history.with_predecessors(attempt):
         if not (record := RunRecord.find(workspace.runs / each.run)):
             continue
         with suppress(DamagedOutput):

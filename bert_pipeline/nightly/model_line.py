@@ -58,7 +58,7 @@ class Attempt(BaseModel):
     """The run's folder in the backup."""
 
     @property
-    def told(self) -> str:
+    def summary(self) -> str:
         """Returns the outcome and its reasons in one line."""
         return ": ".join(filter(None, [self.outcome, "; ".join(self.reasons or self.notes)]))
 
@@ -85,7 +85,7 @@ class History(BaseModel):
         known = {(each.time, each.run) for each in earlier.attempts}
         return [each for each in self.attempts if (each.time, each.run) not in known]
 
-    def up_to(self, attempt: Attempt) -> list[Attempt]:
+    def with_predecessors(self, attempt: Attempt) -> list[Attempt]:
         """Returns this attempt, followed by the accepted ones before it, the newest first."""
         return [attempt, *(each for each in reversed(self.accepted) if each.time < attempt.time)]
 
@@ -158,8 +158,8 @@ class ModelLine:
     def sync(self, *new: Attempt, judged_by: History | None = None) -> None:
         """Merges the workspace's history, the backup's and `new`, and updates the backup's pointer to the latest model.
 
-        `judged_by` is the history as the gate saw it. If a model was promoted or rolled back to since then, `new` is
-        dated before that, so that it does not become the latest.
+        `judged_by` is the history as the gate saw it. If someone has promoted a model or rolled back since then,
+        `new` is backdated, so that their choice stays the latest.
         """
         destination, there = open_destination(self.backup_url), f"models/{self.name}"
         with locked(self.folder / HISTORY):
@@ -196,7 +196,8 @@ class ModelLine:
             return self.open(attempt)
         except (DamagedOutput, FileNotFoundError, ValueError):
             restore(self.workspace, f"{self.backup_url}/{attempt.place}")
-            release_pins_of(self.workspace.runs / attempt.run)  # Tonight must not be tied to that night's dump.
+            # A restored run pins its sources, which would keep tonight from fetching newer ones.
+            release_pins_of(self.workspace.runs / attempt.run)
             return self.open(attempt)
 
     def link_latest(self) -> None:
@@ -212,7 +213,7 @@ class ModelLine:
                 temporary.replace(self.folder / LINK)
 
     def record(self, *attempts: Attempt, judged_by: History | None = None) -> None:
-        """Adds the attempts to both histories, and moves the workspace's `latest` link."""
+        """Merges both histories, adds any attempts to them, and moves the workspace's `latest` link."""
         self.sync(*attempts, judged_by=judged_by)
         self.link_latest()
 

@@ -34,7 +34,7 @@ class StoredRun:
     """The name that the user gave with `--name`."""
     status: RunStatus
     state: str
-    """What the `runs` command shows. Besides the status, that can be "running" or a nightly gate's outcome."""
+    """The text that the `runs` command shows. It is the status in words, or "running" or a nightly gate's outcome."""
     updated: datetime
     folder: Path
     report: Path | None
@@ -79,7 +79,7 @@ def list_runs(home: str | Path | None = None) -> list[StoredRun]:
 
 
 def load_run(name: str, home: str | Path | None = None) -> StoredRun:
-    """Returns the run with this name, its own or the user's. Raises UserError if there is none."""
+    """Returns the run that has this as its generated name or its `--name`. Raises UserError if there is none."""
     workspace = _workspace(home)
     record = require_run(workspace.runs, name)
     return _stored_run(workspace.runs / record.name, record, workspace, _nightly_outcomes(workspace))

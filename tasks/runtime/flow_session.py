@@ -12,7 +12,7 @@ from bert_pipeline.plan.local_checks import require_absolute_paths
 from bert_pipeline.plan.request import Request
 from bert_pipeline.session import open_session
 from tasks.runtime.credentials import credentials_from
-from tasks.runtime.logs import hide_own_tracebacks, logging_to
+from tasks.runtime.flow_log import hide_own_tracebacks, logging_to
 from tasks.runtime.redaction import forget_credentials
 from tasks.runtime.withdrawal import stopping_when_withdrawn
 

@@ -163,14 +163,14 @@ def test_the_start_is_compared_only_within_the_first_phase(store, after_first, l
 def test_one_answer_for_every_row_is_not_taken_for_learning(store):
     line = Line(store)
     first = line.night(answers=line.one_answer())
-    assert first.told == (
+    assert first.summary == (
         "promoted: topics is not shown to be learned, since the classifier gives one answer to every row of topics"
     )
     assert "| the topics accuracy | 0.600 | the commonest answer | 0.600 |" in line.report
     assert "| not learned |" in line.report
     (reason,) = line.night(answers=line.one_answer(), can_read=False).reasons
     assert "has learned no task" in reason
-    assert line.night(0.85, can_read=False).told == "promoted"
+    assert line.night(0.85, can_read=False).summary == "promoted"
 
 
 def test_one_answer_does_not_replace_a_model_that_was_above_the_floor(store):

@@ -17,7 +17,7 @@ from corpus.shards import INPUT_IDS, SECOND_SEGMENT
 IGNORED = -100
 """This label adds nothing to the loss."""
 FILLER_LENGTH = 64
-ROUNDED_MASKS = 16
+MASK_COUNT_MULTIPLE = 16
 
 
 class Capacity(NamedTuple):
@@ -90,7 +90,7 @@ class Batch:
         tokens, masked = len(self.input_ids), len(self.masked_positions)
         spare = -tokens % FILLER_LENGTH
         return self.filled_to(
-            Capacity(tokens + spare, masked + -masked % ROUNDED_MASKS, len(self.lengths) + (spare > 0))
+            Capacity(tokens + spare, masked + -masked % MASK_COUNT_MULTIPLE, len(self.lengths) + (spare > 0))
         )
 
     def without_labels(self) -> Self:

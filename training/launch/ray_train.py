@@ -19,7 +19,7 @@ from ray.train.v2.api.config import FailureConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from bert_core.cluster.mailbox import REFUSAL, Mailbox
-from bert_core.cluster.private_ray import return_to_user_home
+from bert_core.cluster.ray_isolation import return_to_user_home
 from bert_core.cluster.ray_resources import wait_for
 from bert_core.errors import WorkersFailed
 from bert_core.hardware.devices import ACCELERATORS

@@ -69,7 +69,7 @@ def _call_flow(options: SweepOptions) -> RunResult | SweepResult:
 
     from flows.pipeline import pipeline
     from flows.sweep import sweep
-    from tasks.runtime.logs import flush_to_server
+    from tasks.runtime.flow_log import flush_to_server
     from tasks.runtime.withdrawal import Withdrawn
 
     for handler in logging.getLogger().handlers:

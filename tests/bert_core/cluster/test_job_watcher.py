@@ -7,7 +7,7 @@ import pytest
 
 from bert_core import pause
 from bert_core.cluster import job_watcher
-from bert_core.cluster.job_watcher import LAST_CHECKPOINT_SECONDS, Follower
+from bert_core.cluster.job_watcher import LAST_CHECKPOINT_SECONDS, JobWatcher
 from bert_core.cluster.mailbox import PAUSABLE, PAUSE, RESULT, STEPPING, Mailbox
 from bert_core.cluster.parallel import map_parts
 from bert_core.errors import Paused, Stalled, TransientError
@@ -44,7 +44,7 @@ def test_a_pause_reaches_the_running_part_and_the_next_one_does_not_begin(tmp_pa
         begun.append(part)
         with pause.scope() as request:  # the flow's side
             request.set()
-            Follower(mailbox, lambda: False, None).follow()
+            JobWatcher(mailbox, lambda: False, None).watch()
         wait_until(pause.is_requested, 30)
 
     with pytest.raises(Paused):
@@ -53,7 +53,7 @@ def test_a_pause_reaches_the_running_part_and_the_next_one_does_not_begin(tmp_pa
 
 
 def test_an_outage_is_told_once_and_outlasted_up_to_a_limit(tmp_path, notices, monkeypatch):
-    def follow():
+    def watch():
         answers = [False, None, None, True]
 
         def is_running():
@@ -61,21 +61,21 @@ def test_an_outage_is_told_once_and_outlasted_up_to_a_limit(tmp_path, notices, m
                 raise TransientError("The cluster is away.")
             return answer
 
-        Follower(Mailbox(str(tmp_path)), is_running, None).follow()
+        JobWatcher(Mailbox(str(tmp_path)), is_running, None).watch()
 
-    follow()
+    watch()
     assert notices == ["The cluster is away. The job goes on meanwhile."]
     monkeypatch.setattr(job_watcher, "OUTAGE_SECONDS", 0)
     with pytest.raises(TransientError, match="away"):
-        follow()
+        watch()
 
 
 def test_silence_is_a_stall_only_once_the_workers_have_their_data(tmp_path):
     mailbox, answers = Mailbox(str(tmp_path)), [False, True, True]
-    Follower(mailbox, answers.pop, 0.01).follow()
+    JobWatcher(mailbox, answers.pop, 0.01).watch()
     mailbox.put(STEPPING)
     with pytest.raises(Stalled):
-        Follower(mailbox, lambda: True, 0.01).follow()
+        JobWatcher(mailbox, lambda: True, 0.01).watch()
 
 
 def test_a_stopped_run_waits_for_a_slow_checkpoint_through_a_second_signal(tmp_path, monkeypatch):
@@ -94,7 +94,7 @@ def test_a_stopped_run_waits_for_a_slow_checkpoint_through_a_second_signal(tmp_p
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            Follower(mailbox, is_running, None, spared.append).follow()
+            JobWatcher(mailbox, is_running, None, spared.append).watch()
     finally:
         signal.signal(signal.SIGTERM, handler)
     assert (clock, spared, mailbox.get(PAUSE)) == ([90], [LAST_CHECKPOINT_SECONDS], b"")

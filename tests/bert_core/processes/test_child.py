@@ -40,7 +40,7 @@ def test_children_end_when_their_parent_is_killed(tmp_path):
 def test_a_spared_child_finishes_after_its_parent_is_killed(tmp_path):
     program = (
         "import os, pathlib, sys, time; from bert_core.processes.child import Child; here = pathlib.Path.cwd();"
-        "child = Child(['sh', '-c', sys.argv[1]], os.environ, here / 'log', here); child.spare(600);"
+        "child = Child(['sh', '-c', sys.argv[1]], os.environ, here / 'log', here); child.extend_life(600);"
         "os.kill(os.getpid(), 9)"
     )
     script = "touch started; until test -e go; do sleep 0.1; done; touch saved"

@@ -130,3 +130,9 @@ def test_auto_leaves_the_precision_open_and_a_contradicting_accumulation_is_name
     config |= {"train_micro_batch_size_per_gpu": 4, "gradient_accumulation_steps": 3}
     assert with_deepspeed(tmp_path, config, workers=2).train.precision is None
     assert notices[0].endswith("no effect: gradient_accumulation_steps.")
+
+
+def test_a_warm_up_in_steps_is_named_as_ignored_if_the_runs_length_is_in_tokens(tmp_path, notices):
+    config = {"scheduler": {"type": "WarmupLR", "params": {"warmup_num_steps": 1000}}}
+    settings = with_deepspeed(tmp_path, config, "train.tokens=1e9", "train.warmup=0.05")
+    assert (settings.train.constant, "scheduler.params.warmup_num_steps" in notices[0]) == (0.95, True)

@@ -1,6 +1,7 @@
 """Computes the masked-LM decoder and its loss on a CPU, a few hundred rows at a time.
 
-All logits at once would take up to hundreds of megabytes, four times over, and none of it would stay in the cache.
+All logits at once would take up to hundreds of megabytes. Their softmax and both gradients would each take as much
+again, and none of it would stay in the cache.
 """
 
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from training.data.batch import IGNORED, ROUNDED_MASKS
+from training.data.batch import IGNORED, MASK_COUNT_MULTIPLE
 from training.model.kernels.onednn import onednn_linear, onednn_weight_gradients
 
 LOGIT_BYTES_AT_ONCE = 48_000_000
@@ -52,14 +53,15 @@ class WordLoss(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        gradients, context.gradients = context.gradients, None  # Autograd copies what has another owner.
+        # Our reference is dropped, so that autograd can keep these tensors without copying them.
+        gradients, context.gradients = context.gradients, None
         return *(gradient.mul_(scale) for gradient in gradients), None, None, None
 
 
 def _parts(rows: int, row_bytes: int) -> list[slice]:
     """Cuts the rows into nearly equal parts of round sizes, so that oneDNN meets few shapes."""
     count = 1 + rows * row_bytes // LOGIT_BYTES_AT_ONCE
-    size = ROUNDED_MASKS * max(1, -(-rows // (count * ROUNDED_MASKS)))
+    size = MASK_COUNT_MULTIPLE * max(1, -(-rows // (count * MASK_COUNT_MULTIPLE)))
     return [slice(start, start + size) for start in range(0, rows, size)]
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from bert_core.files import write_text
 
-EMBEDDED = "local"
+EMBEDDED_ADDRESS = "local"
 """Given as Ray's address, this starts a new Ray on this machine."""
 OBJECT_STORE_BYTES = 200 << 20  # tasks exchange paths, not data
 USER_HOME_VARIABLE = "BERT_PIPELINE_USER_HOME"
 
 
-def private_environment(home: Path) -> dict[str, str]:
+def prepare_private_home(home: Path) -> dict[str, str]:
     """Gives Ray a home folder that only this user can enter, which keeps its token apart from the user's own."""
     home.mkdir(mode=0o700, exist_ok=True)
     home.chmod(0o700)

@@ -21,7 +21,10 @@ LOGGERS = ("prefect.flow_runs", "prefect.task_runs")
 
 
 def hide_own_tracebacks() -> None:
-    """Has Prefect log our own errors as one message. The filter stays, since Prefect logs after a flow has ended."""
+    """Has Prefect log our own errors as one message.
+
+    The filter is never removed, because Prefect logs a failure after the flow has returned.
+    """
     for name in LOGGERS:
         logging.getLogger(name).addFilter(_without_traceback)
 
