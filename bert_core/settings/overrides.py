@@ -136,7 +136,8 @@ def _validate(values: Values, recipe: str) -> Settings:
         if name == "extends":
             raise UserError("extends belongs in a recipe file. Choose a built-in recipe with --recipe.")
         if name not in known:
-            raise UserError(f"There is no setting {name!r}. The nearest is {_nearest(name.lower(), known)!r}.")
+            nearest = _nearest(name.lower(), [*known, "extends"])
+            raise UserError(f"There is no setting {name!r}. The nearest is {nearest!r}.")
         section, _, key = name.rpartition(".")
         target = nested.setdefault(section, {}) if section else nested
         target[key] = value

@@ -1,5 +1,7 @@
 """Plans `--extend`: checks that a finished run can be trained on, and chooses the checkpoint to go on from."""
 
+from pathlib import Path
+
 from bert_core.backup.mirror import Mirror
 from bert_core.errors import UserError
 from bert_core.results.training import PretrainMetrics, parse_training
@@ -7,6 +9,7 @@ from bert_core.settings import LATER_PHASES, Settings
 from bert_core.storage.record import RunRecord, checkpoints_in
 from bert_core.storage.store import Output, Store
 from corpus.sources.files import SourceFile
+from corpus.sources.resolve import is_local
 from training.engine.extension import Extension, plan_extension
 
 FIXED_SECTIONS = ("corpus", "tokenizer", "samples", "balance", "model", "train", *LATER_PHASES)
@@ -20,6 +23,7 @@ def extend(base: RunRecord, steps: int, settings: Settings, store: Store) -> tup
     if not (base.training and (counters := store.counters("train", base.outputs.get("train")))):
         raise UserError(f"{base.name} has no trained model here. Finish it or restore it, and then extend it.")
     _require_same_settings(base, settings)
+    _require_relative_sources(base, settings)
     metrics = parse_training(counters)
     phases = metrics.phases if isinstance(metrics, PretrainMetrics) else []
     return plan_extension(
@@ -40,7 +44,10 @@ def require_same_corpus(base: RunRecord, sources: list[SourceFile]) -> None:
 
 def _require_same_settings(base: RunRecord, settings: Settings) -> None:
     before = Settings.model_validate(base.settings)
-    changed = [name for name in FIXED_SECTIONS if getattr(before, name).keyed() != getattr(settings, name).keyed()]
+    changed = []
+    for section in FIXED_SECTIONS:
+        old, new = getattr(before, section).keyed(), getattr(settings, section).keyed()
+        changed += [f"{section}.{key}" for key in old | new if old.get(key) != new.get(key)]
     if before.evaluate.tasks != settings.evaluate.tasks:  # The tasks' dev sets are kept out of the samples.
         changed.append("the tasks")
     if changed:
@@ -48,6 +55,16 @@ def _require_same_settings(base: RunRecord, settings: Settings) -> None:
             f"An extended run keeps the data and the training settings of {base.name}, but these options change "
             f"{' and '.join(changed)}. Leave them out, or use {_new_run(base)}."
         )
+
+
+def _require_relative_sources(base: RunRecord, settings: Settings) -> None:
+    for source in filter(is_local, settings.corpus.sources):
+        is_relative = ":" not in source and not Path(source).expanduser().is_absolute()
+        if is_relative and not (Path(source).exists() or any(Path().glob(source))):
+            raise UserError(
+                f"{base.name} was given the corpus {source}, which is not in this folder. Extend it from the folder "
+                f"in which it was started. It read {next(iter(base.pins['files']))}."
+            )
 
 
 def _kept_steps(store: Store, checkpoints_key: str) -> list[int]:

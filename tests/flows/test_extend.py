@@ -32,6 +32,12 @@ def test_only_the_last_phase_of_a_released_run_grows(released, train):
     assert (metrics["resumed_from_step"], [phase["steps"] for phase in metrics["phases"]]) == (50, [40, 16])
 
 
+def test_a_run_with_a_relative_corpus_is_not_extended_from_another_folder(released, tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    refused = run("check", "--home=../home", f"--extend={released}", "--steps=56", cwd=tmp_path / "elsewhere")
+    assert "Extend it from the folder in which it was started" in refused.error
+
+
 def test_a_fine_tuned_run_is_extended_from_its_store_on_s3(released, train, tmp_path, bucket):
     options = ["--recipe=bert-tiny", f"--init-from={released}", "--task=labelled.csv", "--steps=4", "--name=short"]
     settings = ["train.mode=finetune", "samples.length=32", f"store=s3://{bucket}/store"]

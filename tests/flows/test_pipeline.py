@@ -160,7 +160,7 @@ def test_a_finished_run_is_named_and_then_trained_on_by_that_name(first, start, 
     assert start(home, "--name=short").wait().json["name"] == server.last_run()["name"] == "short"
     before = digests(home / "store/train")
     options = ["--home", home, "--extend=short", "--until=train", "--json"]
-    for wrong, cause in [("--set=train.batch_size=4", "these options change train"), ("--steps=200", "200")]:
+    for wrong, cause in [("--set=train.batch_size=4", "change train.batch_size"), ("--steps=200", "200")]:
         assert cause in run("check", *options, "--steps=260", wrong).error
     longer = run("run", *options, "--steps=260", "--workers=1", "--name=long", **server.environment)
     metrics = longer.json["metrics"]

@@ -39,6 +39,7 @@ def test_values_are_read_by_the_type_of_their_setting():
     ("assignment", "message"),
     [
         ("train.learning_rat=1", "nearest is 'train.learning_rate'"),
+        ("extend=demo", "nearest is 'extends'"),
         ("train.lr=1", "nearest is 'train.learning_rate'"),
         ("learning_rate=1", "nearest is 'train.learning_rate'"),
         ("model.steps=1", "nearest is 'train.steps'"),
