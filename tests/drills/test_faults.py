@@ -224,5 +224,5 @@ def test_runs_that_start_together_share_what_they_can(deployment, small, unbroke
     home.assert_clean()
     losses = [json.loads(file.read_text())["heldout_loss"] for file in home.glob("store/train/*/metrics.json")]
     assert (len(set(losses)), unbroken in losses, len(home.glob("store/balance/*/manifest.json"))) == (2, True, 1)
-    assert home.log.count("INFO flow: Training for") == 2
+    assert home.log.count("INFO train: Training for") == 2
     assert f"Waiting for another run that is writing {folder}/runs/" in home.log
