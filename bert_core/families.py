@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
 Config = Mapping[str, Any]
-FamilyName = Literal["bert", "megatron-bert", "modernbert"]
+FamilyName = Literal["bert", "megatron-bert", "modernbert", "roberta", "xlm-roberta", "distilbert"]
 """The setting `model.architecture` can build a new model of these families."""
 
 
@@ -63,6 +63,35 @@ class MegatronBertFamily(BertFamily):
     title = "Megatron-BERT"
 
 
+class RobertaFamily(Family):
+    title = "RoBERTa"
+    cls_id_keys = ("bos_token_id",)
+    sep_id_keys = ("eos_token_id",)
+
+    def first_position(self, config: Config) -> int:
+        return int(config.get("pad_token_id", 1)) + 1
+
+    def extra_config(self, local_attention: int | None) -> dict[str, Any]:
+        return {"type_vocab_size": 1}
+
+
+class XlmRobertaFamily(RobertaFamily):
+    title = "XLM-R"
+
+
+class DistilBertFamily(Family):
+    title = "DistilBERT"
+    has_segment_embeddings = False
+    renamed_keys: ClassVar = {
+        "hidden_size": "dim",
+        "intermediate_size": "hidden_dim",
+        "num_hidden_layers": "n_layers",
+        "num_attention_heads": "n_heads",
+        "attention_probs_dropout_prob": "attention_dropout",
+    }
+    dropout_keys = ("dropout",)
+
+
 class ModernBertFamily(Family):
     title = "ModernBERT"
     has_segment_embeddings = False
@@ -108,6 +137,9 @@ FAMILIES: dict[str, Family] = {
     "bert": BertFamily(),
     "megatron-bert": MegatronBertFamily(),
     "modernbert": ModernBertFamily(),
+    "roberta": RobertaFamily(),
+    "xlm-roberta": XlmRobertaFamily(),
+    "distilbert": DistilBertFamily(),
 }
 """The keys are transformers' `model_type`."""
 

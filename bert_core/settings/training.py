@@ -34,7 +34,7 @@ class ModelSettings(Section):
     config: Location | None = None
     """This `bert_config.json` or `config.json` describes a new model. If it is set, those below have no effect."""
     architecture: FamilyName = "bert"
-    """A new model is a `bert`, a `megatron-bert` or a `modernbert`."""
+    """A new model is a `bert`, `megatron-bert`, `modernbert`, `roberta`, `xlm-roberta` or `distilbert`."""
     size: str | None = None
     """[A named size](training.md#models), such as `base`, sets `layers` and `hidden_size`."""
     layers: PositiveInt = 2

@@ -7,6 +7,7 @@ import pyarrow as pa
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from bert_core.families import reads_segments
 from corpus.samples.masking import Masker
 from corpus.shards import NEXT_SENTENCE_LABEL
 from corpus.tokenizer.files import load_vocabulary
@@ -22,6 +23,9 @@ KINDS = {
     "BertForMaskedLM": ["samples.objective=mlm"],
     "MegatronBertForPreTraining": ["model.architecture=megatron-bert"],
     "ModernBertForMaskedLM": ["samples.objective=mlm", "model.architecture=modernbert"],
+    "RobertaForMaskedLM": ["samples.objective=mlm", "model.architecture=roberta"],
+    "XLMRobertaForMaskedLM": ["samples.objective=mlm", "model.architecture=xlm-roberta"],
+    "DistilBertForMaskedLM": ["samples.objective=mlm", "model.architecture=distilbert"],
 }
 LENGTHS = [150, 150, 67, 66, 65, 9, 30, 4]  # around the reach of ModernBERT's local attention, and not all sorted
 
@@ -54,7 +58,7 @@ def padded(values, filler=0):
 
 
 def padded_inputs(model, batch):
-    segments = {"token_type_ids": padded(batch.segment_ids)} if model.config.model_type != "modernbert" else {}
+    segments = {"token_type_ids": padded(batch.segment_ids)} if reads_segments(model.config.to_dict()) else {}
     return {
         "input_ids": padded(batch.input_ids),
         "attention_mask": padded(torch.ones_like(batch.input_ids)),

@@ -1,13 +1,13 @@
 """The families' facts, held against transformers' own configs and models."""
 
-from typing import ClassVar, get_args
+from typing import get_args
 
 import pytest
 import torch
 import transformers
 
 from bert_core.errors import UserError
-from bert_core.families import FAMILIES, Family, FamilyName, longest_sequence, reads_segments
+from bert_core.families import FAMILIES, FamilyName, longest_sequence, reads_segments
 from bert_core.settings import ModelSettings
 from bert_pipeline.plan.start_model import check_config
 from tests.support.prepared import tiny_settings
@@ -17,7 +17,7 @@ from training.model.sizes import ModelShape, config_of
 
 
 def test_every_family_has_its_facts_and_a_forward_pass():
-    assert set(get_args(FamilyName)) <= set(FAMILIES) == set(ARCHITECTURES)
+    assert set(get_args(FamilyName)) == set(FAMILIES) == set(ARCHITECTURES)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -32,25 +32,16 @@ def test_the_facts_are_those_of_the_model_that_transformers_builds(name):
     assert ModelShape.of(planned) == ModelShape.of(config.to_dict())
     assert ModelShape.of(planned).weights == pytest.approx(model.num_parameters(), rel=0.02)
     assert FAMILIES[name].has_next_sentence_head == ("seq_relationship" in weights)
-    assert reads_segments(config.to_dict()) == ("token_type_embeddings" in weights)
+    segments = getattr(model.base_model.embeddings, "token_type_embeddings", None)
+    assert reads_segments(config.to_dict()) == (segments is not None and segments.num_embeddings > 1)
 
 
-def test_a_row_can_rename_the_sizes(monkeypatch):
-    class Renaming(Family):
-        renamed_keys: ClassVar = {"hidden_size": "dim", "num_hidden_layers": "n_layers"}
-        renamed_keys |= {"num_attention_heads": "n_heads", "intermediate_size": "hidden_dim"}
-
-    monkeypatch.setitem(FAMILIES, "distilbert", Renaming())
+def test_distilberts_sizes_are_read_under_their_own_names():
     shape = ModelShape.of(transformers.DistilBertConfig().to_dict())
     assert (shape.layers, shape.width, shape.heads, shape.feed_forward) == (6, 768, 12, 3072)
 
 
-def test_a_row_can_offset_the_positions(monkeypatch):
-    class Offset(Family):
-        def first_position(self, config):
-            return config["pad_token_id"] + 1
-
-    monkeypatch.setitem(FAMILIES, "roberta", Offset())
+def test_robertas_positions_start_after_the_padding_id():
     config = transformers.RobertaConfig(max_position_embeddings=33).to_dict()
     assert longest_sequence(config) == 31
     with pytest.raises(UserError, match="reads 31 tokens at most"):

@@ -62,6 +62,9 @@ def test_loss_and_gradients_match_transformers(kind, as_on_a_gpu, tokenizer, mon
         ("megatron-bert", {}),
         ("modernbert", {"classifier_pooling": "cls"}),
         ("modernbert", {"classifier_pooling": "mean"}),
+        ("roberta", {}),
+        ("xlm-roberta", {"type_vocab_size": 1}),
+        ("distilbert", {"hidden_dim": 32}),
         ("electra", {}),
     ],
 )
@@ -79,10 +82,9 @@ def test_classifiers_match_transformers(model_type, options, way, tokenizer):
     ours = with_telling_weights(transformers.AutoModelForSequenceClassification.from_config(config)).eval()
     theirs = copy.deepcopy(ours)
     batch = Batch.of(random_rows(vocabulary, pairs=True), NEXT_SENTENCE_LABEL)
-    segments = {} if model_type == "modernbert" else {"token_type_ids": padded(batch.segment_ids)}
 
     loss = Classifier(ours, Execution(way))(batch).sum() / len(LENGTHS)
-    reference = theirs(**padded_inputs(theirs, batch) | segments, labels=batch.sequence_labels).loss
+    reference = theirs(**padded_inputs(theirs, batch), labels=batch.sequence_labels).loss
     torch.testing.assert_close(loss, reference)
     loss.backward()
     reference.backward()

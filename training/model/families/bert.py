@@ -9,7 +9,7 @@ from training.model.families.architecture import Architecture, Heads, Rotation
 
 class Bert(Architecture):
     def layers(self, model: Any) -> nn.ModuleList:
-        return cast(nn.ModuleList, model.bert.encoder.layer)
+        return cast(nn.ModuleList, model.base_model.encoder.layer)
 
     def freeze_unused_weights(self, model: Any) -> None:
         """With untied embeddings, the masked-LM head keeps a second bias that nothing reads."""
@@ -19,8 +19,8 @@ class Bert(Architecture):
 
     def embed(self, model: Any, input_ids: Tensor, position_ids: Tensor, segment_ids: Tensor) -> Tensor:
         # The module takes a batch of rows, so all sequences go in as one row.
-        row = model.bert.embeddings(input_ids[None], token_type_ids=segment_ids[None], position_ids=position_ids[None])
-        return cast(Tensor, row.squeeze(0))
+        ids = {"input_ids": input_ids[None], "token_type_ids": segment_ids[None], "position_ids": position_ids[None]}
+        return cast(Tensor, model.base_model.embeddings(**ids).squeeze(0))
 
     def before_attention(self, layer: Any, hidden: Tensor, heads: int, rotation: Rotation) -> Heads:
         attention = layer.attention.self
