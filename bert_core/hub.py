@@ -28,6 +28,11 @@ def is_path(name: str) -> bool:
     return name.startswith((".", "/", "~")) or name.endswith((".txt", ".json")) or Path(name).exists()
 
 
+def weights_in(folder: Path) -> list[Path]:
+    """Returns the files of a model's weights that transformers would load."""
+    return sorted(folder.glob("*.safetensors")) or sorted(folder.glob(OLD_WEIGHTS))
+
+
 def locate(name: str, files: list[str], what: str) -> Path:
     """Returns the local path `name`, or fetches those of `files` that the repository has. Errors call it a `what`."""
     path = Path(name).expanduser().absolute()

@@ -6,12 +6,14 @@ from typing import Any
 from bert_core.errors import UserError
 from bert_core.families import FAMILIES, Family, family_name, family_of, longest_sequence, reads_segments
 from bert_core.files import json_digest
-from bert_core.hub import OLD_WEIGHTS
+from bert_core.hub import weights_in
 from bert_core.settings import Settings
 from bert_core.storage.store import Output, Store
+from bert_pipeline.plan.model_support import check_plain_encoder
 from corpus.readers.files.small_files import read_json_object
-from corpus.tokenizer.files import TOKENIZER_FILE, load_tokenizer
-from corpus.tokenizer.importing import VOCABULARY_FILE, import_tokenizer
+from corpus.tokenizer.files import load_tokenizer, load_vocabulary
+from corpus.tokenizer.importing import import_tokenizer
+from corpus.tokenizer.vocabulary_files import VOCABULARY_FILES
 from training.jobs import Start
 from training.model.sizes import ModelShape, config_of
 
@@ -31,15 +33,27 @@ def check_start(settings: Settings, folder: Path | None, tokenizer: Output | Non
     check_config(config, name, settings)
     if tokenizer.counters["size"] > config.get("vocab_size", tokenizer.counters["size"]):
         raise UserError(f"The tokenizer has more tokens than {name} has. Leave out --tokenizer to use the model's own.")
-    if settings.tokenizer.source and any((folder / file).is_file() for file in (TOKENIZER_FILE, VOCABULARY_FILE)):
+    if settings.tokenizer.source and any((folder / file).is_file() for file in VOCABULARY_FILES):
         own = load_tokenizer(import_tokenizer(store, str(folder)).folder).get_vocab()
         if not own.items() <= load_tokenizer(tokenizer.folder).get_vocab().items():
             raise UserError(f"The tokenizer has other ids than {name} learned. Leave out --tokenizer to use its own.")
-    weights = sorted(folder.glob("*.safetensors")) or sorted(folder.glob(OLD_WEIGHTS))
-    if not weights:
+    _check_padding_id(config, tokenizer, name)
+    if not (weights := weights_in(folder)):
         raise UserError(f"{name} holds no weights. Check --init-from.")
     digest = json_digest([config, list(store.digests_of(weights).values())])
     return Start(folder=folder, digest=digest, positions=longest_sequence(config))
+
+
+def _check_padding_id(config: dict[str, Any], tokenizer: Output, name: str) -> None:
+    """In transformers, RoBERTa gives no position to the config's padding id, so no sample may hold that id."""
+    if not FAMILIES[family_name(config)].first_position(config):
+        return
+    vocabulary = load_vocabulary(tokenizer.folder)
+    if (padding := config.get("pad_token_id")) in (vocabulary.cls, vocabulary.sep, vocabulary.mask):
+        raise UserError(
+            f"The config of {name} has pad_token_id {padding}, which its tokenizer puts into every sample. Such a "
+            "model counts positions by that id, so check that model and tokenizer belong together."
+        )
 
 
 def planned_shape(settings: Settings, start: Start, vocabulary: int) -> ModelShape:
@@ -58,7 +72,7 @@ def read_model_config(file: Path) -> dict[str, Any]:
         if type(config.get(key)) is not int or config[key] < 1:
             raise UserError(f"{file} is no model's config: it needs {key}, as a whole number above 0.")
     for key, value in config.items():
-        is_fraction = key == "initializer_range" or key.endswith(("_dropout", "_dropout_prob"))
+        is_fraction = key == "initializer_range" or key.endswith(("dropout", "_dropout_prob"))
         if is_fraction and key != "classifier_dropout" and not (type(value) in (int, float) and 0 <= value < 1):
             raise UserError(f"In {file}, {key} must be a number from 0 to below 1.")
     width, heads = family.key("hidden_size"), family.key("num_attention_heads")
@@ -74,13 +88,14 @@ def read_model_config(file: Path) -> dict[str, Any]:
 def check_config(config: dict[str, Any], name: str, settings: Settings) -> None:
     """Refuses a model that cannot be pre-trained, or that cannot read the samples that the settings ask for."""
     if not (family := family_of(config)):
-        *others, last = (f"a {each.title}" for each in FAMILIES.values())
-        raise UserError(f"{name} is a {family_name(config)} model. Pre-training takes {', '.join(others)} or {last}.")
-    if config.get("is_decoder") or config.get("position_embedding_type", "absolute") not in ("absolute", "sans_pos"):
-        raise UserError(f"{name} is a decoder or has relative positions. Pre-training takes a plain BERT encoder.")
-    with_pairs = settings.samples.objective == "mlm-nsp"
+        *others, last = (each.title for each in FAMILIES.values())
+        raise UserError(f"{name} is a {family_name(config)} model. Pre-training takes {', '.join(others)} and {last}.")
+    check_plain_encoder(config, name)
+    with_pairs = settings.samples.objective == "mlm-nsp" and not settings.is_finetuning
     if with_pairs and not family.has_next_sentence_head:
-        raise UserError(f"{name} is a {family.title}, which has no next-sentence head. Set samples.objective=mlm.")
+        raise UserError(
+            f"{name} is of the {family.title} family, which has no next-sentence head. Set samples.objective=mlm."
+        )
     if with_pairs and not reads_segments(config):
         raise UserError(f"{name} has no second segment, which pairs need. Set samples.objective=mlm.")
     limit = longest_sequence(config)

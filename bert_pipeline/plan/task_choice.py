@@ -12,6 +12,7 @@ from bert_core.settings import Settings
 from bert_core.settings.after_training import START
 from bert_core.storage.store import Store
 from bert_core.workspace import Workspace
+from bert_pipeline.plan.model_support import check_can_be_scored
 from bert_pipeline.runs.resolve_model import resolve_model
 from corpus.labelled.glue import GLUE, glue_name, read_glue, task_folder
 from corpus.labelled.glue_download import how_to_give, is_reachable, public_origins
@@ -77,7 +78,7 @@ def choose_baselines(settings: Settings, start: Start, workspace: Workspace) -> 
 
 def model_to_score(name: str, workspace: Workspace) -> Start:
     """Finds a model and gives it the digest that it would have as a run's own, so that their scores are shared."""
-    folder = resolve_model(name, workspace)
+    folder = resolve_model(name, workspace, lambda file: check_can_be_scored(file, name))
     for what, patterns in (("weights", ["*.safetensors", OLD_WEIGHTS]), ("tokenizer", TOKENIZER_FILES)):
         if not any(any(folder.glob(pattern)) for pattern in patterns):
             raise UserError(f"{name} holds no {what}. Save the whole model into it.")

@@ -43,6 +43,8 @@ class Masker:
     rate: float
     whole_words: bool = False
     max_predictions: int | None = None
+    draws_specials: bool = False
+    """If this is set, a random replacement may be a special token, as in Google's code."""
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, train: TrainSettings) -> Self:
@@ -68,10 +70,21 @@ class Masker:
         fate = _below(bits, np.uint64(10))
         labels = ids[chosen]
         shown = np.where(fate < 8, self.vocabulary.mask, labels)
-        shown[fate == 8] = _below(bits[fate == 8] << np.uint64(32), np.uint64(self.vocabulary.size))
+        shown[fate == 8] = self._random_tokens(bits[fate == 8])
         corrupted = ids.copy()
         corrupted[chosen] = shown
         return Masked(corrupted, chosen, labels)
+
+    def _random_tokens(self, bits: np.ndarray) -> np.ndarray:
+        """Draws evenly from the ordinary tokens. A stray padding token would shift RoBERTa's later positions."""
+        size, specials = self.vocabulary.size, self.vocabulary.special_ids
+        tokens = _below(bits << np.uint64(32), np.uint64(size))
+        if not self.draws_specials and (is_special := np.isin(tokens, specials)).any():
+            redrawn = _below(scramble(bits[is_special]), np.uint64(size - len(specials)))
+            for special in specials:
+                redrawn += redrawn >= special
+            tokens[is_special] = redrawn
+        return tokens
 
     def _candidates(self, ids: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the positions that may be masked, and how many of them each row has."""

@@ -1,5 +1,7 @@
 """Stores masks in samples (static masking), reads them, and takes them out again."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
@@ -22,6 +24,8 @@ def stored_masks(samples: pa.Table) -> Masked:
 
 
 def with_masks(samples: pa.Table, masker: Masker, seed: int) -> pa.Table:
+    """Draws and stores masks. A restored run must rebuild the very shards that it began on, so the draw is fixed."""
+    masker = replace(masker, draws_specials=True)
     ids, lengths = flatten(samples[INPUT_IDS])
     offsets = offsets_of(lengths)
     seeds = scramble(scramble(np.array([seed], np.uint64)) + np.arange(len(lengths), dtype=np.uint64))

@@ -25,8 +25,9 @@ class BatchTokenizer:
         self.fallback_reason: str | None = None
         definition = json.loads(self._reference.to_str())
         self._id_type = np.uint16 if max(self._reference.get_vocab().values()) < 2**16 else np.int32
-        specials = [token["content"] for token in definition["added_tokens"] if token["special"]]
-        self._literal_specials = [f"a {token} b{token}c" for token in specials[:200]]
+        added = sorted(definition["added_tokens"], key=lambda token: not token["special"])
+        self._probes = ["東京 Café", *(f"a {token['content']} b{token['content']}c" for token in added[:200])]
+        """These texts show the options that a sample of the corpus may miss."""
         # A literal "[MASK]" must be split like any text, so nanotoken is not told about the special tokens.
         definition["added_tokens"] = [token for token in definition["added_tokens"] if not token["special"]]
         definition["post_processor"] = None
@@ -40,7 +41,7 @@ class BatchTokenizer:
         """Encodes the texts, after checking the fast encoder against the reference on a sample of them."""
         if self._fast:
             spread = texts[:: max(1, len(texts) // CHECKED_TEXTS)]
-            sample = [*self._literal_specials, *(text[:CHECKED_CHARACTERS] for text in spread)]
+            sample = [*self._probes, *(text[:CHECKED_CHARACTERS] for text in spread)]
             if all(map(np.array_equal, self._encode_fast(sample), self._encode_by_reference(sample))):
                 return self._encode_fast(texts)
             self._fast, self.fallback_reason = None, "the fast encoder gave other ids on a sample of this text"

@@ -1,12 +1,13 @@
 """Saves and loads a tokenizer as the pipeline keeps it: `tokenizer.json` and `tokenizer_config.json` in a folder."""
 
 import json
+import re
 import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from bert_core.files import write_json
 
@@ -20,6 +21,11 @@ BERT_SPECIALS = {
     "sep_token": "[SEP]",
     "mask_token": "[MASK]",
 }
+ROBERTA_SPECIALS = dict(zip(BERT_SPECIALS, ("<pad>", "<unk>", "<s>", "</s>", "<mask>"), strict=True))
+_SPACE = "▁"
+"""SentencePiece writes this for the space before a word."""
+_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+"""These are the Thai, Lao, Burmese, Khmer, Japanese and Chinese scripts, which put no spaces between words."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,11 @@ class Vocabulary:
     ends_word: np.ndarray = field(compare=False)
     """It tells for each id whether the token always ends a word, as BPE's punctuation does."""
 
+    @property
+    def special_ids(self) -> list[int]:
+        """Returns the ids that have a role, in ascending order."""
+        return sorted(index for index in {self.pad, self.unknown, self.cls, self.sep, self.mask} if index is not None)
+
     def starts_word(self, ids: np.ndarray) -> np.ndarray:
         starts: np.ndarray = ~self.continues_word[ids]
         starts[1:] |= self.ends_word[ids[:-1]]
@@ -44,10 +55,24 @@ class Vocabulary:
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:
-    """Loads a tokenizer. Every process must use this, since the setting below survives neither pickling nor saving."""
+    """Loads a tokenizer. Every process must use this, since how it reads special tokens is not in its files."""
     tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
-    tokenizer.encode_special_tokens = True  # A literal "[MASK]" in the text is split like any other text.
+    read_specials_as_text(tokenizer)
     return tokenizer
+
+
+def read_specials_as_text(tokenizer: Tokenizer) -> None:
+    """Makes the tokenizer split a literal `[MASK]` or `</s>` like any other text."""
+    tokenizer.encode_special_tokens = True
+    specials = [token.content for token in tokenizer.get_added_tokens_decoder().values() if token.special]
+    if not isinstance(tokenizer.model, models.Unigram) or not specials:
+        return
+    # A Unigram model has the special tokens among its own pieces, so each is cut after its first character.
+    pattern = "|".join(f"{re.escape(token[0])}(?={re.escape(token[1:])})" for token in specials)
+    cut = pre_tokenizers.Split(Regex(pattern), "merged_with_previous")
+    tokenizer.pre_tokenizer = (
+        pre_tokenizers.Sequence([tokenizer.pre_tokenizer, cut]) if tokenizer.pre_tokenizer else cut
+    )
 
 
 def load_vocabulary(folder: Path) -> Vocabulary:
@@ -69,15 +94,20 @@ def load_vocabulary(folder: Path) -> Vocabulary:
 
 
 def _word_boundaries(tokenizer: Tokenizer, ids: dict[str, int], size: int) -> tuple[np.ndarray, np.ndarray]:
-    """WordPiece marks the pieces that continue a word. BPE marks those that start one, by a leading space."""
+    """WordPiece marks the pieces that continue a word. The others mark those that start one, by a space."""
     continues, ends = np.zeros(size, bool), np.zeros(size, bool)
     if isinstance(tokenizer.model, models.WordPiece):
         prefix = tokenizer.model.continuing_subword_prefix
         continues[[index for token, index in ids.items() if token.startswith(prefix) and token != prefix]] = True
+    elif isinstance(tokenizer.model, models.Unigram):
+        for token, index in ids.items():
+            # In a script without spaces a piece is about a word, whereas the text between two spaces is a clause.
+            continues[index] = _is_in_word(token[:1]) and not _UNSPACED.match(token)
+            ends[index] = token != _SPACE and not _is_in_word(token[-1:])
     else:
         texts = tokenizer.decode_batch([[index] for index in ids.values()], skip_special_tokens=False)
         for (token, index), text in zip(ids.items(), texts, strict=True):
-            continues[index] = not token.startswith("▁") and _is_in_word(text[:1])
+            continues[index] = not token.startswith(_SPACE) and _is_in_word(text[:1])
             ends[index] = not _is_in_word(text[-1:])
     return continues, ends
 

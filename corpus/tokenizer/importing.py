@@ -1,86 +1,106 @@
-"""Brings a user's tokenizer into the store: from the Hub, a folder, a `tokenizer.json` or a `vocab.txt`."""
+"""Brings a user's tokenizer into the store: from the Hub, from a folder, or from its vocabulary's file."""
 
-import unicodedata
 from pathlib import Path
-from typing import Any
 
-from tokenizers import Tokenizer
+from tokenizers import AddedToken, Tokenizer, processors
 
 from bert_core.errors import UserError
 from bert_core.files import file_digest
 from bert_core.hub import locate
 from bert_core.storage.manifest import Counters
 from bert_core.storage.store import Output, Spec, Store
-from corpus.readers.files.small_files import read_json_object, read_text
-from corpus.tokenizer.files import (
-    BERT_SPECIALS,
-    CONFIG_FILE,
-    TOKENIZER_FILE,
-    load_vocabulary,
-    save_tokenizer,
-    wordpiece,
+from corpus.tokenizer.files import BERT_SPECIALS, ROBERTA_SPECIALS, TOKENIZER_FILE, load_vocabulary, save_tokenizer
+from corpus.tokenizer.options import MODEL_CONFIG_FILE, OPTION_FILES, Token, TokenizerOptions
+from corpus.tokenizer.vocabulary_files import (
+    BPE_FILE,
+    MERGES_FILE,
+    VOCABULARY_FILES,
+    WORDPIECE_FILE,
+    check_class,
+    is_definition,
+    read_tokenizer,
 )
-
-VOCABULARY_FILE, SPECIALS_FILE = "vocab.txt", "special_tokens_map.json"
-_ROBERTA_SPECIALS = dict(zip(BERT_SPECIALS, ("<pad>", "<unk>", "<s>", "</s>", "<mask>"), strict=True))
 
 
 def import_tokenizer(store: Store, source: str) -> Output:
-    path = locate(source, [TOKENIZER_FILE, VOCABULARY_FILE, CONFIG_FILE, SPECIALS_FILE], "tokenizer")
-    candidates = [path / TOKENIZER_FILE, path / VOCABULARY_FILE] if path.is_dir() else [path]
-    if not (main := next(filter(Path.is_file, candidates), None)):
-        raise UserError(f"{source} holds no {TOKENIZER_FILE} and no {VOCABULARY_FILE}. Give --tokenizer one that does.")
-    configs = [file for file in (main.with_name(SPECIALS_FILE), main.with_name(CONFIG_FILE)) if file.is_file()]
+    main = _vocabulary_file(source)
+    options = TokenizerOptions.beside(main)
+    check_class(main, options, source)
 
     def build(folder: Path) -> Counters:
-        config = {key: value for file in configs for key, value in read_json_object(file).items()}
-        tokenizer = _from_json(main) if main.suffix.lower() == ".json" else _from_vocabulary(main, config)
-        save_tokenizer(tokenizer, _specials(tokenizer, config, source), folder)
+        tokenizer = read_tokenizer(main, options)
+        _add_tokens(tokenizer, options, source)
+        specials = _specials(tokenizer, options, source)
+        if main.name == BPE_FILE:
+            _frame_as_roberta(tokenizer, specials, bool(options.add_prefix_space))
+        save_tokenizer(tokenizer, specials, folder)
         return {"size": load_vocabulary(folder).size}
 
-    inputs = {"tokenizer": file_digest(main)} | {file.name: file_digest(file) for file in configs}
-    return store.build(Spec("tokenizer", 1, inputs=inputs), build)
+    names = [*OPTION_FILES, MERGES_FILE] if main.name == BPE_FILE else OPTION_FILES
+    beside = filter(Path.is_file, map(main.with_name, names))
+    inputs = {"tokenizer": file_digest(main)} | {file.name: file_digest(file) for file in beside}
+    return store.build(Spec("tokenizer", _version(main, options), inputs=inputs), build)
 
 
-def _from_json(file: Path) -> Tokenizer:
-    text = read_text(file)
-    try:
-        tokenizer: Tokenizer = Tokenizer.from_str(text)
-    except Exception as error:  # The library raises nothing narrower.
-        raise UserError(f"{file} is no tokenizer that can be loaded: {error}.") from None
-    return tokenizer
+def _version(main: Path, options: TokenizerOptions) -> int:
+    """Version 1 ignored some options of a bare vocabulary. Only a tokenizer that has them needs another key."""
+    has_options = options.tokenize_chinese_chars is False or _added_tokens(options) or options.further_specials()
+    return 2 if has_options and not is_definition(main) else 1
 
 
-def _from_vocabulary(file: Path, config: dict[str, Any]) -> Tokenizer:
-    """Builds a WordPiece tokenizer. Unless `config` says so, the entries show whether case and accents were kept."""
-    tokens = [token.strip(" \t") for token in read_text(file).rstrip(" \t\n").split("\n")]
-    if "" in tokens:
-        raise UserError(f"{file}, line {tokens.index('') + 1} is empty, and a token's id is its line. Remove the line.")
-    if BERT_SPECIALS["unk_token"] not in tokens:
-        raise UserError(f"{file} is no WordPiece vocabulary with one token on each line: it lacks [UNK].")
-    words = [token for token in tokens if not (token[0] in "[<" and token[-1] in "]>")]
-    cased = sum(word != word.lower() for word in words) > len(words) / 1000
-    accented = sum(word != _without_accents(word) for word in words if not word.isascii()) > len(words) / 1000
-    lowercase = config.get("do_lower_case", not cased)
-    strip_accents = config.get("strip_accents")
-    return wordpiece(
-        {token: index for index, token in enumerate(tokens)},
-        lowercase=lowercase,
-        strip_accents=lowercase and not accented if strip_accents is None else strip_accents,
+def _vocabulary_file(source: str) -> Path:
+    path = locate(source, [*VOCABULARY_FILES, MERGES_FILE, *OPTION_FILES, MODEL_CONFIG_FILE], "tokenizer")
+    candidates = [path / name for name in VOCABULARY_FILES] if path.is_dir() else [path]
+    if main := next((file for file in candidates if file.is_file() and file.suffix != ".model"), None):
+        return main
+    raise UserError(
+        f"{source} holds no {TOKENIZER_FILE}, no {WORDPIECE_FILE} and no {BPE_FILE}. Give --tokenizer one that does. "
+        f"A SentencePiece .model file is not read: with the package sentencepiece installed, transformers' "
+        f"`AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)` turns it into a {TOKENIZER_FILE}."
     )
 
 
-def _without_accents(word: str) -> str:
-    return "".join(part for part in unicodedata.normalize("NFD", word) if unicodedata.category(part) != "Mn")
+def _added_tokens(options: TokenizerOptions) -> list[tuple[int, Token]]:
+    """Returns the added tokens in the order of their ids, without BERT's own, which saving marks in any case."""
+    tokens = sorted(options.added_tokens_decoder.items())
+    return [(index, token) for index, token in tokens if token.content not in BERT_SPECIALS.values()]
 
 
-def _specials(tokenizer: Tokenizer, config: dict[str, Any], source: str) -> dict[str, str]:
+def _add_tokens(tokenizer: Tokenizer, options: TokenizerOptions, source: str) -> None:
+    """Adds the tokens that only the options list, and checks that each gets the id that they give it."""
+    present = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    specials = set(options.further_specials())
+    missing = [(index, token) for index, token in _added_tokens(options) if token.content not in present]
+    marked = [token.model_copy(update={"special": token.special or token.content in specials}) for _, token in missing]
+    tokenizer.add_tokens([token.as_added() for token in marked])
+    for index, token in missing:
+        if (actual := tokenizer.token_to_id(token.content)) != index:
+            raise UserError(
+                f"The tokenizer {source} lists the added token {token.content!r} under the id {index}, but its "
+                f"vocabulary leaves it the id {actual}. Check that the tokenizer's files belong together."
+            )
+    unmarked = sorted(specials - present - {token.content for token in marked})
+    tokenizer.add_special_tokens([token for token in unmarked if tokenizer.token_to_id(token) is not None])
+
+
+def _specials(tokenizer: Tokenizer, options: TokenizerOptions, source: str) -> dict[str, str]:
     specials = {}
     for role, usual in BERT_SPECIALS.items():
-        named = config.get(role)
-        candidates = (named.get("content") if isinstance(named, dict) else named, usual, _ROBERTA_SPECIALS[role])
+        named: Token | None = getattr(options, role)
+        candidates = (named.content if named else None, usual, ROBERTA_SPECIALS[role])
         if known := [token for token in candidates if token and tokenizer.token_to_id(token) is not None]:
             specials[role] = known[0]
         elif role != "unk_token":  # Byte-level tokenizers need none.
-            raise UserError(f"The tokenizer {source} has no {usual} token, which BERT needs. Choose another.")
+            raise UserError(
+                f"The tokenizer {source} has no {usual} token and no {ROBERTA_SPECIALS[role]}, and an encoder needs "
+                "one. Choose another."
+            )
     return specials
+
+
+def _frame_as_roberta(tokenizer: Tokenizer, specials: dict[str, str], add_prefix_space: bool) -> None:
+    """Frames a pair as `<s> A </s></s> B </s>`, and lets a mask stand for a word together with the space before it."""
+    tokenizer.add_special_tokens([AddedToken(specials["mask_token"], lstrip=True, special=True, normalized=False)])
+    ids = tokenizer.get_vocab()
+    sep, cls = ((specials[role], ids[specials[role]]) for role in ("sep_token", "cls_token"))
+    tokenizer.post_processor = processors.RobertaProcessing(sep, cls, add_prefix_space=add_prefix_space)

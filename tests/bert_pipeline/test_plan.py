@@ -105,7 +105,7 @@ def test_only_the_demo_substitutes_a_task(tmp_path, notices):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ('{"model_type": "gpt2"}', "takes a BERT, a Megatron-BERT or a ModernBERT"),
+        ('{"model_type": "gpt2"}', "takes BERT, Megatron-BERT, ModernBERT, RoBERTa, XLM-R and DistilBERT"),
         ('{"model_type": "bert", "max_position_embeddings": 16}', "Lower samples.length"),
         ('{"model_type": "bert", "vocab_size": 8}', "more tokens than"),
         ('{"model_type": "bert"}', "holds no weights"),

@@ -12,6 +12,8 @@ from transformers.tokenization_utils_base import LARGE_INTEGER
 from bert_core.errors import UserError
 from corpus.labelled.task import Example
 from corpus.shards import INPUT_IDS, SECOND_SEGMENT
+from corpus.tokenizer.files import TOKENIZER_FILE, read_specials_as_text
+from corpus.tokenizer.options import TokenizerOptions
 from training.data.batch import IGNORED
 
 LABEL, TAGS, WORDS, IS_CUT = "label", "tags", "words", "is_cut"
@@ -23,17 +25,34 @@ _IDS = pa.list_(pa.int32())
 def load_auto_tokenizer(folder: Path, config: Any, *, split_special_tokens: bool = True) -> Any:
     """Loads a model's tokenizer. By default it reads a `[SEP]` in a user's text as plain text."""
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, split_special_tokens=split_special_tokens)
-    except (OSError, ValueError, TypeError):
-        tokenizer = None
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            folder, split_special_tokens=split_special_tokens, trust_remote_code=False
+        )
+    except Exception as error:  # The library `tokenizers` raises nothing narrower.
+        raise UserError(_why_not_loaded(folder, error)) from None
     # With no files to read, transformers makes a tokenizer that knows nothing but its special tokens.
-    if tokenizer is None or len(tokenizer) <= len(tokenizer.all_special_ids):
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise UserError(f"{folder} holds no tokenizer that can be loaded. Save the model's tokenizer into it.")
     if len(tokenizer) > config.vocab_size:
         raise UserError(
             f"The tokenizer in {folder} has {len(tokenizer):,} tokens, and the model {config.vocab_size:,}."
         )
+    if split_special_tokens and tokenizer.is_fast:
+        read_specials_as_text(tokenizer.backend_tokenizer)
     return tokenizer
+
+
+def _why_not_loaded(folder: Path, error: Exception) -> str:
+    name = TokenizerOptions.beside(folder / TOKENIZER_FILE).tokenizer_class or "tokenizer"
+    cause = " ".join(str(error).split())[:300].rstrip(".")
+    if isinstance(error, ImportError):
+        return f"The {name} in {folder} needs a package that is not installed: {cause}. Install it."
+    if any(folder.glob("*.model")) and not (folder / TOKENIZER_FILE).exists():
+        return (
+            f"The {name} in {folder} has a SentencePiece model and no {TOKENIZER_FILE}, and cannot be loaded. "
+            "Install the package sentencepiece, which transformers needs to read it."
+        )
+    return f"{folder} holds no {name} that can be loaded: {cause}. Save the model's tokenizer into it."
 
 
 def length_limit(model: Any, tokenizer: Any, asked: int | None = None) -> int:
@@ -76,7 +95,8 @@ def _encoded(examples: list[Example], tokenizer: Any, length: int) -> Any:
 
 def tagged_rows(examples: list[Example], tokenizer: Any, length: int) -> pa.Table:
     """Gives each word's first token the word's tag and its number among all words. A long sentence is split."""
-    ids, words = (list(column) for column in zip(*_windows(examples, tokenizer, length), strict=True))
+    windows = _windows if tokenizer.is_fast else _windows_word_by_word
+    ids, words = (list(column) for column in zip(*windows(examples, tokenizer, length), strict=True))
     tags = np.concatenate([np.atleast_1d(example.label) for example in examples])
     tagged = [np.where(row == IGNORED, IGNORED, tags[row.clip(0)]) for row in words]
     return pa.table({INPUT_IDS: pa.array(ids, _IDS), TAGS: pa.array(tagged, _IDS), WORDS: pa.array(words, _IDS)})
@@ -94,5 +114,24 @@ def _windows(examples: list[Example], tokenizer: Any, length: int) -> Iterator[t
             for at, (start, end) in enumerate(offsets):
                 if end > start and (word := int(np.searchsorted(starts, end)) - 1) > last_tagged:
                     words[at], last_tagged = earlier_words + word, word
+            yield ids, words
+        earlier_words += len(example.first)
+
+
+def _windows_word_by_word(
+    examples: list[Example], tokenizer: Any, length: int
+) -> Iterator[tuple[list[int], np.ndarray]]:
+    """Serves a tokenizer that is written in Python, which does not tell where in the text its tokens lie."""
+    room, earlier_words = length - tokenizer.num_special_tokens_to_add(), 0
+    leading = tokenizer.build_inputs_with_special_tokens([IGNORED]).index(IGNORED)
+    for example in examples:
+        pieces = [tokenizer.encode(word, add_special_tokens=False) for word in example.first]
+        tokens = [token for piece in pieces for token in piece]
+        numbered = enumerate(pieces, earlier_words)
+        firsts = [IGNORED if at else word for word, piece in numbered for at in range(len(piece))]
+        for start in range(0, max(1, len(tokens)), room):
+            ids = tokenizer.build_inputs_with_special_tokens(tokens[start : start + room])
+            words, part = np.full(len(ids), IGNORED), firsts[start : start + room]
+            words[leading : leading + len(part)] = part
             yield ids, words
         earlier_words += len(example.first)

@@ -24,6 +24,8 @@ def guesses(folder: Path, text: str, top: int) -> list[list[Guess]]:
     """Returns the `top` likeliest tokens for each mask in the text."""
     model = load_model(transformers.AutoModelForMaskedLM, folder, needs_head=True).eval()
     tokenizer = load_auto_tokenizer(folder, model.config, split_special_tokens=False)
+    # A mask stands for a word together with the space before it, which BPE would otherwise make a token of.
+    tokenizer.add_tokens(transformers.AddedToken(tokenizer.mask_token, lstrip=True, special=True), special_tokens=True)
     ids = tokenizer(MASK.sub(lambda mask: tokenizer.mask_token, text), return_tensors="pt", verbose=False)["input_ids"]
     if (length := ids.shape[1]) > (limit := length_limit(model, tokenizer)):
         raise UserError(f"The text has {length:,} tokens, and the model reads {limit:,}. Shorten it.")

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from bert_core.errors import UserError
 from bert_core.families import longest_sequence, missing_for_transformers_4, reads_segments
 from bert_core.files import write_json
-from corpus.tokenizer.files import CONFIG_FILE, TOKENIZER_CLASS, TOKENIZER_FILE
+from corpus.tokenizer.files import CONFIG_FILE, ROBERTA_SPECIALS, TOKENIZER_CLASS, TOKENIZER_FILE
 from training.engine.checkpoints import WEIGHTS_FILE, open_checkpoint
 from training.jobs import MODEL
 from training.model.build import load_model, pretraining_class
@@ -48,14 +48,30 @@ def export(model: Any, tokenizer: Path, folder: Path, length: int | None = None)
     for weights in folder.glob("*.safetensors"):
         shutil.copymode(config_file, weights)  # safetensors ignores the umask.
 
+    options = json.loads((tokenizer / CONFIG_FILE).read_bytes())
     if (tokenizer / TOKENIZER_FILE).is_file():
         shutil.copyfile(tokenizer / TOKENIZER_FILE, folder / TOKENIZER_FILE)
+        if ROBERTA_SPECIALS.items() <= options.items():
+            options |= _roberta_options(json.loads((tokenizer / TOKENIZER_FILE).read_bytes()))
     segments = ["token_type_ids"] if reads_segments(config) else []
     for_this_model = {
         "model_max_length": length or longest_sequence(config),
         "model_input_names": ["input_ids", *segments, "attention_mask"],
     }
-    write_json(folder / CONFIG_FILE, json.loads((tokenizer / CONFIG_FILE).read_bytes()) | for_this_model)
+    write_json(folder / CONFIG_FILE, options | for_this_model)
+
+
+def _roberta_options(definition: dict[str, Any]) -> dict[str, Any]:
+    """Names RoBERTa's own class where it rebuilds the same tokenizer, since only that class heeds `add_prefix_space`.
+
+    Code that tags words passes this option. The class would lose new words, which need `ignore_merges`.
+    """
+    options = {"bos_token": ROBERTA_SPECIALS["cls_token"], "eos_token": ROBERTA_SPECIALS["sep_token"]}
+    splitter = definition["pre_tokenizer"] or {}
+    is_byte_level = splitter.get("type") == "ByteLevel" and splitter.get("use_regex") and not definition["normalizer"]
+    if is_byte_level and definition["model"].get("ignore_merges") is False:
+        return options | {"tokenizer_class": "RobertaTokenizer", "add_prefix_space": splitter["add_prefix_space"]}
+    return options
 
 
 def export_with_loaded_tokenizer(model: Any, tokenizer: Any, folder: Path, length: int) -> None:

@@ -69,7 +69,12 @@ def load_model(model_class: Any, folder: Path, *, needs_head: bool = False, **op
         if "model_type" not in read_json_object(folder / "config.json"):  # The first BERTs on the Hub name none.
             options = {"config": transformers.BertConfig.from_pretrained(folder, **options)}
         model, report = model_class.from_pretrained(
-            folder, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True, **options
+            folder,
+            dtype=torch.float32,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+            trust_remote_code=False,  # Otherwise transformers would ask at the terminal, where nobody may answer.
+            **options,
         )
     except pickle.UnpicklingError:
         raise UserError(f"The weights in {folder} are not plain tensors, so they are not opened.") from None

@@ -7,6 +7,7 @@ from typing import Any
 from bert_cli.display import summary
 from bert_cli.display.terminal import showing_progress
 from bert_core.errors import DamagedOutput, UserError
+from bert_core.families import Family, family_of
 from bert_core.settings.value_types import refuse_credentials
 from bert_core.storage.manifest import MANIFEST
 from bert_core.storage.record import RECORD, STATE, RunRecord
@@ -61,9 +62,10 @@ def _checkpoint(folder: Path) -> dict[str, Any]:
     except DamagedOutput as damage:
         raise UserError(f"{damage}.") from None
     state, config = (json.loads((folder / name).read_bytes()) for name in (STATE, "config.json"))
+    family, facts = family_of(config) or Family(), ("model_type", "num_hidden_layers", "hidden_size", "vocab_size")
     return {
         "format": "checkpoint",
-        "model": {name: config.get(name) for name in ("model_type", "num_hidden_layers", "hidden_size", "vocab_size")},
+        "model": {name: config.get(family.key(name)) for name in facts},
         **{name: state.get(name) for name in ("step", "samples", "tokens", "best_step", "best_loss", "curve")},
         "settings": state.get("identity"),
     }

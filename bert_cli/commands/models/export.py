@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bert_cli.display import summary
 from bert_core.errors import UserError
-from bert_core.hub import MODEL_CARD, MODEL_FILES, OLD_WEIGHTS
+from bert_core.hub import MODEL_CARD, MODEL_FILES, OLD_WEIGHTS, weights_in
 from bert_core.storage.manifest import MANIFEST
 from bert_pipeline.runs.resolve_model import resolve_model
 
@@ -42,7 +42,7 @@ def _as_checkpoint(model: str) -> Path | None:
 
 def _copy_model(source: Path, target: Path) -> None:
     """The copies follow the umask, although the workspace's own files are private."""
-    if not any([*source.glob("*.safetensors"), *source.glob(OLD_WEIGHTS)]):
+    if not weights_in(source):
         raise UserError(f"{source} holds no weights. Give a run's name, a checkpoint or a whole model.")
     for pattern in (*MODEL_FILES, OLD_WEIGHTS, MODEL_CARD):
         for file in source.glob(pattern):

@@ -2,13 +2,14 @@
 
 from bert_cli.display import summary
 from bert_core.errors import UserError
+from bert_pipeline.plan.model_support import check_fills_masks
 from bert_pipeline.runs.resolve_model import resolve_model
 
 
 def print_guesses(model: str, text: str, top: int, as_json: bool) -> None:
     if "mask" not in text.lower():
         raise UserError('Put [MASK] where a word is to be guessed, as in "Paris is the [MASK] of France."')
-    folder = resolve_model(model)
+    folder = resolve_model(model, check_config=lambda file: check_fills_masks(file, model))
 
     from training.evaluation.fill_mask import guesses  # Importing torch takes seconds, so mistakes are reported first.
 

@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -58,6 +59,15 @@ def test_of_the_chosen_tokens_80_percent_are_hidden_10_replaced_and_10_kept(whol
     assert len(replaced) / len(chosen) == pytest.approx(0.1, abs=0.01)
     assert np.mean(replaced) == pytest.approx(50_000, rel=0.05)
     assert np.mean([place / (len(row) - 1) for row, place, _ in chosen]) == pytest.approx(0.5, abs=0.01)
+
+
+def test_a_random_replacement_is_any_ordinary_token_and_never_a_special_one():
+    vocabulary = replace(plain_vocabulary(12), cls=2, pad=1, sep=3, unknown=5, mask=11)
+    results = masked(Masker(vocabulary, 0.99), [[CLS, *[4] * 100, SEP]] * 2000)
+    shares = np.bincount([shown[place] for places, shown in results for place in places]) / 200_000
+    assert shares[[1, 2, 3, 5]].tolist() == [0] * 4
+    assert shares[[0, 6, 7, 8, 9, 10]].tolist() == pytest.approx([0.1 / 7] * 6, rel=0.06)
+    assert shares[11] == pytest.approx(0.8, abs=0.003)
 
 
 def test_every_position_is_as_likely_as_any_other():

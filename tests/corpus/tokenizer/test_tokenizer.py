@@ -30,7 +30,7 @@ def test_case_and_accents_follow_the_vocabulary(store, tmp_path, word, expected)
 
 @pytest.mark.parametrize(
     ("vocabulary", "message"),
-    [(["[UNK]", "a"], r"no \[PAD\] token"), (["a", "b"], r"lacks \[UNK\]"), (["[UNK]", "", "a"], "line 2 is empty")],
+    [(["[UNK]", "a"], r"no \[PAD\] token"), (["a", "b"], r"lacks \[UNK\]")],
 )
 def test_an_unusable_vocabulary_is_refused(store, tmp_path, vocabulary, message):
     with pytest.raises(UserError, match=message):

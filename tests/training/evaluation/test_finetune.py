@@ -3,6 +3,7 @@ import os
 import random
 import shutil
 from contextlib import nullcontext
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -20,6 +21,7 @@ from tests.support import texts
 from tests.support.commands import run
 from tests.support.prepared import tiny_settings
 from tests.support.training import CPU
+from training.data.task_rows import load_auto_tokenizer, tagged_rows
 from training.devices import fast_path
 from training.engine.ranks import Ranks
 from training.evaluation.fill_mask import guesses
@@ -136,14 +138,43 @@ def test_every_model_folder_has_the_same_portable_files_and_follows_the_umask(mo
         assert json.loads((folder / "tokenizer.json").read_text())["truncation"] is None
 
 
-def test_a_tokenizer_that_is_written_in_python_is_kept_with_its_own_class(model):
+def write_japanese_tokenizer(model, **options):
     (model / "tokenizer.json").unlink()
     shutil.copy(model.parent / "vocab.txt", model)
-    (model / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "BertJapaneseTokenizer"}))
+    (model / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "BertJapaneseTokenizer"} | options))
+
+
+def test_a_tokenizer_that_is_written_in_python_is_kept_with_its_own_class(model):
+    write_japanese_tokenizer(model)
     scores_of(model, keep_model=True)
     given, kept = map(transformers.AutoTokenizer.from_pretrained, (model, model.parent / "out/models/mrpc"))
     assert (type(kept), kept.model_max_length) == (type(given), 512)
     assert kept("the is").input_ids == given("the is").input_ids
+
+
+@pytest.mark.parametrize("length", [5, 64])
+def test_a_tokenizer_that_is_written_in_python_tags_the_same_tokens(model, length):
+    examples = [Example(["\u200b", "the", "bakers", "old", "boats", "miners"], None, [1, 0, 2, 0, 1, 2])] * 2
+    examples.append(Example(["\u200b"], None, [1]))
+    config = transformers.AutoConfig.from_pretrained(model)
+    wanted = tagged_rows(examples, load_auto_tokenizer(model, config), length)
+    write_japanese_tokenizer(model)
+    assert not (written_in_python := load_auto_tokenizer(model, config)).is_fast
+    assert tagged_rows(examples, written_in_python, length) == wanted
+
+
+@pytest.mark.skipif(find_spec("fugashi") is not None, reason="MeCab's package is installed")
+def test_a_tokenizer_whose_package_is_missing_is_named(model):
+    write_japanese_tokenizer(model, word_tokenizer_type="mecab")
+    with pytest.raises(UserError, match=r"BertJapaneseTokenizer in .* needs a package .*fugashi"):
+        scores_of(model)
+
+
+def test_a_sentencepiece_model_that_cannot_be_read_is_explained(model):
+    (model / "tokenizer.json").rename(model / "sentencepiece.bpe.model")
+    (model / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "XLMRobertaTokenizer"}))
+    with pytest.raises(UserError, match="sentencepiece"):
+        scores_of(model)
 
 
 def test_evaluation_runs_in_the_precision_that_is_chosen_for_the_device(model, monkeypatch):
@@ -164,7 +195,7 @@ def test_a_modernberts_own_rotation_is_written_where_transformers_4_reads_it(mod
     assert "global_rope_theta" not in config
 
 
-@pytest.mark.parametrize("architecture", ["bert", "modernbert", "roberta", "distilbert"])
+@pytest.mark.parametrize("architecture", ["bert", "modernbert", "roberta", "xlm-roberta", "distilbert"])
 def test_a_model_with_no_masked_lm_head_guesses_no_words(model, architecture):
     replace_encoder(model, architecture)
     with pytest.raises(UserError, match="no masked-LM head"):
