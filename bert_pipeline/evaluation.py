@@ -58,6 +58,7 @@ class Evaluator(NamedTuple):
                 folder=folder,
                 use_gpu=settings.train.device != "cpu",
                 in_fp32=settings.train.precision == "fp32",
+                speedups=settings.train.speedups,
             )
 
         spec = keys.evaluate(model.digest, self.task_digests, settings)

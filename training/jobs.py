@@ -12,7 +12,7 @@ from bert_core.cluster.inputs import Input, UsersFolder
 from bert_core.cluster.jobs import Job
 from bert_core.hardware.devices import Workers
 from bert_core.results.scores import dump_scores
-from bert_core.settings import LATER_PHASES, EvaluateSettings, Settings, TrainSettings
+from bert_core.settings import LATER_PHASES, EvaluateSettings, Settings, Speedup, TrainSettings
 from bert_core.storage.manifest import Counters
 from bert_core.storage.store import Output
 from corpus.labelled.task import Task
@@ -139,6 +139,7 @@ class EvaluateJob(Job):
     """The job takes a GPU only if this is true and there is one."""
     in_fp32: bool = False
     """If this is false, the precision is chosen for the device."""
+    speedups: list[Speedup] | None = None
 
     def run(self) -> Counters:
         from training.evaluation.finetune import evaluate

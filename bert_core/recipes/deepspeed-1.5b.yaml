@@ -18,7 +18,6 @@ train:
   optimizer: lamb
   steps: 155000
   batch_size: 12288
-  micro_batch_tokens: 2048
   learning_rate: 1.5e-3
   warmup: 0.05
   constant: 0.25

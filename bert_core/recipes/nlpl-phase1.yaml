@@ -11,7 +11,6 @@ train:
   schedule: polynomial
   steps: 50000
   batch_size: 1024
-  micro_batch_tokens: 8192
   learning_rate: 1.6e-3
   warmup: 0.002
   max_predictions: 20

@@ -23,6 +23,7 @@ from bert_core.settings.training import (
     OptimizerSettings,
     PhaseSettings,
     Precision,
+    Speedup,
     TrainSettings,
 )
 from bert_core.settings.value_types import Location
@@ -45,6 +46,7 @@ __all__ = [
     "Section",
     "Settings",
     "ShardFormatName",
+    "Speedup",
     "Stage",
     "TokenizerSettings",
     "TrainSettings",

@@ -1,16 +1,36 @@
 """The settings of the model and of its training."""
 
 import math
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from bert_core.families import FamilyName
 from bert_core.settings.section import Section
-from bert_core.settings.value_types import Count, Folder, Length, Location, MaskRate, Positive, Probability, Seed, Share
+from bert_core.settings.value_types import (
+    Count,
+    Folder,
+    Length,
+    Location,
+    MaskRate,
+    Positive,
+    Probability,
+    Seed,
+    Share,
+    as_list,
+)
 
 Schedule = Literal["linear", "cosine", "polynomial"]
 Precision = Literal["fp32", "tf32", "bf16", "fp16", "fp8"]
+Speedup = Literal[
+    "large-micro-batches",
+    "compiled-fine-tuning",
+    "attention-dropout",
+    "cuda-graphs",
+    "joined-layers",
+    "fused-projections",
+    "less-filler",
+]
 
 RUN_LENGTHS = ("steps", "tokens", "epochs")
 LATER_PHASES = ("phase2", "phase3")
@@ -54,7 +74,7 @@ class ModelSettings(Section):
     dropout: Probability = 0.1
     """Dropout has this rate everywhere but in attention."""
     attention_dropout: Probability = 0.0
-    """Dropout has this rate in attention. Above 0, GPUs take the slower attention."""
+    """Dropout has this rate in attention."""
 
     @property
     def head_count(self) -> int:
@@ -111,7 +131,7 @@ class OptimizerSettings(Section):
 
 class TrainSettings(OptimizerSettings):
     UNKEYED = frozenset(
-        {"device", "workers", "micro_batch_tokens", "zero_stage", "activation_checkpointing", "compile"}
+        {"device", "workers", "micro_batch_tokens", "zero_stage", "activation_checkpointing", "compile", "speedups"}
         | {"heldout_every", "checkpoint_every", "keep_checkpoints", "output_dir", "tensorboard_dir"}
         | {"min_workers", "wait_minutes", "stall_minutes"}
     )
@@ -156,6 +176,10 @@ class TrainSettings(OptimizerSettings):
     """Recompute each layer in the backward pass."""
     compile: bool | None = None
     """Use `torch.compile`. Unset: in pre-training on NVIDIA's and Intel's GPUs, for a run of 3 minutes or more."""
+    speedups: Annotated[list[Speedup] | None, BeforeValidator(as_list)] = None
+    """Training and evaluation use these [speed-ups for GPUs](scaling.md#speed-ups), and no others. Unset:
+    `[large-micro-batches, attention-dropout]`.
+    """
     heldout_every: PositiveInt | None = None
     """The held-out loss is measured once in this many steps. Unset: a tenth of the steps."""
     checkpoint_every: PositiveInt | None = None

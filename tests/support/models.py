@@ -17,6 +17,7 @@ from training.data.loader import MASK_SEED, MaskedSteps
 from training.engine.ranks import Ranks
 from training.jobs import Start
 from training.model.build import pretraining_model
+from training.model.kernels import word_loss
 
 KINDS = {
     "BertForPreTraining": [],
@@ -37,6 +38,12 @@ def with_telling_weights(model):
         for parameter in model.parameters():
             parameter.add_(0.2 * torch.randn_like(parameter))
     return model
+
+
+def in_small_blocks(monkeypatch):
+    """Makes the CPU's masked-LM loss take even the tests' few words and masks in several parts and blocks."""
+    for name, value in {"MOST_LOGITS": 4000, "LOGITS_PER_BLOCK": 500, "WORD_MULTIPLE": 8}.items():
+        monkeypatch.setattr(word_loss, name, value)
 
 
 def random_rows(vocabulary, pairs):

@@ -71,13 +71,15 @@ class Batch:
         # Spare tokens form sequences of their own: the kernel leaves a token that is in none uninitialised.
         fillers, rest = divmod(max(0, capacity.tokens - len(self.input_ids)), FILLER_LENGTH)
         lengths = self.lengths + [FILLER_LENGTH] * fillers + [rest] * (rest > 0)
+        steps = torch.arange(1, len(lengths) - len(self.lengths) + 1, dtype=torch.int, device=self.boundaries.device)
+        filler_ends = (len(self.input_ids) + FILLER_LENGTH * steps).clamp(max=sum(lengths))
         labels = self.sequence_labels
         return replace(
             self,
             input_ids=filled(self.input_ids, capacity.tokens),
             position_ids=filled(self.position_ids, capacity.tokens),
             segment_ids=filled(self.segment_ids, capacity.tokens),
-            boundaries=long_tensor(offsets_of(np.array(lengths))).int(),
+            boundaries=torch.cat([self.boundaries, filler_ends]),
             lengths=lengths,
             first_positions=filled(self.first_positions, capacity.sequences),
             masked_positions=filled(self.masked_positions, capacity.masked),
@@ -106,8 +108,10 @@ class Batch:
 
     def mapped(self, change: Callable[[Tensor], Tensor]) -> Self:
         """Returns a copy with `change` applied to each tensor."""
-        changed = {name: change(value) for name, value in vars(self).items() if isinstance(value, Tensor)}
-        return replace(self, **changed)  # type: ignore[arg-type]
+        return replace(self, **{name: change(value) for name, value in self.tensors().items()})  # type: ignore[arg-type]
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
 
 
 class Step(NamedTuple):

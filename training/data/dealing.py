@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-import pyarrow as pa
 
 from training.data.batch import Batch, Capacity
 from training.engine.ranks import Ranks
@@ -19,11 +18,14 @@ ALIGNMENT = Capacity(tokens=64, masked=16, sequences=16)
 
 
 def micro_batches(
-    rows: pa.Table, needs: np.ndarray, capacity: Capacity, ranks: Ranks, batch_of: Callable[[pa.Table], Batch]
+    needs: np.ndarray, capacity: Capacity, ranks: Ranks, batch_of: Callable[[np.ndarray], Batch]
 ) -> list[Batch]:
-    """Returns this rank's micro-batches. A rank that gets too few rows repeats the first one, without its labels."""
+    """Returns this rank's micro-batches, which `batch_of` makes from row numbers.
+
+    A rank that gets too few rows repeats the first one, without its labels.
+    """
     return [
-        batch_of(rows.take(mine)) if len(mine) else batch_of(rows[:1]).without_labels()
+        batch_of(mine) if len(mine) else batch_of(np.arange(1)).without_labels()
         for mine in deal(needs, capacity, ranks.rank, ranks.size)
     ]
 

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from bert_core.files import json_digest
+from bert_core.processes.threads import ThreadPool
 from corpus.samples.masking import Masker, scramble
 from corpus.samples.ragged_arrays import flatten, offsets_of, take_rows
 from corpus.samples.stored_masks import has_masks, stored_masks
@@ -20,6 +21,8 @@ from training.data.dealing import micro_batches, tightest_capacity
 from training.engine.ranks import Ranks
 
 WINDOW_ROW_GROUPS = 16
+DECODING_THREADS = 4
+"""Every rank decodes every window, so the rate of decoding limits how many GPUs a run can feed."""
 MASK_SEED = "mask_seed"
 """The stream adds this column to its rows."""
 
@@ -29,6 +32,36 @@ class RowGroup(NamedTuple):
     number: int
     first_row: int
     rows: int
+
+    def read(self) -> pa.Table:
+        return open_shard(self.shard).read_row_group(self.number)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Rows that are chosen but not yet copied. A rank needs the lengths of a global batch, but only its own tokens."""
+
+    pieces: list[tuple[pa.Table, np.ndarray]]
+    """Each piece is a table, with the numbers of the chosen rows in it."""
+
+    @classmethod
+    def of(cls, rows: pa.Table) -> Self:
+        return cls([(rows.combine_chunks(), np.arange(len(rows)))])
+
+    def lengths(self, column: str) -> np.ndarray:
+        return np.concatenate([flatten(table[column])[1][chosen] for table, chosen in self.pieces])
+
+    def take(self, rows: np.ndarray) -> pa.Table:
+        """Copies the rows with these numbers, in this order."""
+        starts = offsets_of(np.array([len(chosen) for _, chosen in self.pieces]))
+        owners = np.searchsorted(starts, rows, side="right") - 1
+        parts = [
+            take_rows(table, chosen[rows[owners == number] - starts[number]])
+            for number, (table, chosen) in enumerate(self.pieces)
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        return take_rows(pa.concat_tables(parts), np.argsort(np.argsort(owners, kind="stable")))
 
 
 class SampleStream:
@@ -49,17 +82,23 @@ class SampleStream:
         """This tells these shards from others without reading them."""
         self._window_span = range(0)
         self._window: pa.Table = None
+        self._window_order = np.arange(0)
 
-    def take(self, start: int, count: int) -> pa.Table:
+    def select(self, start: int, count: int) -> Selection:
         """Returns the rows at these positions of the stream, each with the seed of its masks."""
         pieces = []
         while count:
             if start not in self._window_span:
                 self._load_window(start)
-            pieces.append(self._window.slice(start - self._window_span.start, count))
-            start += len(pieces[-1])
-            count -= len(pieces[-1])
-        return pa.concat_tables(pieces).combine_chunks()
+            chosen = self._window_order[start - self._window_span.start :][:count]
+            pieces.append((self._window, chosen))
+            start += len(chosen)
+            count -= len(chosen)
+        return Selection(pieces)
+
+    def take(self, start: int, count: int) -> pa.Table:
+        """Returns a copy of the rows that `select` chooses."""
+        return self.select(start, count).take(np.arange(count))
 
     def _load_window(self, position: int) -> None:
         epoch, offset = divmod(position, self.rows)
@@ -68,12 +107,13 @@ class SampleStream:
         window = int(np.searchsorted(starts, offset, side="right")) - 1
         groups = [self.groups[index] for index in order[window * WINDOW_ROW_GROUPS :][:WINDOW_ROW_GROUPS]]
 
-        rows = pa.concat_tables(open_shard(group.shard).read_row_group(group.number) for group in groups)
+        with ThreadPool(DECODING_THREADS, "decoder") as decoders:
+            rows = pa.concat_tables(decoders.map(RowGroup.read, groups)).combine_chunks()
         samples = np.concatenate([np.arange(group.rows, dtype=np.uint64) + group.first_row for group in groups])
-        rows = rows.append_column(
+        self._window = rows.append_column(
             MASK_SEED, [scramble(samples + scramble(np.array([self.seed << 32 | epoch], np.uint64)))]
         )
-        self._window = take_rows(rows, np.random.default_rng([self.seed, epoch, 1 + window]).permutation(len(rows)))
+        self._window_order = np.random.default_rng([self.seed, epoch, 1 + window]).permutation(len(rows))
         first = epoch * self.rows + int(starts[window])
         self._window_span = range(first, first + len(rows))
 
@@ -89,12 +129,14 @@ class MaskedSteps:
 
     def in_fixed_shapes(self, sample: pa.Table, batch_size: int) -> Self:
         """Returns a loader whose micro-batches all have one shape, which rows like `sample` nearly fill."""
-        capacity = tightest_capacity(self._needs(sample), batch_size, self.ranks.size, self.capacity.tokens)
+        needs = self._needs(Selection.of(sample))
+        capacity = tightest_capacity(needs, batch_size, self.ranks.size, self.capacity.tokens)
         return replace(self, capacity=capacity, has_fixed_shapes=True)
 
-    def __call__(self, rows: pa.Table) -> Step:
-        needs = self._needs(rows)
-        batches = micro_batches(rows, needs, self.capacity, self.ranks, self.batch)
+    def __call__(self, rows: Selection | pa.Table) -> Step:
+        selection = rows if isinstance(rows, Selection) else Selection.of(rows)
+        needs = self._needs(selection)
+        batches = micro_batches(needs, self.capacity, self.ranks, lambda mine: self.batch(selection.take(mine)))
         if self.has_fixed_shapes:
             batches = [batch.filled_to(self.capacity) for batch in batches]
         return Step.of(batches, [(batch.masked_labels, batch.sequence_labels) for batch in batches], needs[0])
@@ -110,7 +152,7 @@ class MaskedSteps:
             masked_labels=long_tensor(masked.labels),
         )
 
-    def _needs(self, rows: pa.Table) -> np.ndarray:
-        _, lengths = flatten(rows[INPUT_IDS])
-        masked = flatten(rows[MASKED_LABELS])[1] if has_masks(rows) else self.masker.most(lengths)
+    def _needs(self, rows: Selection) -> np.ndarray:
+        lengths = rows.lengths(INPUT_IDS)
+        masked = rows.lengths(MASKED_LABELS) if has_masks(rows.pieces[0][0]) else self.masker.most(lengths)
         return np.stack([lengths, masked, np.ones_like(lengths)])

@@ -1,36 +1,47 @@
-"""Chooses the fastest precision, attention and compiler for a model on a device, and checks the attention there."""
+"""Chooses the fastest precision, attention and compiler for a model on a device, and checks the choice there."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar, cast
 
-import pyarrow as pa
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from bert_core.events import say, warn
+from bert_core.events import warn
 from bert_core.hardware.processors import likely_gpu_flops
-from bert_core.settings import Precision, TrainSettings
+from bert_core.settings import Precision, Speedup, TrainSettings
 from bert_core.storage.manifest import Counters
-from corpus.shards import INPUT_IDS
-from training.data.batch import Batch
 from training.devices.allocator import keep_freed_memory
 from training.devices.capabilities import capability, total_memory
 from training.devices.precision import ONEDNN, SHORT_TYPES, choose_arithmetic, prepare_for
+from training.devices.self_checks import (
+    ATTENTION_TOLERANCE,
+    GRADIENT_TOLERANCE,
+    attention_error,
+    execution_error,
+    passes,
+)
+from training.devices.speedups import asked_speedups, possible_speedups
 from training.engine.ranks import Ranks
+from training.engine.step_runner import StepRunner
 from training.model.costs import RunSize
 from training.model.encoder import Encoder, runs_unpadded
 from training.model.execution import Execution
-from training.model.kernels.attention import Attention, BucketedAttention, CpuDropoutAttention, VariableLengthAttention
+from training.model.kernels.attention import (
+    Attention,
+    BucketedAttention,
+    VariableLengthAttention,
+    VariableLengthDropoutAttention,
+)
 from training.model.kernels.dropout import use_cpu_dropout
 from training.model.kernels.onednn import use_onednn
+from training.model.kernels.tiled_attention import TiledAttention
 from training.model.sizes import CPU_MICRO_BATCH_TOKENS, ModelShape, fitting_tokens
 
 COMPILER = "inductor"
-CHECKED_LENGTHS = [300, 131, 128, 65, 64, 7, 1]
-ATTENTION_TOLERANCE = 0.02
-"""An attention may have this relative error. Rounding to bf16 gives 0.4%, and a window that is off by one 10%."""
+CHECKED_AS_A_WHOLE: set[Speedup] = {"compiled-fine-tuning", "joined-layers", "fused-projections", "less-filler"}
+"""One check of a few layers covers these speed-ups. Attention and CUDA graphs have checks of their own."""
 SHORTEST_COMPILED_SECONDS = 180
 """Compiling takes about a minute, and is expected to save a third of a run at best."""
 LAUNCH_SECONDS_PER_LAYER = 0.002
@@ -47,11 +58,16 @@ class FastPath:
     execution: Execution
     is_padded: bool
     """A model of an unknown family runs in transformers' own code, on padded batches."""
+    replays_graphs: bool = False
 
     @property
     def has_fixed_shapes(self) -> bool:
         """Tells whether all micro-batches should have one shape, as compiled code and a GPU's allocator prefer."""
-        return bool(self.execution.compiler) or self.device.type != "cpu"
+        return not self.execution.rounds_shapes and (bool(self.execution.compiler) or self.device.type != "cpu")
+
+    def runner(self, head: nn.Module, train: TrainSettings, ranks: Ranks, zero_stage: int = 0) -> StepRunner:
+        """Returns what takes the steps of a module from `build`."""
+        return StepRunner(head, train, ranks, self.precision, zero_stage, replays_graphs=self.replays_graphs)
 
     def micro_batch_tokens(self, config: Any, train: TrainSettings, ranks: Ranks) -> int:
         """Returns the most tokens in one forward pass of an unpadded model. Every rank must call this."""
@@ -82,25 +98,41 @@ class FastPath:
         }
 
 
-def choose_path(config: Any, ranks: Ranks, train: TrainSettings, size: RunSize | None = None) -> FastPath:
+def choose_path(
+    config: Any, ranks: Ranks, train: TrainSettings, size: RunSize | None = None, *, fine_tunes: bool = False
+) -> FastPath:
     """Chooses how a model runs in pre-training, fine-tuning or evaluation. Every rank must call this.
 
     The device and the model decide what `train` leaves unset. Compiling is chosen only if the run's `size` repays it.
     """
     device, on_cpu = ranks.device, ranks.device.type == "cpu"
     shape = ModelShape.of(config.to_dict()) if runs_unpadded(config) else None
+    if fine_tunes and "compiled-fine-tuning" not in asked_speedups(train):
+        size = None
     compiles = shape is not None and (compiling_pays(shape, ranks, size) if train.compile is None else train.compile)
     precision, library = choose_arithmetic(train.precision, config.hidden_size, ranks, compiles=compiles)
-    if size and shape and shape.attention_dropout and offers_variable_length(shape, precision, device):
-        say("This model has attention dropout, which the fastest attention lacks, so it runs on a slower one.")
+    speedups = possible_speedups(train, precision, device) if shape else frozenset()
     execution = Execution(
-        attention=choose_attention(shape, precision, device) if shape else Attention,
+        attention=choose_attention(shape, precision, device, speedups) if shape else Attention,
         vocabulary_multiple=1 if on_cpu else 64,
         recomputes=train.activation_checkpointing,
         compiler=COMPILER if compiles else None,
-        rounds_shapes=on_cpu and not compiles and library == ONEDNN,
+        rounds_shapes="less-filler" in speedups or (on_cpu and not compiles and library == ONEDNN),
+        fuses_projections="fused-projections" in speedups,
+        joins_layers="joined-layers" in speedups,
     )
-    return FastPath(device, precision, library, execution, is_padded=shape is None)
+    if not (fine_tunes and compiles):
+        speedups -= {"compiled-fine-tuning"}
+    if checked := speedups & CHECKED_AS_A_WHOLE:
+        error = partial(execution_error, config, execution, precision, device)
+        has_failed = not passes(f"The speed-up {' with '.join(sorted(checked))}", error, GRADIENT_TOLERANCE)
+        if ranks.sum(torch.tensor(int(has_failed), device=device)):
+            cautious = train.model_copy(update={"speedups": list(speedups - checked)})
+            return choose_path(config, ranks, cautious, size, fine_tunes=fine_tunes)
+    replays_graphs = "cuda-graphs" in speedups and issubclass(execution.attention, VariableLengthAttention)
+    if "cuda-graphs" in speedups and not replays_graphs:
+        warn("The speed-up cuda-graphs does not work without variable-length attention, so it is left out.")
+    return FastPath(device, precision, library, execution, is_padded=shape is None, replays_graphs=replays_graphs)
 
 
 def compiling_pays(shape: ModelShape, ranks: Ranks, size: RunSize | None) -> bool:
@@ -115,12 +147,17 @@ def offers_variable_length(shape: ModelShape, precision: Precision, device: torc
     return capability(device) >= 80 and precision in SHORT_TYPES and shape.width // shape.heads % 8 == 0
 
 
-def choose_attention(shape: ModelShape, precision: Precision, device: torch.device) -> type[Attention]:
+def choose_attention(
+    shape: ModelShape, precision: Precision, device: torch.device, speedups: frozenset[Speedup]
+) -> type[Attention]:
     if device.type == "cpu":
-        return CpuDropoutAttention if shape.attention_dropout else Attention
+        return TiledAttention
     candidates: list[type[Attention]] = [BucketedAttention]
-    if offers_variable_length(shape, precision, device) and not shape.attention_dropout:
-        candidates.insert(0, VariableLengthAttention)
+    if offers_variable_length(shape, precision, device):
+        if not shape.attention_dropout:
+            candidates.insert(0, VariableLengthAttention)
+        elif "attention-dropout" in speedups:
+            candidates.insert(0, VariableLengthDropoutAttention)
     return first_correct(candidates, shape, SHORT_TYPES.get(precision, torch.float32), device)
 
 
@@ -128,36 +165,7 @@ def first_correct(
     candidates: list[type[Attention]], shape: ModelShape, number_type: torch.dtype, device: torch.device
 ) -> type[Attention]:
     """Returns the first attention that agrees with the reference on this device, or else the reference."""
-    for candidate in candidates:
-        try:
-            if (error := attention_error(candidate, shape, number_type, device)) <= ATTENTION_TOLERANCE:
-                return candidate
-            fault = f"differs from the reference by {error:.1%}"
-        except Exception as failure:  # A missing kernel may raise any type of error.
-            fault = f"failed ({type(failure).__name__}: {str(failure).strip().partition(os.linesep)[0]})"
-        warn(f"{candidate.__name__} {fault} on this device. A slower attention takes its place, with the same result.")
+    for kind in candidates:
+        if passes(kind.__name__, partial(attention_error, kind, shape, number_type, device), ATTENTION_TOLERANCE):
+            return kind
     return Attention
-
-
-def attention_error(kind: type[Attention], shape: ModelShape, number_type: torch.dtype, device: torch.device) -> float:
-    """Returns the worst relative error in a sequence's output or gradients, against fp32 on the CPU."""
-    batch = Batch.of(pa.table({INPUT_IDS: [[0] * length for length in CHECKED_LENGTHS]}))
-    dimensions = (4, sum(CHECKED_LENGTHS), shape.heads, shape.width // shape.heads)
-    inputs = torch.randn(dimensions, generator=torch.Generator().manual_seed(0)).to(number_type)
-
-    def by_sequence(attention: Attention, inputs: Tensor, window: int | None) -> list[Tensor]:
-        query, key, value = (tensor.clone().requires_grad_() for tensor in inputs[:3])
-        output = attention(query, key, value, 0.0, window)
-        gradients = torch.autograd.grad(output, (query, key, value), inputs[3])
-        return list(torch.stack([output.detach(), *gradients], dim=1).float().cpu().split(CHECKED_LENGTHS))
-
-    errors = [
-        (actual - expected).norm() / expected.norm()
-        for window in set(shape.windows)
-        for actual, expected in zip(
-            by_sequence(kind(batch.to(device)), inputs.to(device), window),
-            by_sequence(Attention(batch), inputs.float(), window),
-            strict=True,
-        )
-    ]
-    return torch.stack(errors).max().item()

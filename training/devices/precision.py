@@ -54,7 +54,7 @@ def prepare_for(precision: Precision, layers: nn.Module, device: torch.device) -
     convert_to_float8_training(layers, config=Float8LinearConfig(emulate=device.type == "cpu"))
 
 
-def autocast(precision: Precision, device: torch.device) -> AbstractContextManager[Any]:
+def autocast(precision: Precision, device: torch.device, *, caches_weights: bool = True) -> AbstractContextManager[Any]:
     if precision not in SHORT_TYPES:
         return nullcontext()
-    return torch.autocast(device.type, SHORT_TYPES[precision])
+    return torch.autocast(device.type, SHORT_TYPES[precision], cache_enabled=caches_weights)

@@ -14,6 +14,7 @@ from bert_core.hardware.devices import ACCELERATORS
 from bert_core.processes.threads import ThreadPool
 from bert_core.settings import OptimizerSettings, Precision
 from training.data.batch import Batch, Step
+from training.devices.cuda_graphs import Graphed
 from training.devices.precision import autocast
 from training.engine.phase import Phase
 from training.engine.ranks import Ranks
@@ -42,13 +43,21 @@ class StepRunner:
     """Holds a model on its device, with its optimiser and its loss scaler."""
 
     def __init__(
-        self, model: nn.Module, settings: OptimizerSettings, ranks: Ranks, precision: Precision, zero_stage: int = 0
+        self,
+        model: nn.Module,
+        settings: OptimizerSettings,
+        ranks: Ranks,
+        precision: Precision,
+        zero_stage: int = 0,
+        *,
+        replays_graphs: bool = False,
     ) -> None:
         self.model = model
         self.ranks = ranks
         self.precision: Precision = precision
         self.zero_stage = zero_stage
-        self.replica = replicate(model, ranks, zero_stage)
+        self.graphed = Graphed(model, precision) if replays_graphs else None
+        self.replica = replicate(self.graphed or model, ranks, zero_stage)
         self.optimizer = make_optimizer(model, settings)
         self.scaler = LossScaler(ranks.device.type, enabled=precision == "fp16")
         self._parameters = list(model.parameters())
@@ -57,6 +66,8 @@ class StepRunner:
         """Takes the phase's steps that follow `after_step`, and yields after each update."""
         settings = phase.settings
         numbers = range(max(0, after_step - phase.earlier_steps), settings.steps)
+        if self.graphed and numbers:  # The loader's thread uses the device, so it may start only afterwards.
+            self.graphed.capture([phase.load_step(each).micro_batches[0].to(self.ranks.device) for each in numbers[:2]])
         loaded = _prefetched(phase.load_step, numbers, self.ranks.device)
         for done, (step, waited) in enumerate(loaded, phase.earlier_steps + numbers.start):
             # Seeding each step makes dropout resume exactly, with no random state to store.

@@ -98,7 +98,12 @@ def _objective(job: EvaluateJob, task: Task, seed: int) -> FineTuning:
     settings, ranks = job.settings, Ranks(best_device() if job.use_gpu else torch.device("cpu"))
     precision: Precision | None = "fp32" if job.in_fp32 else None
     train = TrainSettings(
-        epochs=settings.epochs, batch_size=settings.batch_size, epsilon=1e-8, seed=seed, precision=precision
+        epochs=settings.epochs,
+        batch_size=settings.batch_size,
+        epsilon=1e-8,
+        seed=seed,
+        precision=precision,
+        speedups=job.speedups,
     )
     objective = OBJECTIVE_OF_TASK_KIND[task.kind](job.model.read(), task, ranks, train, settings.length)
     objective.label = f"Fine-tuning on {task.name}, seed {seed}"

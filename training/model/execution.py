@@ -28,7 +28,11 @@ class Execution:
     compiler: Any = None
     """This is the backend of `torch.compile`, or None to compile nothing."""
     rounds_shapes: bool = False
-    """oneDNN builds and keeps a kernel for each shape that it meets, so its batches are filled up to round sizes."""
+    """Batches keep their own sizes, rounded up a little: oneDNN, for one, builds and keeps a kernel for each shape."""
+    fuses_projections: bool = False
+    """One product makes the queries, the keys and the values."""
+    joins_layers: bool = False
+    """The end of each layer is compiled together with the start of the next."""
     _compiled: dict[Callable[..., Any], Callable[..., Any]] = field(default_factory=dict)
 
     @property
@@ -41,11 +45,12 @@ class Execution:
         return batch.rounded() if self.rounds_shapes else batch
 
     def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        """Calls `function`, compiled once for all layers. Only training has the fixed shapes that repay compiling."""
+        """Calls `function`, compiled once for all layers. Only training runs long enough to repay compiling."""
         if not self.compiler or not torch.is_grad_enabled():
             return function(*arguments)
         if function not in self._compiled:
-            self._compiled[function] = torch.compile(function, backend=self.compiler, fullgraph=True, dynamic=False)
+            dynamic = None if self.rounds_shapes else False  # With None, a size that changes is compiled as a variable.
+            self._compiled[function] = torch.compile(function, backend=self.compiler, fullgraph=True, dynamic=dynamic)
             config.recompile_limit = max(config.recompile_limit, MOST_VARIANTS)
             config.optimize_ddp = False  # It would cut up graphs that are small already.
             autograd_config.force_non_lazy_backward_lowering = True  # A failure then comes here, not in backward.

@@ -24,18 +24,19 @@ from training.data.dealing import deal, micro_batches, tightest_capacity
 from training.data.task_rows import count_cut, length_limit, load_auto_tokenizer
 from training.devices.fast_path import choose_path
 from training.devices.precision import autocast
+from training.devices.speedups import asked_speedups
 from training.engine.checkpoints import Checkpoints, TrainingState
 from training.engine.objective import Figures, Objective
 from training.engine.phase import Phase
 from training.engine.ranks import Ranks
-from training.engine.step_runner import StepRunner
 from training.evaluation.scores import SeedResult, metrics_of, record_scores
 from training.export.huggingface import export, export_with_loaded_tokenizer
 from training.jobs import MODEL, WorkerJob
 from training.model.build import load_model
+from training.model.costs import RunSize
 from training.objectives.heads import Classifier
 
-MICRO_BATCH_TOKENS = 4096
+SMALL_MICRO_BATCH_TOKENS = 4096
 UNRECORDED_LENGTH = 128
 """A checkpoint that does not record its `row_length` was trained on rows cut to this length, unless one was set."""
 
@@ -62,27 +63,25 @@ class FineTuning(Objective):
             problem_type=None,  # A model that was fine-tuned before names the type of its old task.
         )
         config = self.model.config
-        self.path = choose_path(config, ranks, train)
-        self.head = self.path.build(self.head_class, self.model)
-        self.runner = StepRunner(self.head, train, ranks, self.path.precision)
         self.tokenizer = load_auto_tokenizer(folder, config)
         if config.pad_token_id is None:  # A decoder finds a row's last token by it.
             config.pad_token_id = self.tokenizer.pad_token_id or self.tokenizer.eos_token_id
         self.row_length: int = length_limit(self.model, self.tokenizer, length)
         self.train_rows, self.dev_rows = self.rows_of(task.train), self.rows_of(task.dev)
 
-        longest = max(int(_needs(rows)[0].max()) for rows in (self.train_rows, self.dev_rows))
-        tokens = max(train.micro_batch_tokens or MICRO_BATCH_TOKENS, longest)
-        # A padded model pads each row to the longest, so for it short rows cost as much as long ones.
-        self._capacity = Capacity(tokens, sequences=tokens // longest) if self.path.is_padded else Capacity(tokens)
-        self._fixed_capacity = None
-        if self.path.execution.compiler:
-            self._fixed_capacity = tightest_capacity(_needs(self.train_rows), train.batch_size, ranks.size, tokens)
-
         self.epoch_steps = math.ceil(len(self.train_rows) / train.batch_size)
         steps = math.ceil(round(train.epochs * self.epoch_steps, 6)) if train.epochs else train.steps
         schedule = train.model_copy(update={"steps": steps})
         self.phases = [Phase(schedule, self._load_step, save_every=train.checkpoint_every or self.epoch_steps)]
+
+        needs = _needs(self.train_rows)
+        size = RunSize(steps, tokens=int(steps * train.batch_size * needs[0].mean()), length=needs[0].mean())
+        self.path = choose_path(config, ranks, train, size, fine_tunes=True)
+        self.head = self.path.build(self.head_class, self.model)
+        self.runner = self.path.runner(self.head, train, ranks)
+        self._capacity, self._fixed_capacity = self._largest_micro_batch(), None
+        if self.path.has_fixed_shapes and (self.path.execution.compiler or self.path.replays_graphs):
+            self._fixed_capacity = tightest_capacity(needs, train.batch_size, ranks.size, self._capacity.tokens)
 
     @abstractmethod
     def rows_of(self, examples: list[Example]) -> pa.Table:
@@ -155,12 +154,21 @@ class FineTuning(Objective):
             return None
         return "The finished checkpoint was trained on rows that were cut shorter, so fine-tuning starts again."
 
+    def _largest_micro_batch(self) -> Capacity:
+        longest = max(int(_needs(rows)[0].max()) for rows in (self.train_rows, self.dev_rows))
+        if not self.path.is_padded and "large-micro-batches" in asked_speedups(self._train):
+            return Capacity(max(self.path.micro_batch_tokens(self.model.config, self._train, self.ranks), longest))
+        tokens = max(self._train.micro_batch_tokens or SMALL_MICRO_BATCH_TOKENS, longest)
+        # A padded model pads each row to the longest, so for it short rows cost as much as long ones.
+        return Capacity(tokens, sequences=tokens // longest) if self.path.is_padded else Capacity(tokens)
+
     def _load_step(self, step: int) -> Step:
         epoch, index = divmod(step, self.epoch_steps)
         order = np.random.default_rng([self._train.seed, epoch]).permutation(len(self.train_rows))
         rows = self.train_rows.take(order[index * self._train.batch_size :][: self._train.batch_size])
         needs = _needs(rows)
-        batches = micro_batches(rows, needs, self._fixed_capacity or self._capacity, self.ranks, self.batch_of)
+        capacity = self._fixed_capacity or self._capacity
+        batches = micro_batches(needs, capacity, self.ranks, lambda mine: self.batch_of(rows.take(mine)))
         if self._fixed_capacity:
             batches = [batch.filled_to(self._fixed_capacity) for batch in batches]
         return Step.of(batches, [[self.head.labels(batch)] for batch in batches], needs[0])

@@ -10,8 +10,8 @@ from torch.nn.utils.rnn import pad_sequence
 from training.data.batch import IGNORED, Batch
 from training.model.encoder import Encoder, runs_unpadded
 from training.model.execution import Execution
-from training.model.kernels.onednn import OneDnnLinear
-from training.model.kernels.word_loss import WordLoss
+from training.model.kernels.onednn import OneDnnLinear, onednn_product
+from training.model.kernels.word_loss import WordLoss, row_parts
 
 
 class Pretrainer(nn.Module):
@@ -42,12 +42,14 @@ class Pretrainer(nn.Module):
     def _loss_and_hits(self, batch: Batch) -> Tensor:
         """Returns the summed masked-LM loss, and how many words and how many pairs are guessed right."""
         masked, first = self._masked_and_first_states(batch)
-        logits = self._word_logits(masked)
-        word_hits = (logits.argmax(1) == batch.masked_labels).sum().float()
-        pair_hits = torch.zeros_like(word_hits)
+        figures = torch.zeros(3, device=masked.device)
+        for rows in row_parts(len(masked), self.model.config.vocab_size):
+            logits, labels = self._word_logits(masked[rows]), batch.masked_labels[rows]
+            figures[0] += _summed_loss(logits, labels)
+            figures[1] += (logits.argmax(1) == labels).sum()
         if batch.sequence_labels is not None:
-            pair_hits += (self._pair_logits(first).argmax(1) == batch.sequence_labels).sum()
-        return torch.stack([_summed_loss(logits, batch.masked_labels), word_hits, pair_hits])
+            figures[2] = (self._pair_logits(first).argmax(1) == batch.sequence_labels).sum()
+        return figures
 
     def _masked_and_first_states(self, batch: Batch) -> tuple[Tensor, Tensor]:
         hidden = self.encoder(batch, torch.cat([batch.masked_positions, batch.first_positions]))
@@ -62,22 +64,21 @@ class Pretrainer(nn.Module):
         number_type = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else decoder.weight.dtype
         # In fp16 a gradient must be scaled before it is multiplied, and `WordLoss` does it after.
         is_plain = not (execution.compiler or execution.vocabulary_multiple > 1 or number_type == torch.float16)
-        if is_plain and hidden.is_cpu and hidden.requires_grad and decoder.bias is not None:
+        if is_plain and hidden.is_cpu and hidden.requires_grad:
             states = self.encoder.architecture.before_decoder(self.model, hidden)
-            arithmetic = number_type, isinstance(decoder, OneDnnLinear)
-            loss: Tensor = WordLoss.apply(states, decoder.weight, decoder.bias, labels, *arithmetic)  # type: ignore[no-untyped-call]
+            arithmetic = number_type, onednn_product if isinstance(decoder, OneDnnLinear) else torch.mm
+            loss: Tensor = WordLoss.apply(states, decoder.weight, _bias_of(decoder), labels, *arithmetic)  # type: ignore[no-untyped-call]
             return loss
         return _summed_loss(self._word_logits(hidden), labels)
 
     def _word_logits(self, hidden: Tensor) -> Tensor:
         """Pads the vocabulary to a size that is fast to multiply, with words whose probability is exactly zero."""
         decoder = self.model.get_output_embeddings()
-        weight, bias = decoder.weight, decoder.bias
         states = self.encoder.architecture.before_decoder(self.model, hidden)
-        if not (spare := -len(weight) % self.encoder.execution.vocabulary_multiple):
+        if not (spare := -len(decoder.weight) % self.encoder.execution.vocabulary_multiple):
             return cast(Tensor, decoder(states))
-        bias = pad(weight.new_zeros(len(weight)) if bias is None else bias, (0, spare), value=-torch.inf)
-        return linear(states, pad(weight, (0, 0, 0, spare)), bias)
+        bias = pad(_bias_of(decoder), (0, spare), value=-torch.inf)
+        return linear(states, pad(decoder.weight, (0, 0, 0, spare)), bias)
 
 
 class Classifier(nn.Module):
@@ -145,6 +146,10 @@ class Tagger(Classifier):
             rows = zip(self._padded_logits(batch), batch.lengths, strict=True)
             return torch.cat([row[:length] for row, length in rows])[batch.masked_positions]
         return encoder.architecture.tag_logits(self.model, encoder(batch, batch.masked_positions))
+
+
+def _bias_of(decoder: Any) -> Tensor:
+    return cast(Tensor, decoder.weight.new_zeros(len(decoder.weight)) if decoder.bias is None else decoder.bias)
 
 
 def _summed_loss(logits: Tensor, labels: Tensor) -> Tensor:

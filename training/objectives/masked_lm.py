@@ -41,7 +41,7 @@ def pretraining_runner(
 ) -> tuple[StepRunner, FastPath, Capacity]:
     """Puts a transformers model on the fastest path, and sizes its micro-batches. Every rank must call this."""
     path = choose_path(model.config, ranks, train, size)
-    runner = StepRunner(path.build(Pretrainer, model), train, ranks, path.precision, train.zero_stage)
+    runner = path.runner(path.build(Pretrainer, model), train, ranks, train.zero_stage)
     return runner, path, Capacity(path.micro_batch_tokens(model.config, train, ranks))
 
 
@@ -136,7 +136,7 @@ class MaskedLM(Objective):
         tenth = max(1, train.steps // 10)
         return Phase(
             train,
-            lambda step: masked_steps(stream.take(first_sample + step * train.batch_size, train.batch_size)),
+            lambda step: masked_steps(stream.select(first_sample + step * train.batch_size, train.batch_size)),
             earlier_steps=sum(other.steps for other in earlier),
             save_every=train.checkpoint_every or min(tenth, LONGEST_CHECKPOINT_INTERVAL),
             score_every=train.heldout_every or tenth,

@@ -117,3 +117,17 @@ def test_stored_masks_are_used_as_they_are(tmp_path):
     assert batch.input_ids[batch.masked_positions].tolist() == [4, 4, 4]
     restored = batch.input_ids.index_put((batch.masked_positions,), batch.masked_labels).split(batch.lengths)
     assert sorted(ids.tolist() for ids in restored) == [[2, 12, 21, 22, 3], [2, 20, 11, 3]]
+
+
+@pytest.mark.parametrize("start", [0, 50, ROWS - 30])
+def test_a_rank_copies_only_its_own_rows_and_gets_the_same_batches(files, start, monkeypatch):
+    stream, copied = SampleStream(files, 0), []
+    load = MaskedSteps(Masker(VOCABULARY, 0.15), Ranks(CPU, 3, 10), Capacity(300))
+    expected = load(stream.take(start, 100))
+    take = loader.Selection.take
+    monkeypatch.setattr(loader.Selection, "take", lambda self, rows: copied.extend(rows) or take(self, rows))
+    step = load(stream.select(start, 100))
+    assert len(stream.select(start, 100).pieces) > 1
+    assert 8 <= len(copied) <= 12
+    assert sequences(step) == sequences(expected)
+    assert step.lengths.tolist() == expected.lengths.tolist()

@@ -19,6 +19,7 @@ from training.data.batch import Capacity
 from training.data.loader import MaskedSteps, SampleStream
 from training.devices import fast_path
 from training.devices.fast_path import first_correct
+from training.devices.speedups import DEFAULT_SPEEDUPS
 from training.engine.phase import Phase
 from training.engine.ranks import Ranks
 from training.engine.step_runner import StepRunner
@@ -27,7 +28,12 @@ from training.model.build import pretraining_model
 from training.model.costs import RunSize, training_flops
 from training.model.execution import Execution
 from training.model.kernels import attention
-from training.model.kernels.attention import Attention, BucketedAttention, CpuDropoutAttention, VariableLengthAttention
+from training.model.kernels.attention import (
+    BucketedAttention,
+    VariableLengthAttention,
+    VariableLengthDropoutAttention,
+)
+from training.model.kernels.tiled_attention import TiledAttention
 from training.model.sizes import ModelShape, fitting_tokens
 from training.objectives import heads
 from training.objectives.heads import Pretrainer
@@ -50,6 +56,8 @@ def nothing_compiled():
     [
         pytest.param("BertForPreTraining", VariableLengthAttention, marks=pytest.mark.slow),
         ("ModernBertForMaskedLM", VariableLengthAttention),
+        ("RobertaForMaskedLM", VariableLengthDropoutAttention),
+        pytest.param("DistilBertForMaskedLM", VariableLengthDropoutAttention, marks=pytest.mark.slow),
         pytest.param("MegatronBertForPreTraining", BucketedAttention, marks=pytest.mark.slow),
     ],
 )
@@ -61,7 +69,8 @@ def test_steps_on_meta_read_no_value_break_no_graph_and_compile_once(tmp_path, k
         return torch.ops.aten.nll_loss_forward(logits.log_softmax(1), labels, None, 2, ignore_index)[0]
 
     monkeypatch.setattr(heads, "cross_entropy", cross_entropy)
-    job = train_job(tmp_path, *KINDS[kind], "model.layers=4", "samples.length=128", "model.dropout=0.1", documents=60)
+    dropouts = ["model.dropout=0.1", f"model.attention_dropout={0.1 * (way is VariableLengthDropoutAttention)}"]
+    job = train_job(tmp_path, *KINDS[kind], "model.layers=4", "samples.length=128", *dropouts, documents=60)
     model = pretraining_model(job.settings, job.tokenizer.path, job.start).to(torch.bfloat16)
     compiler = CompileCounterWithBackend("aot_eager")
     pretrainer = Pretrainer(model, Execution(way, 64, recomputes=way is BucketedAttention, compiler=compiler))
@@ -138,7 +147,8 @@ def test_attention_that_differs_from_the_reference_is_passed_over(monkeypatch, n
     [
         ((9, 0), "bf16", 0, VariableLengthAttention),
         ((8, 0), "fp16", 0, VariableLengthAttention),
-        ((9, 0), "bf16", 0.1, BucketedAttention),
+        ((9, 0), "bf16", 0.1, VariableLengthDropoutAttention),
+        ((7, 5), "fp16", 0.1, BucketedAttention),
         ((9, 0), "tf32", 0, BucketedAttention),
         ((7, 5), "fp16", 0, BucketedAttention),
     ],
@@ -147,8 +157,11 @@ def test_attention_follows_the_card_and_never_drops_dropout(monkeypatch, capabil
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
     monkeypatch.setattr(fast_path, "attention_error", lambda *arguments: 0)
     shape = shape_of(transformers.BertConfig(attention_probs_dropout_prob=dropout))
-    assert fast_path.choose_attention(shape, precision, torch.device("cuda")) is expected
-    assert fast_path.choose_attention(shape, precision, CPU) is (CpuDropoutAttention if dropout else Attention)
+    card = torch.device("cuda")
+    assert fast_path.choose_attention(shape, precision, card, DEFAULT_SPEEDUPS) is expected
+    without = fast_path.choose_attention(shape, precision, card, frozenset())
+    assert without is (BucketedAttention if dropout else expected)
+    assert fast_path.choose_attention(shape, precision, CPU, DEFAULT_SPEEDUPS) is TiledAttention
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from bert_core.settings import OptimizerSettings, TrainSettings
 from corpus.shards import NEXT_SENTENCE_LABEL
 from corpus.tokenizer.files import load_vocabulary
 from tests.support import processors as cpus
-from tests.support.models import KINDS, model_and_batch, random_rows, with_telling_weights
+from tests.support.models import KINDS, in_small_blocks, model_and_batch, random_rows, with_telling_weights
 from tests.support.prepared import train_job
 from tests.support.training import CPU, changed, interrupt, train, weights
 from training.data.batch import Batch, Step
@@ -23,7 +23,6 @@ from training.devices.fast_path import choose_path
 from training.devices.precision import autocast, choose_arithmetic
 from training.engine.ranks import Ranks
 from training.engine.step_runner import StepRunner
-from training.model.kernels import word_loss
 from training.model.kernels.onednn import use_onednn
 from training.objectives.heads import Classifier, Pretrainer
 from training.optim.loss_scale import LossScaler
@@ -100,7 +99,7 @@ class Products(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, arguments=(), options=None):
         name = operator.__name__.partition(".")[0]
-        if name in ("mm", "addmm", "addmm_", "bmm") or "linear" in name or "attention" in name:
+        if name in ("mm", "addmm", "addmm_", "baddbmm_") or "linear" in name or "attention" in name:
             self.seen.add((name, arguments[1].dtype, *(each.shape for each in arguments[:3] if torch.is_tensor(each))))
         return operator(*arguments, **options or {})
 
@@ -124,11 +123,9 @@ def assert_follows_plain_fp32(head, model, batch, asked, tolerance):
 
     torch.testing.assert_close(losses, expected, rtol=tolerance / 5, atol=0)
     for (name, ours), theirs in zip(model.named_parameters(), plain.parameters(), strict=True):
-        if not name.endswith("key.bias"):  # A softmax ignores that bias, so its gradient is noise.
-            # This one is a sum of eight terms of about ±0.5, which nearly cancel.
-            size = 1 if name == "cls.seq_relationship.bias" else theirs.grad.norm()
-            assert (ours.grad - theirs.grad).norm() <= tolerance * size, name
-    is_attention = {product: product[0] == "bmm" or "attention" in product[0] for product in products}
+        if not name.endswith(("key.bias", "k_lin.bias")):  # A softmax ignores that bias, so its gradient is noise.
+            assert (ours.grad - theirs.grad).norm() <= tolerance * theirs.grad.norm(), name
+    is_attention = {product: product[0] == "baddbmm_" or "attention" in product[0] for product in products}
     assert {product[1] for product in products if is_attention[product]} == {torch.float32}
     linear = {product[:2] for product in products if not is_attention[product]}
     if asked == "bf16":
@@ -147,9 +144,11 @@ PATHS = pytest.mark.parametrize(
 def test_bf16_and_onednn_pretrain_with_fp32s_losses_and_gradients(
     kind, asked, tolerance, tokenizer, as_zen_5, monkeypatch
 ):
-    monkeypatch.setattr(word_loss, "LOGIT_BYTES_AT_ONCE", 4000)
-    monkeypatch.setattr(word_loss, "SOFTMAX_BYTES_AT_ONCE", 2000)
-    assert_follows_plain_fp32(Pretrainer, *model_and_batch(kind, tokenizer), asked, tolerance)
+    in_small_blocks(monkeypatch)
+    model, batch = model_and_batch(kind, tokenizer)
+    if batch.sequence_labels is not None:  # With both labels, the pair head's gradient is what is left of cancelling.
+        batch.sequence_labels.fill_(1)
+    assert_follows_plain_fp32(Pretrainer, model, batch, asked, tolerance)
 
 
 @PATHS
@@ -217,7 +216,7 @@ def test_a_run_records_its_path_repeats_exactly_and_resumes_on_the_other_kind_of
         broken, _ = on(cpus.ZEN_5, cpus.ZEN_5, f"broken-{asked}", precision=asked)
         torch.testing.assert_close(weights(broken), weights(unbroken), rtol=0, atol=0)
         path = [result[name] for name in ("precision", "matrix_library", "attention", "compiled")]
-        assert path == [asked or "bf16", "oneDNN", "per-length", False]
+        assert path == [asked or "bf16", "oneDNN", "tiled", False]
     for first, then, ending in ((cpus.ZEN_5, cpus.ZEN_3, "fp32"), (cpus.ZEN_3, cpus.ZEN_5, "bf16")):
         _, result = on(first, then, f"into-{ending}")
         assert result["precision"] == ending

@@ -16,6 +16,7 @@ from tests.support.models import (
     KINDS,
     LENGTHS,
     assert_same_gradients,
+    in_small_blocks,
     model_and_batch,
     padded,
     padded_inputs,
@@ -25,24 +26,27 @@ from tests.support.models import (
 from training.data.batch import Batch, Capacity
 from training.export.huggingface import export
 from training.model.execution import Execution
-from training.model.kernels import word_loss
-from training.model.kernels.attention import Attention, BucketedAttention, CpuDropoutAttention
+from training.model.kernels.attention import Attention, BucketedAttention
 from training.model.kernels.dropout import use_cpu_dropout
+from training.model.kernels.tiled_attention import TiledAttention
 from training.objectives.heads import Classifier, Pretrainer
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("as_on_a_gpu", [False, True])
-def test_loss_and_gradients_match_transformers(kind, as_on_a_gpu, tokenizer, monkeypatch):
-    monkeypatch.setattr(word_loss, "LOGIT_BYTES_AT_ONCE", 4000)
+@pytest.mark.parametrize("path", ["reference", "cpu", "gpu", "speedups"])
+def test_loss_and_gradients_match_transformers(kind, path, tokenizer, monkeypatch):
+    in_small_blocks(monkeypatch)
     ours, batch = model_and_batch(kind, tokenizer)
     theirs = copy.deepcopy(ours)
-    if as_on_a_gpu:
+    if path == "gpu":
         execution = Execution(BucketedAttention, vocabulary_multiple=64, recomputes=True)
         assert ours.config.vocab_size % 64
         losses = Pretrainer(ours, execution)(batch.filled_to(Capacity(704, 128, 16)))
+    elif path == "speedups":
+        execution = Execution(TiledAttention, rounds_shapes=True, fuses_projections=True, joins_layers=True)
+        losses = Pretrainer(ours, execution)(batch)
     else:
-        losses = Pretrainer(ours)(batch)
+        losses = Pretrainer(ours, Execution(TiledAttention if path == "cpu" else Attention))(batch)
     loss = (losses / torch.tensor([len(batch.masked_labels), len(LENGTHS)])).sum()
 
     labels = torch.full_like(batch.input_ids, -100).index_put((batch.masked_positions,), batch.masked_labels)
@@ -68,7 +72,7 @@ def test_loss_and_gradients_match_transformers(kind, as_on_a_gpu, tokenizer, mon
         ("electra", {}),
     ],
 )
-@pytest.mark.parametrize("way", [Attention, CpuDropoutAttention])
+@pytest.mark.parametrize("way", [Attention, TiledAttention])
 def test_classifiers_match_transformers(model_type, options, way, tokenizer):
     vocabulary = load_vocabulary(tokenizer)
     sizes = {
@@ -99,29 +103,6 @@ def test_attention_dropout_acts_in_training_only(kind, tokenizer):
     assert torch.equal(pretrainer.eval()(batch), pretrainer(batch))
 
 
-@pytest.mark.parametrize("window", [None, 20])
-@pytest.mark.parametrize("is_bucketed", [False, True])
-def test_cpu_attention_that_drops_nothing_matches_the_reference(is_bucketed, window, tokenizer, monkeypatch):
-    monkeypatch.setattr(CpuDropoutAttention, "tokens_per_call", 1000 * is_bucketed)
-    batch = Batch.of(random_rows(load_vocabulary(tokenizer), pairs=False), "")
-    torch.manual_seed(0)
-    heads, ours = tuple(torch.randn(3, sum(LENGTHS), 2, 8)), CpuDropoutAttention(batch)
-    expected = Attention(batch)(*heads, 0, window)
-    assert ours.is_bucketed is is_bucketed
-    torch.testing.assert_close(ours(*heads, 1e-9, window), expected)
-    torch.testing.assert_close(ours.at(batch.first_positions, heads, 1e-9, window), expected[batch.first_positions])
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_attention_for_first_tokens_alone_drops_weights_and_keeps_their_mean(dtype, tokenizer):
-    batch = Batch.of(random_rows(load_vocabulary(tokenizer), pairs=True), NEXT_SENTENCE_LABEL)
-    torch.manual_seed(0)
-    ones = torch.ones(len(batch.input_ids), 500, 1, dtype=dtype)
-    sums = CpuDropoutAttention(batch).at(batch.first_positions, (ones, ones, ones), 0.5, None)
-    assert sums.std(1).min() > 0.05
-    assert (sums.mean(1) - 1).abs().max() < 0.15
-
-
 @pytest.mark.parametrize("rate", [0, 1e-7, 0.1, 0.5])
 def test_cpu_dropout_has_the_rate_in_every_place_and_follows_the_seed(rate):
     model, ones = torch.nn.Sequential(torch.nn.Dropout(rate)), torch.ones(40_001, 4)[:, :3]
@@ -145,10 +126,12 @@ def test_modernbert_hands_transformers_its_positions_as_a_batch_of_rows(tokenize
     assert shapes == {(1, sum(LENGTHS))}
 
 
-def test_a_batch_without_targets_stays_finite(tokenizer):
+@pytest.mark.parametrize("way", [Attention, TiledAttention])
+def test_a_batch_without_targets_stays_finite(way, tokenizer):
     model, batch = model_and_batch("ModernBertForMaskedLM", tokenizer)
     nothing = batch.masked_positions[:0]
-    Pretrainer(model)(replace(batch, masked_positions=nothing, masked_labels=nothing)).sum().backward()
+    empty = replace(batch, masked_positions=nothing, masked_labels=nothing)
+    Pretrainer(model, Execution(way))(empty).sum().backward()
     assert all(parameter.grad.eq(0).all() for parameter in model.parameters())
 
 

@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 Heads = tuple[Tensor, Tensor, Tensor]
 """These are the queries, keys and values, each of the shape (tokens, heads, head size)."""
@@ -30,12 +32,19 @@ class Architecture(ABC):
         """Returns the first layer's input. `position_ids` count from 0 in each sequence."""
 
     @abstractmethod
-    def before_attention(self, layer: Any, hidden: Tensor, heads: int, rotation: Rotation) -> Heads:
-        """Runs a layer up to its attention."""
+    def before_attention(self, layer: Any, hidden: Tensor, rotation: Rotation, queried: Tensor | None) -> Heads:
+        """Runs a layer up to its attention. Only the tokens `queried` get a query, or all if that is None."""
 
     @abstractmethod
     def after_attention(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
         """Runs the rest of a layer. `context` is the attention's output, and `hidden` is the layer's input."""
+
+    def between_attentions(
+        self, layer: Any, next_layer: Any, context: Tensor, hidden: Tensor, next_rotation: Rotation
+    ) -> tuple[Tensor, Heads]:
+        """Runs the end of one layer and the start of the next, so that the compiler can fuse them."""
+        hidden = self.after_attention(layer, context, hidden)
+        return hidden, self.before_attention(next_layer, hidden, next_rotation, None)
 
     def final_norm(self, model: Any, hidden: Tensor) -> Tensor:
         return hidden
@@ -59,3 +68,17 @@ class Architecture(ABC):
     def pools_by_mean(self, config: Any) -> bool:
         """Tells whether a sequence classifier reads the mean of a sequence's states, instead of its first state."""
         return False
+
+
+def project(layer: Any, projections: list[nn.Linear], hidden: Tensor, queried: Tensor | None) -> Heads:
+    """Makes the queries, keys and values in a layer that has a linear module for each."""
+    if hidden.is_cpu and torch.is_autocast_enabled("cpu"):
+        hidden = hidden.to(torch.get_autocast_dtype("cpu"))  # Otherwise each module would convert it anew.
+    if layer.execution.fuses_projections and queried is None:
+        weights, biases = zip(*((each.weight, each.bias) for each in projections), strict=True)
+        outputs = list(linear(hidden, torch.cat(weights), torch.cat(biases)).chunk(3, dim=1))
+    else:
+        inputs = [hidden if queried is None else hidden.index_select(0, queried), hidden, hidden]
+        outputs = [projection(own) for projection, own in zip(projections, inputs, strict=True)]
+    query, key, value = (output.unflatten(1, (layer.heads, -1)) for output in outputs)
+    return query, key, value

@@ -4,7 +4,7 @@ from typing import Any, cast
 
 from torch import Tensor, nn
 
-from training.model.families.architecture import Architecture, Heads, Rotation
+from training.model.families.architecture import Architecture, Heads, Rotation, project
 
 
 class Bert(Architecture):
@@ -22,13 +22,9 @@ class Bert(Architecture):
         ids = {"input_ids": input_ids[None], "token_type_ids": segment_ids[None], "position_ids": position_ids[None]}
         return cast(Tensor, model.base_model.embeddings(**ids).squeeze(0))
 
-    def before_attention(self, layer: Any, hidden: Tensor, heads: int, rotation: Rotation) -> Heads:
+    def before_attention(self, layer: Any, hidden: Tensor, rotation: Rotation, queried: Tensor | None) -> Heads:
         attention = layer.attention.self
-        query, key, value = (
-            projection(hidden).unflatten(1, (heads, -1))
-            for projection in (attention.query, attention.key, attention.value)
-        )
-        return query, key, value
+        return project(layer, [attention.query, attention.key, attention.value], hidden, queried)
 
     def after_attention(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
         hidden = layer.attention.output(context, hidden)

@@ -4,7 +4,7 @@ from typing import Any, cast
 
 from torch import Tensor, nn
 
-from training.model.families.architecture import Architecture, Heads, Rotation
+from training.model.families.architecture import Architecture, Heads, Rotation, project
 
 
 class DistilBert(Architecture):
@@ -14,13 +14,9 @@ class DistilBert(Architecture):
     def embed(self, model: Any, input_ids: Tensor, position_ids: Tensor, segment_ids: Tensor) -> Tensor:
         return cast(Tensor, model.distilbert.embeddings(input_ids[None], position_ids=position_ids[None]).squeeze(0))
 
-    def before_attention(self, layer: Any, hidden: Tensor, heads: int, rotation: Rotation) -> Heads:
+    def before_attention(self, layer: Any, hidden: Tensor, rotation: Rotation, queried: Tensor | None) -> Heads:
         attention = layer.attention
-        query, key, value = (
-            projection(hidden).unflatten(1, (heads, -1))
-            for projection in (attention.q_lin, attention.k_lin, attention.v_lin)
-        )
-        return query, key, value
+        return project(layer, [attention.q_lin, attention.k_lin, attention.v_lin], hidden, queried)
 
     def after_attention(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
         hidden = layer.sa_layer_norm(layer.attention.out_lin(context) + hidden)

@@ -9,8 +9,8 @@ from training.model.families.bert import Bert
 
 
 class MegatronBert(Bert):
-    def before_attention(self, layer: Any, hidden: Tensor, heads: int, rotation: Rotation) -> Heads:
-        return super().before_attention(layer, layer.attention.ln(hidden), heads, rotation)
+    def before_attention(self, layer: Any, hidden: Tensor, rotation: Rotation, queried: Tensor | None) -> Heads:
+        return super().before_attention(layer, layer.attention.ln(hidden), rotation, queried)
 
     def after_attention(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
         hidden = layer.attention.output(context, hidden)

@@ -16,14 +16,20 @@ class ModernBert(Architecture):
         kinds = model.config.layer_types
         # Some releases of transformers take positions only as a batch of rows, so these go in as one row.
         by_kind = {kind: model.model.rotary_emb(hidden, position_ids[None], kind) for kind in set(kinds)}
-        return [tuple(rows[0] for rows in by_kind[kind]) for kind in kinds]
+        rotations = {}
+        for kind, (cosines, sines) in by_kind.items():
+            first, second = sines[0, :, None].chunk(2, dim=-1)
+            rotations[kind] = cosines[0, :, None], torch.cat([-first, second], dim=-1)
+        return [rotations[kind] for kind in kinds]
 
     def embed(self, model: Any, input_ids: Tensor, position_ids: Tensor, segment_ids: Tensor) -> Tensor:
         return cast(Tensor, model.model.embeddings(input_ids))
 
-    def before_attention(self, layer: Any, hidden: Tensor, heads: int, rotation: Rotation) -> Heads:
-        query, key, value = layer.attn.Wqkv(layer.attn_norm(hidden)).unflatten(1, (3, heads, -1)).unbind(1)
-        return _rotate(query, *rotation), _rotate(key, *rotation), value
+    def before_attention(self, layer: Any, hidden: Tensor, rotation: Rotation, queried: Tensor | None) -> Heads:
+        query, key, value = layer.attn.Wqkv(layer.attn_norm(hidden)).unflatten(1, (3, layer.heads, -1)).unbind(1)
+        if queried is None:
+            return _rotate(query, *rotation), _rotate(key, *rotation), value
+        return _rotate(*(each.index_select(0, queried) for each in (query, *rotation))), _rotate(key, *rotation), value
 
     def after_attention(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
         hidden = hidden + layer.attn.out_drop(layer.attn.Wo(context))
@@ -46,5 +52,5 @@ class ModernBert(Architecture):
 
 
 def _rotate(heads: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
-    first, second = heads.chunk(2, dim=-1)
-    return (heads * cosines[:, None] + torch.cat([-second, first], dim=-1) * sines[:, None]).to(heads.dtype)
+    """Turns each pair of a dimension in a head's first half and one in its second. `sines` carry their signs."""
+    return torch.addcmul(heads * cosines, heads.roll(heads.shape[-1] // 2, -1), sines).to(heads.dtype)

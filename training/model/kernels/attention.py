@@ -15,13 +15,16 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from training.data.batch import Batch
 from training.model.families.architecture import Heads
-from training.model.kernels.dropout import dropped
+
+flash_attention = torch.ops.aten._flash_attention_forward
 
 
 class Attention:
-    """Makes one SDPA call for each run of equally long sequences. This is the reference, and the fastest on a CPU."""
+    """Makes one SDPA call for each run of equally long sequences. The other kinds are held against this one."""
 
     name = "per-length"
+    takes_wanted_queries = False
+    """If this is true, `at` is given the queries of the wanted tokens only, and so the others need not be made."""
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
@@ -54,12 +57,10 @@ class Attention:
     def call_kernel(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
         """A CPU always attends in fp32. In 16 bits the backward pass is slow, and each length builds new kernels."""
         if not queries.is_cpu:
-            return self.kernel(queries, keys, values, mask, dropout)
+            return scaled_dot_product_attention(queries, keys, values, mask, dropout)
         with torch.autocast("cpu", enabled=False):
-            return self.kernel(queries.float(), keys.float(), values.float(), mask, dropout).to(values.dtype)
-
-    def kernel(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
-        return scaled_dot_product_attention(queries, keys, values, attn_mask=mask, dropout_p=dropout)
+            output = scaled_dot_product_attention(queries.float(), keys.float(), values.float(), mask, dropout)
+        return output.to(values.dtype)
 
     def masks(self, window: int | None) -> list[Tensor | None]:
         """Returns, for each run, the mask of the keys that each query attends to."""
@@ -109,51 +110,6 @@ class BucketedAttention(Attention):
         return masks
 
 
-class CpuDropoutAttention(BucketedAttention):
-    """Spells attention out for a CPU, which has no fused kernel with dropout. It pads only where that saves time."""
-
-    name = "unfused"
-    bucket = 16
-    tokens_per_call = 128
-    """Copying this many tokens into buckets and back costs about as much as one call."""
-
-    def __init__(self, batch: Batch) -> None:
-        super().__init__(batch)
-        exact_runs = Attention(batch).runs
-        self.is_bucketed = (len(exact_runs) - len(self.runs)) * self.tokens_per_call > len(batch.input_ids)
-        if not self.is_bucketed:
-            self.runs = exact_runs
-
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, window: int | None) -> Tensor:
-        kind = BucketedAttention if self.is_bucketed else Attention
-        return kind.attend(self, query, key, value, dropout, window)
-
-    def masks(self, window: int | None) -> list[Tensor | None]:
-        return super().masks(window) if self.is_bucketed else Attention.masks(self, window)
-
-    def kernel(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
-        if not dropout:
-            return super().kernel(queries, keys, values, mask, dropout)
-        scores = (queries * queries.shape[-1] ** -0.5) @ keys.transpose(2, 3)
-        if mask is not None:
-            scores.add_(torch.where(mask, 0, -torch.inf))
-        return dropped(scores.softmax(3), dropout) @ values
-
-    def at(self, wanted: Tensor, heads: Heads, dropout: float, window: int | None) -> Tensor:
-        """Computes only each sequence's first query where that is all that is wanted, as in a classifier."""
-        if wanted is not self.batch.first_positions or len(wanted) != len(self.batch.lengths) or window is not None:
-            return super().at(wanted, heads, dropout, window)
-        query, key, value = heads
-        places = wanted[:, None] + torch.arange(self.longest)
-        is_own = places < self.batch.boundaries[1:, None]
-        tokens = (places * is_own).flatten()
-        keys, values = (
-            each.index_select(0, tokens).unflatten(0, places.shape).transpose(1, 2) for each in (key, value)
-        )
-        queries = query.index_select(0, wanted)[:, :, None]
-        return self.call_kernel(queries, keys, values, is_own[:, None, None], dropout)[:, :, 0]
-
-
 class VariableLengthAttention(Attention):
     """Runs the whole batch in one kernel. It needs an A100 or newer, 16-bit numbers and no dropout."""
 
@@ -164,4 +120,17 @@ class VariableLengthAttention(Attention):
         starts, sides = self.batch.boundaries, (-1, -1) if window is None else (window, window)
         output = varlen_attn(query, key, value, starts, starts, self.longest, self.longest, window_size=sides)
         assert isinstance(output, Tensor)
+        return output
+
+
+class VariableLengthDropoutAttention(VariableLengthAttention):
+    """Calls the same kernel through a private operator of torch, because the public one offers no dropout."""
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, window: int | None) -> Tensor:
+        starts, longest = self.batch.boundaries, self.longest
+        options = {"is_causal": False, "return_debug_mask": False}
+        sides = {"window_size_left": window, "window_size_right": window}
+        output: Tensor = flash_attention(
+            query, key, value, starts, starts, longest, longest, dropout, **options, **sides
+        )[0]
         return output

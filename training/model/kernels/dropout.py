@@ -6,19 +6,21 @@ from torch import Tensor, nn
 LEVELS = 2**16
 
 
-def dropped(values: Tensor, rate: float) -> Tensor:
-    if not rate:
-        return values
+def draw_kept(values: Tensor, rate: float) -> tuple[Tensor, float]:
+    """Returns 1 for each value that is kept and 0 for the others, and the scale that makes up for those."""
     count, kept_levels = values.numel(), max(1, round((1 - rate) * LEVELS))
     draws = torch.empty(-(-count // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
     is_kept = values.new_empty(values.shape)  # Comparing straight into numbers is several times as fast as converting.
     torch.le(draws[:count].view(values.shape), kept_levels - LEVELS // 2 - 1, out=is_kept)
-    return values * is_kept.mul_(LEVELS / kept_levels)
+    return is_kept, LEVELS / kept_levels
 
 
 class CpuDropout(nn.Dropout):
     def forward(self, values: Tensor) -> Tensor:
-        return dropped(values, self.p if self.training else 0)
+        if not (self.training and self.p):
+            return values
+        is_kept, scale = draw_kept(values, self.p)
+        return values * is_kept.mul_(scale)
 
 
 def use_cpu_dropout(model: nn.Module) -> None:

@@ -20,6 +20,13 @@ def onednn_weight_gradients(grad_outputs: Tensor, inputs: Tensor, weight: Tensor
     return grad_weight, grad_bias
 
 
+def onednn_product(left: Tensor, right: Tensor) -> Tensor:
+    """Computes `left @ right`, with no gradient. Either may be a transposed view."""
+    if left.is_contiguous():
+        return onednn_linear(left, right.T)
+    return onednn_weight_gradients(left.T, right, left.new_empty(len(left), right.shape[1]))[0]
+
+
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -1,26 +1,33 @@
-"""Computes the masked-LM decoder and its loss on a CPU, a few hundred rows at a time.
+"""Computes the masked-LM decoder, its loss and their gradients on a CPU, in blocks of words that fit the cache.
 
-All logits at once would take up to hundreds of megabytes. Their softmax and both gradients would each take as much
-again, and none of it would stay in the cache.
+Done plainly, the logits, their softmax and both their gradients would each take up to gigabytes, and each would go
+out to memory and back. Here the logits are stored once, and their number is bounded whatever the vocabulary's size.
 """
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
 from training.data.batch import IGNORED, MASK_COUNT_MULTIPLE
-from training.model.kernels.onednn import onednn_linear, onednn_weight_gradients
 
-LOGIT_BYTES_AT_ONCE = 48_000_000
-SOFTMAX_BYTES_AT_ONCE = 8_000_000
+Product = Callable[[Tensor, Tensor], Tensor]
+
+MOST_LOGITS = 80_000_000
+"""The masked tokens are taken in parts that have at most this many logits."""
+LOGITS_PER_BLOCK = 1 << 20
+WORD_MULTIPLE = 256
+"""A block has a multiple of this many words, which keeps the number of shapes small."""
+LOG2_E = math.log2(math.e)
+"""The logits are computed in base 2, since `exp2` takes about half the time of `exp`."""
 
 
 class WordLoss(torch.autograd.Function):
     """Sums the cross-entropy of `hidden @ weight.T + bias`, and makes the gradients while the logits are at hand.
 
-    The products are in `number_type`. The softmax, and the sums over the parts, are always in fp32.
+    `product` multiplies matrices of `number_type`. The softmax and all sums are in fp32.
     """
 
     @staticmethod
@@ -31,23 +38,14 @@ class WordLoss(torch.autograd.Function):
         bias: Tensor,
         labels: Tensor,
         number_type: torch.dtype,
-        on_onednn: bool,
+        product: Product,
     ) -> Tensor:
-        loss = weight.new_zeros(())
-        grad_hidden, grad_weight, grad_bias = (torch.zeros_like(tensor) for tensor in (hidden, weight, bias))
-        weight, bias = weight.to(number_type), bias.to(number_type)
-        product = onednn_linear if on_onednn else linear
-        for rows in _parts(len(labels), len(weight) * number_type.itemsize):
-            states = hidden[rows].to(number_type)
-            scores = product(states, weight, bias)
-            loss += _turn_into_gradient(scores, labels[rows], grad_bias)
-            grad_hidden[rows] = product(scores, weight.T)
-            if on_onednn:
-                grad_weight += onednn_weight_gradients(scores, states, weight)[0]
-            elif number_type == grad_weight.dtype:
-                grad_weight.addmm_(scores.T, states)
-            else:
-                _add_in_blocks(grad_weight, scores.T @ states)
+        loss, grad_hidden, grad_bias = weight.new_zeros(()), torch.zeros_like(hidden), torch.zeros_like(bias)
+        grad_weight = torch.empty_like(weight) if len(labels) else torch.zeros_like(weight)
+        for rows in row_parts(len(labels), len(weight)):
+            softmax = _Softmax(hidden[rows], weight.to(number_type), bias, labels[rows], product)
+            loss += softmax.loss
+            grad_hidden[rows] = softmax.gradients(grad_weight, grad_bias, overwrites=rows.start == 0)
         context.gradients = grad_hidden, grad_weight, grad_bias
         return loss
 
@@ -58,34 +56,60 @@ class WordLoss(torch.autograd.Function):
         return *(gradient.mul_(scale) for gradient in gradients), None, None, None
 
 
-def _parts(rows: int, row_bytes: int) -> list[slice]:
-    """Cuts the rows into nearly equal parts of round sizes, so that oneDNN meets few shapes."""
-    count = 1 + rows * row_bytes // LOGIT_BYTES_AT_ONCE
+def row_parts(rows: int, vocabulary: int) -> list[slice]:
+    """Cuts the masked tokens into nearly equal parts of round sizes, so that oneDNN meets few shapes."""
+    count = 1 + rows * vocabulary // MOST_LOGITS
     size = MASK_COUNT_MULTIPLE * max(1, -(-rows // (count * MASK_COUNT_MULTIPLE)))
     return [slice(start, start + size) for start in range(0, rows, size)]
 
 
-def _turn_into_gradient(scores: Tensor, labels: Tensor, grad_bias: Tensor) -> Tensor:
-    """Overwrites the logits with their gradient, adds that to the bias's, and returns the summed loss."""
-    loss, size = grad_bias.new_zeros(()), _block_rows(scores)
-    for block, words in zip(scores.split(size), labels.split(size), strict=True):
-        is_target, exact = words != IGNORED, block.float()
-        targets = is_target.nonzero()[:, 0], words[is_target]
-        loss -= torch.log_softmax(exact, 1, out=exact)[targets].sum()
-        exact.exp_()[targets] -= 1
-        exact.index_fill_(0, (~is_target).nonzero()[:, 0], 0)
-        grad_bias += exact.sum(0)
-        block.copy_(exact)  # In fp32 the two are one tensor, and nothing is copied.
-    return loss
+class _Softmax:
+    """The softmax of some masked tokens. A block has a row for each of its words, and a column for each token.
+
+    Each block's logits are exponentiated against the block's own peak, since the overall one is not yet known. The
+    factor that turns them into probabilities follows when all blocks are done.
+    """
+
+    def __init__(self, hidden: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, product: Product) -> None:
+        self.states, self.product = hidden.to(weight.dtype), product
+        self.block_words = WORD_MULTIPLE * max(1, LOGITS_PER_BLOCK // (len(labels) * WORD_MULTIPLE))
+        self.weights = weight.split(self.block_words)
+        self.targets = _targets_by_block(labels, self.block_words, len(self.weights))
+        self.powers, peaks, sums, target_logits = [], [], [], []
+        states, biases = (hidden.float() * LOG2_E).to(weight.dtype), (bias * LOG2_E).split(self.block_words)
+        for own_weight, own_bias, targets in zip(self.weights, biases, self.targets, strict=True):
+            logits = product(own_weight, states.T).float().add_(own_bias[:, None])
+            target_logits.append(logits[targets])
+            peaks.append(logits.amax(0))
+            sums.append(logits.sub_(peaks[-1]).exp2_().sum(0))
+            self.powers.append(logits.to(weight.dtype))
+        peak = torch.stack(peaks).amax(0)
+        factors, has_label = (torch.stack(peaks) - peak).exp2(), labels != IGNORED
+        total = (factors * torch.stack(sums)).sum(0)
+        self.factors = factors * has_label / total
+        tokens = torch.cat([own_tokens for _, own_tokens in self.targets])
+        self.loss = (peak[tokens] - torch.cat(target_logits) + total[tokens].log2()).sum() / LOG2_E
+
+    def gradients(self, grad_weight: Tensor, grad_bias: Tensor, *, overwrites: bool) -> Tensor:
+        """Adds to the decoder's gradients, and returns that of the hidden states. This uses up the blocks."""
+        grad_hidden = torch.zeros(self.states.shape)
+        totals = zip(grad_weight.split(self.block_words), grad_bias.split(self.block_words), strict=True)
+        for weight, factors, targets, (own_grad_weight, own_grad_bias) in zip(
+            self.weights, self.factors, self.targets, totals, strict=True
+        ):
+            grad_logits = self.powers.pop(0).float().mul_(factors)
+            grad_logits[targets] -= 1
+            own_grad_bias += grad_logits.sum(1)
+            grad_logits = grad_logits.to(weight.dtype)
+            grad_hidden += self.product(grad_logits.T, weight)
+            store = own_grad_weight.copy_ if overwrites else own_grad_weight.add_
+            store(self.product(grad_logits, self.states))
+        return grad_hidden
 
 
-def _add_in_blocks(total: Tensor, addend: Tensor) -> None:
-    """Adds a 16-bit matrix to an fp32 one in blocks, because converting it whole would not fit the cache."""
-    size = _block_rows(total)
-    for block, added in zip(total.split(size), addend.split(size), strict=True):
-        block += added
-
-
-def _block_rows(matrix: Tensor) -> int:
-    """Returns how many rows in fp32 stay in the cache, but at least one for each thread."""
-    return max(torch.get_num_threads(), SOFTMAX_BYTES_AT_ONCE // (4 * matrix.shape[1]))
+def _targets_by_block(labels: Tensor, block_words: int, blocks: int) -> list[tuple[Tensor, Tensor]]:
+    """Returns, for each block, the rows and the columns at which the right words stand."""
+    words, tokens = labels.sort(stable=True)
+    cuts = torch.searchsorted(words, torch.arange(blocks) * block_words).tolist()
+    # What lies before the first cut has no label.
+    return list(zip((words % block_words).tensor_split(cuts), tokens.tensor_split(cuts), strict=True))[1:]
