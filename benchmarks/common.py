@@ -3,6 +3,8 @@
 import argparse
 import json
 import os
+import platform
+import re
 import statistics
 import subprocess
 import sys
@@ -40,6 +42,23 @@ def arguments(description: str | None, *peer_interpreters: str) -> argparse.Name
     if names and not any(getattr(options, name) for name in names):
         parser.error(f"there is no peer to compare with: give {' or '.join(peer_interpreters)}")
     return options
+
+
+def case_arguments(description: str | None, cases: list[str], default: list[str] | None = None) -> argparse.Namespace:
+    """Reads the options of a benchmark that runs the named cases. With none named it runs `default`, or else all."""
+    parser = argument_parser(description)
+    parser.add_argument("cases", nargs="*", metavar="CASE", default=default or cases, help=", ".join(cases))
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(cases):
+        parser.error(f"there is no case {unknown.pop()}")
+    return options
+
+
+def processor() -> str:
+    """Names this processor. Virtual machines often give no more than the brand, so its family and model are added."""
+    facts = dict(re.findall(r"^(.*?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    brand = facts.get("model name", platform.machine())
+    return f"{brand} (family {facts.get('cpu family')}, model {facts.get('model')})"
 
 
 def wikipedia_files(data: Path) -> list[Path]:

@@ -3,19 +3,23 @@
     python benchmarks/finetune.py --data DIR [--json] [--model NAME] [--seeds N]
 
 Both sides load the model, tokenize, train for three epochs in batches of 32 and predict the dev set, for each seed.
-They use fused AdamW in fp32 and take turns, and a speed is the median over the seeds.
+They use fused AdamW and take turns, and a speed is the median over the seeds. We run with our defaults. The peer runs
+in fp32, and also in bf16 where the processor has the units. It is not compiled, which would take longer than it runs.
 """
 
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import transformers
-from common import argument_parser, report, result
+from common import argument_parser, processor, report, result
+from trainer_peer import peer_precisions
 
 from bert_core.cluster.inputs import Input
 from bert_core.hub import locate_model
@@ -30,11 +34,11 @@ SETTINGS = EvaluateSettings()
 
 def ours(model: Path, task: Task, seed: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        job = EvaluateJob(settings=SETTINGS, model=Input(path=model), tasks=[task], folder=Path(folder), in_fp32=True)
+        job = EvaluateJob(settings=SETTINGS, model=Input(path=model), tasks=[task], folder=Path(folder))
         return fine_tune(job, (0, seed)).scores.metrics["accuracy"]
 
 
-def with_trainer(model: Path, task: Task, seed: int, order: str = "random") -> float:
+def with_trainer(model: Path, task: Task, precision: str, order: str, seed: int) -> float:
     transformers.set_seed(seed)
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     # With dropout on a CPU, eager attention is a tenth faster than the default.
@@ -59,6 +63,8 @@ def with_trainer(model: Path, task: Task, seed: int, order: str = "random") -> f
             optim="adamw_torch_fused",
             train_sampling_strategy=order,
             seed=seed,
+            bf16=precision == "bf16",
+            use_cpu=not torch.accelerator.is_available(),
             save_strategy="no",
             logging_strategy="no",
             disable_tqdm=True,
@@ -77,11 +83,10 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     model, task = locate_model(options.model), read_glue(MRPC, options.data / MRPC)
-    sides: dict[str, Callable[[int], float]] = {
-        "ours": lambda seed: ours(model, task, seed),
-        "Trainer": lambda seed: with_trainer(model, task, seed),
-        "Trainer, grouped by length": lambda seed: with_trainer(model, task, seed, "group_by_length"),
-    }
+    sides: dict[str, Callable[[int], float]] = {"ours": partial(ours, model, task)}
+    for precision in peer_precisions():
+        for order, remark in (("random", ""), ("group_by_length", ", grouped by length")):
+            sides[f"Trainer in {precision}{remark}"] = partial(with_trainer, model, task, precision, order)
     speeds: dict[str, list[float]] = {name: [] for name in sides}
     accuracies: dict[str, list[float]] = {name: [] for name in sides}
     for seed in range(options.seeds):
@@ -92,7 +97,7 @@ def main() -> None:
     medians = {name: statistics.median(each) for name, each in speeds.items()}
     results = [
         result(MRPC, peer, medians["ours"], medians[peer], "pairs/s")
-        | {"our_accuracies": accuracies["ours"], "their_accuracies": accuracies[peer]}
+        | {"our_accuracies": accuracies["ours"], "their_accuracies": accuracies[peer], "processor": processor()}
         for peer in list(sides)[1:]
     ]
     report(results, options.json)

@@ -55,7 +55,7 @@ def ours(shards: list[Path], tokenizer: Path, whole_words: bool) -> tuple[float,
     )
     masked = masked.in_fixed_shapes(stream.take(0, 4096), BATCH_SIZE)
     while tokens < OUR_TOKENS:
-        tokens += int(masked(stream.take(position, BATCH_SIZE)).lengths.sum())
+        tokens += int(masked(stream.select(position, BATCH_SIZE)).lengths.sum())
         position += BATCH_SIZE
         most = max(most, process.memory_info().rss)
     return tokens / (time.perf_counter() - started), most - before

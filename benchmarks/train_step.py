@@ -1,137 +1,117 @@
-"""Times whole training steps against transformers' `Trainer`, with the same weights, rows and threads.
+"""Times whole training steps against transformers' `Trainer` at its best, with the same weights, rows and threads.
 
     python benchmarks/train_step.py --data DIR [--json] [CASE ...]
 
-DIR holds `text/enwiki-doc` (WikiExtractor files) and `formats/google-bert/vocab.txt`.
-The sides take a step each in turn, in fp32. A step is loading, masking, forward, backward, clipping and fused AdamW.
-Only real tokens count. ModernBERT's peer has its masked-only head, and batches that are grouped by length.
+DIR holds `text/enwiki-doc` (WikiExtractor files) and `formats/google-bert/vocab.txt`. XLM-R's tokenizer comes from the
+Hub. A step is loading, masking, forward, backward, clipping and fused AdamW, and only real tokens count.
+
+We run with our defaults. The peer has SDPA and our allocator settings. It runs with and without `torch.compile`, and
+where the processor has bf16 units, in fp32 and in bf16. Each of these variants takes its steps in turn with ours, and
+the one that comes nearest to us is reported. Steps in which it compiles do not count. ModernBERT's peer also has its
+masked-only head, and batches that are grouped by length.
+
+Our share of the matrix rate is the model's operations a second over those of a large product in our precision, which
+is timed after every step. The model's operations include all of the last layer, although we skip most of it.
 """
 
-import copy
+import gc
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import torch
 import transformers
-from common import VOCABULARY, argument_parser, report, result, wikipedia_files
-from data_stages import run_stages
-from trainer_peer import train_with_trainer
+from common import case_arguments, processor, report, result
+from step_cases import CASES, WARM_UP_STEPS, Workload, matrix_rate
+from torch._dynamo.utils import counters
+from trainer_peer import peer_precisions, train_with_trainer
 
-from bert_core.settings import Settings
-from bert_core.settings.options import resolve_settings
-from bert_core.storage.store import Store
-from corpus.preprocess import TOKENIZER
-from corpus.samples.masking import Masker
 from corpus.samples.ragged_arrays import flatten
-from corpus.shards import INPUT_IDS, open_shard, write_samples
-from corpus.tokenizer.files import load_vocabulary
-from training.data.loader import MaskedSteps, SampleStream
-from training.engine.phase import Phase
-from training.engine.ranks import Ranks
-from training.jobs import Start
-from training.model.build import pretraining_model
-from training.objectives.masked_lm import pretraining_runner
-
-MODERN = ("model.architecture=modernbert", "model.dropout=0", "model.attention_dropout=0")
+from corpus.shards import INPUT_IDS
+from training.engine.step_runner import StepResult
+from training.model.costs import training_flops
+from training.model.sizes import ModelShape
 
 
-class StepCase(NamedTuple):
-    size: str
-    length: int
-    batch_size: int
-    steps: int
-    """This many steps are timed, after one that is not."""
-    shortening: float = 0
-    """Rows are cut to a uniform draw to this power. In batches of 8, 1.3 makes half padding and 0.6 a third."""
-    is_modern: bool = False
-
-
-CASES = {
-    "mini-128": StepCase("mini", 128, 32, 8),
-    "mini-512": StepCase("mini", 512, 8, 8),
-    "mini-512-mixed": StepCase("mini", 512, 8, 8, 1.3),
-    "base-128": StepCase("base", 128, 32, 3),
-    "base-512-mixed": StepCase("base", 512, 8, 3, 0.6),
-    # `Trainer` groups by length within 50 batches, so fewer would not show it at its best.
-    "modern-mini-512-mixed": StepCase("mini", 512, 8, 50, 1.3, is_modern=True),
-}
+class Turn(NamedTuple):
+    our_lengths: np.ndarray
+    our_seconds: float
+    their_seconds: float
+    has_compiled: bool
+    matrix_rate: float
 
 
 class Turns(transformers.TrainerCallback):
     """After each of `Trainer`'s steps, takes one of ours."""
 
-    def __init__(self, our_steps: Iterator[object]) -> None:
-        self.our_steps = our_steps
-        self.seconds: list[tuple[float, float]] = []
-        self._clock = time.perf_counter()
+    def __init__(self, our_steps: Iterator[StepResult], precision: str) -> None:
+        self.our_steps, self.precision = our_steps, precision
+        self.turns: list[Turn] = []
+        self._clock, self._graphs = time.perf_counter(), 0
 
     def on_step_end(self, *arguments: Any, **options: Any) -> None:
-        their_start, their_end = self._clock, time.perf_counter()
-        next(self.our_steps)
-        self._clock = time.perf_counter()
-        self.seconds.append((self._clock - their_end, their_end - their_start))
+        their_end, graphs = time.perf_counter(), counters["stats"]["unique_graphs"]
+        lengths = next(self.our_steps).lengths
+        seconds = time.perf_counter() - their_end, their_end - self._clock
+        self.turns.append(Turn(lengths, *seconds, graphs != self._graphs, matrix_rate(self.precision)))
+        self._clock, self._graphs = time.perf_counter(), graphs
 
 
-def settings_of(case: StepCase) -> Settings:
-    """Dropout is each architecture's own on both sides: 0.1 everywhere in BERT, and none in ModernBERT."""
-    values = ["samples.objective=mlm", f"samples.length={case.length}", f"model.size={case.size}"]
-    values += [f"train.batch_size={case.batch_size}", "train.learning_rate=1e-4", *(MODERN if case.is_modern else ())]
-    values += ["train.precision=fp32"]
-    return resolve_settings("bert-tiny", values, steps=case.steps + 1)
+def against_variant(name: str, work: Workload, precision: str, compiles: bool) -> dict[str, Any]:
+    train, model = work.settings.train, work.model()
+    rows, size = work.stream.take(0, train.steps * train.batch_size), train.batch_size
+    lengths, order = flatten(rows[INPUT_IDS])[1], np.arange(len(rows))
+    if CASES[name].architecture == "modernbert":
+        model.sparse_prediction = True
+        first = WARM_UP_STEPS * size
+        order[first:] = first + np.argsort(-lengths[first:])
+    our_steps, path = work.our_steps()
+    clock = Turns(our_steps, path.precision)
+    options = {"bf16": precision == "bf16", "torch_compile": compiles}
+    train_with_trainer(model, rows.take(order), work.tokenizer, train, [clock], **options)
 
-
-def shortened(shard: Path, case: StepCase, target: Path) -> Path:
-    rows = open_shard(shard).read()[INPUT_IDS].to_pylist()
-    if case.shortening:
-        full = [row for row in rows if len(row) == case.length]
-        lengths = 4 + (case.length - 4) * np.random.default_rng(0).random(len(full)) ** case.shortening
-        rows = [[*row[: round(length) - 1], row[-1]] for row, length in zip(full, lengths, strict=True)]
-    write_samples(pa.table({INPUT_IDS: rows}), target)
-    return target
+    timed = [number for number, turn in enumerate(clock.turns) if number >= WARM_UP_STEPS and not turn.has_compiled]
+    peer = f"transformers in {precision}{', compiled' * compiles}"
+    if not timed:
+        sys.exit(f"{peer} compiled in every step of {name}. Give that case more steps.")
+    turns, their_lengths = [clock.turns[number] for number in timed], lengths[order].reshape(-1, size)[timed]
+    our_lengths, our_seconds = np.concatenate([turn.our_lengths for turn in turns]), sum(t.our_seconds for t in turns)
+    ours, theirs = our_lengths.sum() / our_seconds, their_lengths.sum() / sum(turn.their_seconds for turn in turns)
+    flops = training_flops(ModelShape.of(model.config.to_dict()), our_lengths, train.mask_rate)
+    rate = float(np.median([turn.matrix_rate for turn in turns]))
+    figures = result(name, peer, float(ours), float(theirs), "tokens/s") | {
+        "their_padding": round(float(1 - their_lengths.mean() / their_lengths.max(1).mean()), 2),
+        "our_precision": path.precision,
+        "matrix_gigaflops": round(rate / 1e9),
+        "matrix_share": round(flops / our_seconds / rate, 2),
+        "processor": f"{processor()}, {torch.get_num_threads()} threads",
+    }
+    print(figures, file=sys.stderr, flush=True)
+    return figures
 
 
 def measure(name: str, data: Path, folder: Path) -> dict[str, Any]:
-    case, settings = CASES[name], settings_of(CASES[name])
-    train, size = settings.train, case.batch_size
-    samples, shards = run_stages(wikipedia_files(data)[:1], data / VOCABULARY, Store(folder), settings)
-    stream = SampleStream([shortened(shards.read()[0], case, folder / "rows")], 0)
-    tokenizer = samples.folder / TOKENIZER
-    model = pretraining_model(settings, tokenizer, Start())
-
-    rows = stream.take(0, train.steps * size)
-    lengths = flatten(rows[INPUT_IDS])[1]
-    order = np.arange(len(rows))
-    if case.is_modern:
-        model.sparse_prediction = True
-        order[size:] = size + np.argsort(-lengths[size:])
-    ranks = Ranks(torch.device("cpu"))
-    runner, _, capacity = pretraining_runner(copy.deepcopy(model), train, ranks)
-    masked = MaskedSteps(Masker.of(load_vocabulary(tokenizer), train), ranks, capacity)
-    turns = Turns(runner.steps(Phase(train, lambda step: masked(stream.take(step * size, size)))))
-    train_with_trainer(model, rows.take(order), tokenizer, train, [turns])
-
-    timed = lengths[order][size:].reshape(-1, size)
-    ours, theirs = (timed.sum() / np.sum(turns.seconds[1:], axis=0)).tolist()
-    padding = 1 - timed.mean() / timed.max(1).mean()
-    return result(name, "transformers", ours, theirs, "tokens/s") | {"their_padding": round(float(padding), 2)}
+    work, results = Workload.of(CASES[name], data, folder), []
+    for precision, compiles in product(peer_precisions(), (False, True)):
+        results.append(against_variant(name, work, precision, compiles))
+        torch.compiler.reset()
+        gc.collect()
+    return min(results, key=lambda each: each["ratio"])
 
 
 def main() -> None:
-    parser = argument_parser(__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
-    options = parser.parse_args()
-    if unknown := set(options.cases) - CASES.keys():
-        parser.error(f"there is no case {unknown.pop()}")
-    results = []
-    for name in options.cases or CASES:
+    options, results = case_arguments(__doc__, list(CASES)), []
+    for name in options.cases:
         with tempfile.TemporaryDirectory() as folder:
             results.append(measure(name, options.data, Path(folder)))
     report(results, options.json)
+    for each in [] if options.json else results:
+        print("{case}: {matrix_share:.0%} of {matrix_gigaflops} GFLOP/s, {our_precision} on {processor}".format(**each))
 
 
 if __name__ == "__main__":

@@ -9,10 +9,18 @@ import transformers
 
 from bert_core.settings import TrainSettings
 from corpus.shards import INPUT_IDS
+from training.devices.capabilities import usable_cpu
 
 
-def train_with_trainer(model: Any, rows: pa.Table, tokenizer: Path, train: TrainSettings, callbacks: list[Any]) -> None:
-    """Trains on the rows in their order, since they are shuffled already."""
+def peer_precisions() -> list[str]:
+    """Returns the precisions that are worth trying. Without units for it, bf16 is many times as slow as fp32."""
+    return ["fp32", "bf16"] if usable_cpu().flags & {"avx512_bf16", "amx_bf16", "bf16"} else ["fp32"]
+
+
+def train_with_trainer(
+    model: Any, rows: pa.Table, tokenizer: Path, train: TrainSettings, callbacks: list[Any], **options: Any
+) -> None:
+    """Trains on the rows in their order, since they are shuffled already. `options` are `TrainingArguments`."""
     collator = transformers.DataCollatorForLanguageModeling(
         transformers.AutoTokenizer.from_pretrained(tokenizer), mlm_probability=train.mask_rate
     )
@@ -32,6 +40,7 @@ def train_with_trainer(model: Any, rows: pa.Table, tokenizer: Path, train: Train
             save_strategy="no",
             logging_strategy="no",
             disable_tqdm=True,
+            **options,
         )
         samples: Any = rows.select([INPUT_IDS]).to_pylist()
         trainer = transformers.Trainer(model, arguments, collator, samples, callbacks=callbacks)
