@@ -98,8 +98,9 @@ class Workload(NamedTuple):
 def matrix_rate(precision: str) -> float:
     """Returns the operations a second of a large product in this precision, on the faster of torch's libraries."""
     matrix = torch.randn(MATRIX_SIZE, MATRIX_SIZE).to(SHORT_TYPES.get(precision, torch.float32))
+    products: list[Any] = [torch.mm, onednn_linear] if torch.backends.mkldnn.is_available() else [torch.mm]
     seconds = []
-    for product in 3 * [torch.mm, *([onednn_linear] if torch.backends.mkldnn.is_available() else [])]:
+    for product in 3 * products:
         started = time.perf_counter()
         product(matrix, matrix)
         seconds.append(time.perf_counter() - started)

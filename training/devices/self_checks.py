@@ -1,6 +1,7 @@
 """Holds each fast way of computing against a plain one, on the device itself and before training starts."""
 
 import copy
+import math
 import os
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -86,10 +87,10 @@ def _dropout_error(kind: type[Attention], shape: ModelShape, number_type: torch.
         return 1.0
 
     def by_head(rows: Tensor) -> Tensor:
-        return rows.unflatten(0, (sequences, size)).transpose(1, 2)
+        return rows.reshape(sequences, size, shape.heads, size).transpose(1, 2)
 
     def reference(query: Tensor, key: Tensor, value: Tensor, dropout: float, window: int | None) -> Tensor:
-        weights = (by_head(query) @ by_head(key).mT / size**0.5).softmax(3) * by_head(is_kept) / (1 - dropout)
+        weights = (by_head(query) @ by_head(key).mT / math.sqrt(size)).softmax(3) * by_head(is_kept) / (1 - dropout)
         return (weights @ by_head(value)).transpose(1, 2).flatten(0, 1)
 
     return worst_error(actual, _with_gradients(reference, inputs.float(), rate, None))
