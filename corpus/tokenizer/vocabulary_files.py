@@ -77,7 +77,9 @@ def _from_merges(file: Path, options: TokenizerOptions) -> Tokenizer:
     """Builds RoBERTa's byte-level BPE."""
     vocabulary, merges_file = read_json_object(file), file.with_name(MERGES_FILE)
     if "Ġ" not in vocabulary or not all(type(index) is int and index >= 0 for index in vocabulary.values()):
-        raise UserError(f"{file} is no vocabulary of byte-level BPE. Give a folder with a {TOKENIZER_FILE}.")
+        raise UserError(
+            f"{file} is no vocabulary of byte-level BPE, with whole numbers as ids. Give a {TOKENIZER_FILE}."
+        )
     merges = []
     for number, line in enumerate(read_text(merges_file).split("\n"), 1):
         if not (pair := line.split()) or line.startswith("#version"):
