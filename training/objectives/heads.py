@@ -27,13 +27,12 @@ class Pretrainer(nn.Module):
         batch = self.encoder.execution.shaped(batch)
         if counts_hits:  # This goes through `forward`, since that is where a sharded model gathers its weights.
             return self._loss_and_hits(batch)
-        run = self.encoder.execution.run
         if batch.sequence_labels is None:
-            word_loss = run(self._word_loss, self.encoder(batch, batch.masked_positions), batch.masked_labels)
+            word_loss = self._word_loss(self.encoder(batch, batch.masked_positions), batch.masked_labels)
             return torch.stack([word_loss, torch.zeros_like(word_loss)])
         masked, first = self._masked_and_first_states(batch)
         pair_loss = _summed_loss(self._pair_logits(first), batch.sequence_labels)
-        return torch.stack([run(self._word_loss, masked, batch.masked_labels), pair_loss])
+        return torch.stack([self._word_loss(masked, batch.masked_labels), pair_loss])
 
     def logits(self, batch: Batch) -> Tensor:
         """Returns the logits over the vocabulary at the masked positions."""
@@ -63,12 +62,15 @@ class Pretrainer(nn.Module):
         decoder, execution = self.model.get_output_embeddings(), self.encoder.execution
         number_type = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else decoder.weight.dtype
         # In fp16 a gradient must be scaled before it is multiplied, and `WordLoss` does it after.
-        is_plain = not (execution.compiler or execution.vocabulary_multiple > 1 or number_type == torch.float16)
+        is_plain = execution.vocabulary_multiple == 1 and number_type != torch.float16
         if is_plain and hidden.is_cpu and hidden.requires_grad:
             states = self.encoder.architecture.before_decoder(self.model, hidden)
             arithmetic = number_type, onednn_product if isinstance(decoder, OneDnnLinear) else torch.mm
             loss: Tensor = WordLoss.apply(states, decoder.weight, _bias_of(decoder), labels, *arithmetic)  # type: ignore[no-untyped-call]
             return loss
+        return execution.run(self._loss_of_all_logits, hidden, labels)
+
+    def _loss_of_all_logits(self, hidden: Tensor, labels: Tensor) -> Tensor:
         return _summed_loss(self._word_logits(hidden), labels)
 
     def _word_logits(self, hidden: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from training.data.batch import IGNORED, MASK_COUNT_MULTIPLE
 
@@ -17,7 +18,7 @@ Product = Callable[[Tensor, Tensor], Tensor]
 
 MOST_LOGITS = 80_000_000
 """The masked tokens are taken in parts that have at most this many logits."""
-LOGITS_PER_BLOCK = 1 << 20
+LOGITS_PER_BLOCK = 1 << 19
 WORD_MULTIPLE = 256
 """A block has a multiple of this many words, which keeps the number of shapes small."""
 LOG2_E = math.log2(math.e)
@@ -40,13 +41,15 @@ class WordLoss(torch.autograd.Function):
         number_type: torch.dtype,
         product: Product,
     ) -> Tensor:
+        tokens, spare = len(labels), -len(labels) % MASK_COUNT_MULTIPLE  # Products are faster on such a multiple.
+        hidden, labels = pad(hidden, (0, 0, 0, spare)), pad(labels, (0, spare), value=IGNORED)
         loss, grad_hidden, grad_bias = weight.new_zeros(()), torch.zeros_like(hidden), torch.zeros_like(bias)
         grad_weight = torch.empty_like(weight) if len(labels) else torch.zeros_like(weight)
         for rows in row_parts(len(labels), len(weight)):
             softmax = _Softmax(hidden[rows], weight.to(number_type), bias, labels[rows], product)
             loss += softmax.loss
             grad_hidden[rows] = softmax.gradients(grad_weight, grad_bias, overwrites=rows.start == 0)
-        context.gradients = grad_hidden, grad_weight, grad_bias
+        context.gradients = grad_hidden[:tokens], grad_weight, grad_bias
         return loss
 
     @staticmethod
