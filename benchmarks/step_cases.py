@@ -96,14 +96,14 @@ class Workload(NamedTuple):
 
 
 def matrix_rate(precision: str) -> float:
-    """Returns the operations a second of a large product in this precision, on the faster of torch's libraries."""
+    """Returns the operations a second of a large product on one core, on the faster of torch's libraries."""
     matrix = torch.randn(MATRIX_SIZE, MATRIX_SIZE).to(SHORT_TYPES.get(precision, torch.float32))
     products: list[Any] = [torch.mm, onednn_linear] if torch.backends.mkldnn.is_available() else [torch.mm]
     seconds = []
     for product in 3 * products:
-        started = time.perf_counter()
+        started = time.process_time()
         product(matrix, matrix)
-        seconds.append(time.perf_counter() - started)
+        seconds.append(time.process_time() - started)
     return 2 * MATRIX_SIZE**3 / min(seconds)
 
 

@@ -1,4 +1,4 @@
-"""Shows where our training step's time goes on a CPU, by kind of work.
+"""Shows where our training step's time goes on one core of a CPU, by kind of work.
 
     python benchmarks/step_profile.py --data DIR [--json] [CASE ...]
 
@@ -18,6 +18,7 @@ import torch
 from common import case_arguments, processor
 from step_cases import CASES, WARM_UP_STEPS, Workload
 
+STEPS, SPARE_BYTES = 8, 4 << 30
 KINDS = {
     "vocabulary head and loss": r"WordLoss",
     "attention": r"AttendInTiles|scaled_dot_product",
@@ -44,9 +45,11 @@ def add_seconds(event: Any, seconds: dict[str, float]) -> None:
 
 
 def profile(name: str, data: Path, folder: Path) -> dict[str, Any]:
-    steps, path = Workload.of(CASES[name], data, folder).our_steps()
+    steps, path = Workload.of(CASES[name]._replace(steps=min(STEPS, CASES[name].steps)), data, folder).our_steps()
     for _ in range(WARM_UP_STEPS):
         next(steps)
+    # The profiler's records break up the free memory, and the first touch of new memory is slow.
+    torch.ones(SPARE_BYTES, dtype=torch.uint8)
     with torch.profiler.profile() as profiler:
         started = time.perf_counter()
         list(steps)
@@ -62,6 +65,7 @@ def profile(name: str, data: Path, folder: Path) -> dict[str, Any]:
 
 def main() -> None:
     options, results = case_arguments(__doc__, list(CASES)), []
+    torch.set_num_threads(1)
     for name in options.cases:
         with tempfile.TemporaryDirectory() as folder:
             results.append(profile(name, options.data, Path(folder)))

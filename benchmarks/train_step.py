@@ -1,9 +1,10 @@
-"""Times whole training steps against transformers' `Trainer` at its best, with the same weights, rows and threads.
+"""Times training steps on one core against transformers' `Trainer` at its best, with the same weights and rows.
 
     python benchmarks/train_step.py --data DIR [--json] [CASE ...]
 
 DIR holds `text/enwiki-doc` (WikiExtractor files) and `formats/google-bert/vocab.txt`. XLM-R's tokenizer comes from the
-Hub. A step is loading, masking, forward, backward, clipping and fused AdamW, and only real tokens count.
+Hub. A step is loading, masking, forward, backward, clipping and fused AdamW, and only real tokens count. The clock
+is the process's CPU time, so the loaders' threads count too.
 
 We run with our defaults. The peer has SDPA and our allocator settings. It runs with and without `torch.compile`, and
 where the processor has bf16 units, in fp32 and in bf16. Each of these variants takes its steps in turn with ours, and
@@ -52,14 +53,14 @@ class Turns(transformers.TrainerCallback):
     def __init__(self, our_steps: Iterator[StepResult], precision: str) -> None:
         self.our_steps, self.precision = our_steps, precision
         self.turns: list[Turn] = []
-        self._clock, self._graphs = time.perf_counter(), 0
+        self._clock, self._graphs = time.process_time(), 0
 
     def on_step_end(self, *arguments: Any, **options: Any) -> None:
-        their_end, graphs = time.perf_counter(), counters["stats"]["unique_graphs"]
+        their_end, graphs = time.process_time(), counters["stats"]["unique_graphs"]
         lengths = next(self.our_steps).lengths
-        seconds = time.perf_counter() - their_end, their_end - self._clock
+        seconds = time.process_time() - their_end, their_end - self._clock
         self.turns.append(Turn(lengths, *seconds, graphs != self._graphs, matrix_rate(self.precision)))
-        self._clock, self._graphs = time.perf_counter(), graphs
+        self._clock, self._graphs = time.process_time(), graphs
 
 
 def against_variant(name: str, work: Workload, precision: str, compiles: bool) -> dict[str, Any]:
@@ -89,7 +90,7 @@ def against_variant(name: str, work: Workload, precision: str, compiles: bool) -
         "our_precision": path.precision,
         "matrix_gigaflops": round(rate / 1e9),
         "matrix_share": round(flops / our_seconds / rate, 2),
-        "processor": f"{processor()}, {torch.get_num_threads()} threads",
+        "processor": processor(),
     }
     print(figures, file=sys.stderr, flush=True)
     return figures
@@ -106,6 +107,7 @@ def measure(name: str, data: Path, folder: Path) -> dict[str, Any]:
 
 def main() -> None:
     options, results = case_arguments(__doc__, list(CASES)), []
+    torch.set_num_threads(1)
     for name in options.cases:
         with tempfile.TemporaryDirectory() as folder:
             results.append(measure(name, options.data, Path(folder)))

@@ -106,13 +106,22 @@ class StepRunner:
 
     def _update(self, learning_rate: float, clip_norm: float | None) -> Tensor:
         self.scaler.unscale_(self.optimizer)
-        gradient_norm = whole(nn.utils.clip_grad_norm_(self._parameters, clip_norm or torch.inf))
+        gradient_norm = self._clip(clip_norm or torch.inf)
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
         return gradient_norm
+
+    def _clip(self, clip_norm: float) -> Tensor:
+        """Returns the gradients' norm. On a CPU, AdamW scales them as it reads them, which saves a pass over all."""
+        is_plain_adamw = type(self.optimizer) is torch.optim.AdamW and not (self.scaler.is_enabled() or self.zero_stage)
+        if not (is_plain_adamw and self.ranks.device.type == "cpu"):
+            return whole(nn.utils.clip_grad_norm_(self._parameters, clip_norm))
+        norm = nn.utils.get_total_norm([weight.grad for weight in self._parameters if weight.grad is not None])
+        self.optimizer.grad_scale = ((norm + 1e-6) / clip_norm).clamp(min=1)  # type: ignore[attr-defined]
+        return norm
 
 
 def _prefetched(load_step: Callable[[int], Step], numbers: range, device: torch.device) -> Iterator[tuple[Step, float]]:

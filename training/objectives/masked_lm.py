@@ -41,6 +41,9 @@ def pretraining_runner(
 ) -> tuple[StepRunner, FastPath, Capacity]:
     """Puts a transformers model on the fastest path, and sizes its micro-batches. Every rank must call this."""
     path = choose_path(model.config, ranks, train, size)
+    words, is_alone_on_cpu = model.get_input_embeddings(), ranks.device.type == "cpu" and ranks.size == 1
+    if is_alone_on_cpu and not path.execution.compiler and words.weight is model.get_output_embeddings().weight:
+        words.sparse = True  # The gradient's few rows are added to the decoder's, and need no table of their own.
     runner = path.runner(path.build(Pretrainer, model), train, ranks, train.zero_stage)
     return runner, path, Capacity(path.micro_batch_tokens(model.config, train, ranks))
 

@@ -93,7 +93,7 @@ def test_a_run_compiled_by_inductor_has_the_losses_of_a_plain_one(tmp_path, noti
     plain = train_job(tmp_path, "train.steps=6", "train.checkpoint_every=6", "train.heldout_every=6", documents=20)
     torch._dynamo.utils.counters.clear()
     compiled = train(changed(plain, "compiled", compile=True))
-    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 5
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 5  # The last layer differs in both halves.
     assert not notices
     assert compiled["compiled"]
     assert compiled["curve"] == [pytest.approx(row, abs=1e-4) for row in train(plain)["curve"]]
@@ -111,7 +111,7 @@ def test_a_failing_compiler_costs_a_warning_and_nothing_else(tokenizer, notices,
         Pretrainer(model, execution)(batch).sum().backward()
     assert_same_gradients(ours, plain)
     assert not failing.is_compiled
-    assert len(notices) == 4
+    assert len(notices) == 3  # The embeddings and a layer's two halves. A CPU's masked-LM loss is never compiled.
     assert all("runs uncompiled" in notice for notice in notices)
 
 

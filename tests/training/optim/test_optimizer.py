@@ -1,11 +1,19 @@
 import copy
 
+import numpy as np
 import pytest
 import torch
 
 from bert_core.errors import UserError
-from bert_core.settings import OptimizerSettings
+from bert_core.settings import OptimizerSettings, TrainSettings
 from bert_core.settings.options import resolve_settings
+from tests.support.models import model_and_batch
+from tests.support.training import CPU
+from training.data.batch import Step
+from training.engine.phase import Phase
+from training.engine.ranks import Ranks
+from training.objectives.heads import Pretrainer
+from training.objectives.masked_lm import pretraining_runner
 from training.optim.optimizer import learning_rate_at, make_optimizer
 
 
@@ -52,3 +60,25 @@ def test_schedules(options, rates):
 def test_warm_up_and_the_constant_part_must_fit_the_run():
     with pytest.raises(UserError, match="add up to more than 1"):
         resolve_settings("demo", ["train.warmup=0.5", "train.constant=0.6"])
+
+
+@pytest.mark.parametrize("clip_norm", [None, 0.01, 1000])
+@pytest.mark.parametrize("tied", [True, False])
+def test_steps_on_a_cpu_are_those_of_torchs_own_clipping_and_adamw(tokenizer, clip_norm, tied):
+    """Our steps clip within AdamW, and take a sparse gradient for tied embeddings. A large epsilon shows the scale."""
+    ours, batch = model_and_batch("BertForMaskedLM", tokenizer)
+    if not tied:
+        ours.get_output_embeddings().weight = torch.nn.Parameter(ours.get_output_embeddings().weight.detach().clone())
+    plain = Pretrainer(copy.deepcopy(ours))
+    train = TrainSettings(steps=3, warmup=0, constant=1, learning_rate=0.1, epsilon=0.1, precision="fp32")
+    train = train.model_copy(update={"clip_norm": clip_norm})
+    step = Step.of([batch, batch], [(batch.masked_labels, None)] * 2, np.array(batch.lengths))
+    optimizer, runner = make_optimizer(plain, train), pretraining_runner(ours, train, Ranks(CPU))[0]
+    assert ours.get_input_embeddings().sparse is tied
+    for result in runner.steps(Phase(train, lambda number: step)):
+        (plain(batch)[0] / len(batch.masked_labels)).backward()
+        norm = torch.nn.utils.clip_grad_norm_(plain.parameters(), clip_norm or torch.inf)
+        optimizer.step()
+        optimizer.zero_grad()
+        torch.testing.assert_close(result.gradient_norm, norm, rtol=1e-4, atol=0)
+    torch.testing.assert_close(list(ours.parameters()), list(plain.parameters()))
