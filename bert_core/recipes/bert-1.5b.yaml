@@ -1,7 +1,7 @@
 # A pre-LN BERT of 1.5 billion parameters with Habana's schedule, for many GPUs.
 note: >-
-  Unlike Habana's recipe, bert-1.5b has no attention dropout, so that it can use variable-length attention.
-  To have it, at a lower speed, set model.attention_dropout=0.1.
+  Unlike Habana's recipe, bert-1.5b has no attention dropout.
+  To have it, set model.attention_dropout=0.1.
 corpus:
   sources: [wikipedia:en]
   heldout_fraction: 0.001

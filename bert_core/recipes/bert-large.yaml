@@ -1,7 +1,7 @@
 # BERT-large with NVIDIA's two phases of LAMB, for GPUs.
 note: >-
-  Unlike NVIDIA's recipe, bert-large has no attention dropout, so that it can use variable-length attention.
-  To have it, at a lower speed, set model.attention_dropout=0.1.
+  Unlike NVIDIA's recipe, bert-large has no attention dropout.
+  To have it, set model.attention_dropout=0.1.
 corpus:
   sources: [wikipedia:en]
   heldout_fraction: 0.001

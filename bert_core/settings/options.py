@@ -65,7 +65,7 @@ SET = Option(
     "Any other setting as section.key=value, such as train.learning_rate=3e-4. Several can be given.", "KEY=VALUE"
 )
 TOKENIZER = Option(
-    "A Hub name, a folder or a vocab.txt. If neither this nor the recipe names one, one is trained.",
+    "A Hub name, a folder or a vocabulary file. If neither this nor the recipe names one, one is trained.",
     "NAME|PATH",
     "tokenizer.source",
 )
