@@ -3,13 +3,13 @@
     python benchmarks/train_step.py --data DIR [--json] [CASE ...]
 
 DIR holds `text/enwiki-doc` (WikiExtractor files) and `formats/google-bert/vocab.txt`. XLM-R's tokenizer comes from the
-Hub. A step is loading, masking, forward, backward, clipping and fused AdamW, and only real tokens count. The clock
-is the process's CPU time, so the loaders' threads count too.
+Hub. A step is loading, masking, forward, backward, clipping and fused AdamW, and only real tokens count. The clock is
+the process's CPU time.
 
-We run with our defaults. The peer has SDPA and our allocator settings. It runs with and without `torch.compile`, and
-where the processor has bf16 units, in fp32 and in bf16. Each of these variants takes its steps in turn with ours, and
-the one that comes nearest to us is reported. Steps in which it compiles do not count. ModernBERT's peer also has its
-masked-only head, and batches that are grouped by length.
+We run with our defaults. The peer shares our allocator's settings. It runs with SDPA, with eager attention, and with
+SDPA and `torch.compile`; where the processor has bf16 units, it runs each in fp32 and in bf16. Each variant takes its
+steps in turn with ours, and the one that comes nearest to us is reported. Steps in which it compiles do not count.
+ModernBERT's peer also has its masked-only head, and batches that are grouped by length.
 
 Our share of the matrix rate is the model's operations a second over those of a large product in our precision, which
 is timed after every step. The model's operations include all of the last layer, although we skip most of it.
@@ -38,6 +38,8 @@ from training.engine.step_runner import StepResult
 from training.model.costs import training_flops
 from training.model.sizes import ModelShape
 
+VARIANTS = ["SDPA", "eager attention", "compiled"]
+
 
 class Turn(NamedTuple):
     our_lengths: np.ndarray
@@ -63,8 +65,9 @@ class Turns(transformers.TrainerCallback):
         self._clock, self._graphs = time.process_time(), graphs
 
 
-def against_variant(name: str, work: Workload, precision: str, compiles: bool) -> dict[str, Any]:
+def against_variant(name: str, work: Workload, precision: str, variant: str) -> dict[str, Any]:
     train, model = work.settings.train, work.model()
+    model.set_attn_implementation("eager" if variant == "eager attention" else "sdpa")
     rows, size = work.stream.take(0, train.steps * train.batch_size), train.batch_size
     lengths, order = flatten(rows[INPUT_IDS])[1], np.arange(len(rows))
     if CASES[name].architecture == "modernbert":
@@ -73,11 +76,11 @@ def against_variant(name: str, work: Workload, precision: str, compiles: bool) -
         order[first:] = first + np.argsort(-lengths[first:])
     our_steps, path = work.our_steps()
     clock = Turns(our_steps, path.precision)
-    options = {"bf16": precision == "bf16", "torch_compile": compiles}
+    options = {"bf16": precision == "bf16", "torch_compile": variant == "compiled"}
     train_with_trainer(model, rows.take(order), work.tokenizer, train, [clock], **options)
 
     timed = [number for number, turn in enumerate(clock.turns) if number >= WARM_UP_STEPS and not turn.has_compiled]
-    peer = f"transformers in {precision}{', compiled' * compiles}"
+    peer = f"transformers in {precision}, {variant}"
     if not timed:
         sys.exit(f"{peer} compiled in every step of {name}. Give that case more steps.")
     turns, their_lengths = [clock.turns[number] for number in timed], lengths[order].reshape(-1, size)[timed]
@@ -98,8 +101,8 @@ def against_variant(name: str, work: Workload, precision: str, compiles: bool) -
 
 def measure(name: str, data: Path, folder: Path) -> dict[str, Any]:
     work, results = Workload.of(CASES[name], data, folder), []
-    for precision, compiles in product(peer_precisions(), (False, True)):
-        results.append(against_variant(name, work, precision, compiles))
+    for precision, variant in product(peer_precisions(), VARIANTS):
+        results.append(against_variant(name, work, precision, variant))
         torch.compiler.reset()
         gc.collect()
     return min(results, key=lambda each: each["ratio"])

@@ -58,6 +58,7 @@ class Evaluator(NamedTuple):
                 folder=folder,
                 use_gpu=settings.train.device != "cpu",
                 in_fp32=settings.train.precision == "fp32",
+                micro_batch_tokens=settings.train.micro_batch_tokens,
                 speedups=settings.train.speedups,
             )
 

@@ -139,6 +139,7 @@ class EvaluateJob(Job):
     """The job takes a GPU only if this is true and there is one."""
     in_fp32: bool = False
     """If this is false, the precision is chosen for the device."""
+    micro_batch_tokens: int | None = None
     speedups: list[Speedup] | None = None
 
     def run(self) -> Counters:

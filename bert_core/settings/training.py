@@ -169,7 +169,7 @@ class TrainSettings(OptimizerSettings):
     stall_minutes: Positive = 30
     """Training that takes no step in this time is ended and retried. Leave time for the first step's compiling."""
     micro_batch_tokens: PositiveInt | None = None
-    """One forward pass takes at most this many tokens. Unset: by the GPU's memory and the model, or 4096."""
+    """One forward pass takes at most this many tokens, in evaluation too. Unset: by the GPU's memory, or 4096."""
     zero_stage: int = Field(0, ge=0, le=3)
     """The workers [shard](scaling.md#workers-and-memory) the training state as in this ZeRO stage, from 0 to 3."""
     activation_checkpointing: bool = False

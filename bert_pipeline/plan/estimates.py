@@ -22,7 +22,14 @@ from corpus.tokenizer.files import load_tokenizer
 from corpus.tokenizer.train_vocabulary import trained_on
 from training.jobs import Start
 from training.model.costs import RunSize
-from training.model.sizes import CPU_MICRO_BATCH_TOKENS, ModelShape, bytes_per_token, fitting_tokens, state_bytes
+from training.model.sizes import (
+    CPU_MICRO_BATCH_TOKENS,
+    ModelShape,
+    bytes_per_token,
+    fitting_tokens,
+    kept_attention_bytes,
+    state_bytes,
+)
 
 QUICK_SAMPLE_BYTES, THOROUGH_SAMPLE_BYTES = 1 << 20, 12 << 20
 ENGLISH_TOKENS_PER_BYTE = 0.23
@@ -183,7 +190,10 @@ def _working_bytes(settings: Settings, shape: ModelShape, workers: Workers, devi
     fitting = fitting_tokens(shape, train, devices.memory, number_bytes, workers.number)
     micro_batch_tokens = train.micro_batch_tokens or (CPU_MICRO_BATCH_TOKENS if on_cpu else fitting)
     step_tokens = max(phase.train.batch_size * phase.samples.length for phase in settings.phases) / workers.number
-    activations = min(micro_batch_tokens, step_tokens) * bytes_per_token(shape, train, number_bytes)
+    token_bytes = bytes_per_token(shape, train, number_bytes)
+    if on_cpu:
+        token_bytes += kept_attention_bytes(shape, train, max(phase.samples.length for phase in settings.phases))
+    activations = min(micro_batch_tokens, step_tokens) * token_bytes
     servers = SERVER_BYTES / workers.number if on_cpu and not settings.ray_address else 0
     return WORKER_PROCESS_BYTES + servers + activations
 

@@ -28,8 +28,7 @@ def import_tokenizer(store: Store, source: str) -> Output:
     check_class(main, options, source)
 
     def build(folder: Path) -> Counters:
-        tokenizer = read_tokenizer(main, options)
-        _add_tokens(tokenizer, options, source)
+        tokenizer = _with_options(main, options, source)
         specials = _specials(tokenizer, options, source)
         if main.name == BPE_FILE:
             _frame_as_roberta(tokenizer, specials, bool(options.add_prefix_space))
@@ -39,13 +38,24 @@ def import_tokenizer(store: Store, source: str) -> Output:
     names = [*OPTION_FILES, MERGES_FILE] if main.name == BPE_FILE else OPTION_FILES
     beside = filter(Path.is_file, map(main.with_name, names))
     inputs = {"tokenizer": file_digest(main)} | {file.name: file_digest(file) for file in beside}
-    return store.build(Spec("tokenizer", _version(main, options), inputs=inputs), build)
+    return store.build(Spec("tokenizer", _version(main, options, source), inputs=inputs), build)
 
 
-def _version(main: Path, options: TokenizerOptions) -> int:
-    """Version 1 ignored some options of a bare vocabulary. Only a tokenizer that has them needs another key."""
-    has_options = options.tokenize_chinese_chars is False or _added_tokens(options) or options.further_specials()
-    return 2 if has_options and not is_definition(main) else 1
+def _version(main: Path, options: TokenizerOptions, source: str) -> int:
+    """Version 1 ignored some options. Only a tokenizer that they change needs another key."""
+    if not is_definition(main):
+        has_options = options.tokenize_chinese_chars is False or _added_tokens(options) or options.further_specials()
+        return 2 if has_options else 1
+    if options == TokenizerOptions():
+        return 1
+    as_defined = read_tokenizer(main, TokenizerOptions())
+    return 1 if _with_options(main, options, source).to_str() == as_defined.to_str() else 2
+
+
+def _with_options(main: Path, options: TokenizerOptions, source: str) -> Tokenizer:
+    tokenizer = read_tokenizer(main, options)
+    _add_tokens(tokenizer, options, source)
+    return tokenizer
 
 
 def _vocabulary_file(source: str) -> Path:

@@ -62,6 +62,8 @@ def _from_definition(file: Path, options: TokenizerOptions) -> Tokenizer:
     if options.class_name in _PLAIN_CLASSES:
         return tokenizer
     if isinstance(normalizer := tokenizer.normalizer, normalizers.BertNormalizer):
+        if options.class_name in ("BertTokenizer", "DistilBertTokenizer"):  # These start from their own defaults.
+            normalizer.lowercase, normalizer.strip_accents, normalizer.handle_chinese_chars = True, None, True
         if options.do_lower_case is not None:
             normalizer.lowercase = options.do_lower_case
         if options.strip_accents is not None:

@@ -1,5 +1,6 @@
 """Replays a micro-batch's forward and backward pass as CUDA graphs, so that the host need not launch each kernel."""
 
+import gc
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -9,11 +10,9 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from bert_core.settings import Precision
-from training.data.batch import Batch
+from training.data.batch import FILLER_LENGTH, Batch
 from training.devices.precision import autocast
 from training.devices.self_checks import GRADIENT_TOLERANCE, passes, worst_error
-
-SPARE_SEQUENCES = 16
 
 
 class Graphed(nn.Module):
@@ -38,14 +37,22 @@ class Graphed(nn.Module):
 
         No other thread may use the device meanwhile.
         """
+        self._free_graphs()
+        device = torch.get_device_module(batches[0].input_ids.device)
+        with device.stream(device.current_stream()):  # A capture that fails would leave its own stream in use.
+            is_sound = passes("The CUDA graph", lambda: self._capture_and_compare(batches), GRADIENT_TOLERANCE)
+        if not is_sound:
+            self._free_graphs()
+
+    def _free_graphs(self) -> None:
         self._replay = None
-        if not passes("The CUDA graph", lambda: self._capture_and_compare(batches), GRADIENT_TOLERANCE):
-            self._replay = None
+        gc.collect()  # torch keeps the graphs in a reference cycle.
+        torch.cuda.empty_cache()
 
     def _capture_and_compare(self, batches: list[Batch]) -> float:
-        longest = 1 << (max(max(batch.lengths) for batch in batches) - 1).bit_length()
-        sequences = 2 * max(len(batch.lengths) for batch in batches) + SPARE_SEQUENCES
-        self._template = replace(batches[0], lengths=[longest], boundaries=batches[0].boundaries.new_zeros(sequences))
+        first, longest = batches[0], 1 << (max(max(batch.lengths) for batch in batches) - 1).bit_length()
+        most_sequences = len(first.first_positions) + len(first.input_ids) // FILLER_LENGTH + 1
+        self._template = replace(first, lengths=[longest], boundaries=first.boundaries.new_zeros(most_sequences + 1))
         inputs = [own for batch in batches if (own := self._inputs_of(batch))]
         # These share the weights' memory but not their hooks, by which DDP would tie the capture to another stream.
         weights = [nn.Parameter(weight.detach()) for weight in self._weights().values()]

@@ -28,6 +28,7 @@ from training.engine.step_runner import StepRunner
 from training.model.costs import RunSize
 from training.model.encoder import Encoder, runs_unpadded
 from training.model.execution import Execution
+from training.model.families import ARCHITECTURES
 from training.model.kernels.attention import (
     Attention,
     BucketedAttention,
@@ -74,7 +75,9 @@ class FastPath:
         if train.micro_batch_tokens or self.device.type == "cpu":
             return train.micro_batch_tokens or CPU_MICRO_BATCH_TOKENS
         shape, number_bytes = ModelShape.of(config.to_dict()), 2 if self.precision in SHORT_TYPES else 4
-        return int(ranks.from_first(fitting_tokens(shape, train, total_memory(self.device), number_bytes, ranks.size)))
+        tokens = fitting_tokens(shape, train, total_memory(self.device), number_bytes, ranks.size)
+        # Graphs keep their memory, and a batch that does not fit them needs as much again.
+        return ranks.from_first(tokens // 2 if self.replays_graphs else tokens)
 
     def build(self, head: Callable[[Any, Execution], Head], model: Any) -> Head:
         """Changes a transformers model in place to run on this path, and wraps it in the module that gives its loss."""
@@ -111,7 +114,10 @@ def choose_path(
         size = None
     compiles = shape is not None and (compiling_pays(shape, ranks, size) if train.compile is None else train.compile)
     precision, library = choose_arithmetic(train.precision, config.hidden_size, ranks, compiles=compiles)
-    speedups = possible_speedups(train, precision, device) if shape else frozenset()
+    speedups = frozenset[Speedup]()
+    if shape:
+        pools_by_mean = fine_tunes and ARCHITECTURES[config.model_type].pools_by_mean(config)
+        speedups = possible_speedups(train, precision, device, pools_by_mean=pools_by_mean)
     execution = Execution(
         attention=choose_attention(shape, precision, device, speedups) if shape else Attention,
         vocabulary_multiple=1 if on_cpu else 64,

@@ -33,7 +33,7 @@ TRIAL_LAYERS = 3
 
 
 def passes(name: str, error_of: Callable[[], float], tolerance: float) -> bool:
-    """Runs a check, and warns if it fails. The random state is left as it was."""
+    """Runs a check, and warns if it fails. The CPU's random state, from which new weights come, is kept."""
     try:
         with torch.random.fork_rng(devices=[]):
             error = error_of()

@@ -13,11 +13,14 @@ def asked_speedups(train: TrainSettings) -> frozenset[Speedup]:
     return DEFAULT_SPEEDUPS if train.speedups is None else frozenset(train.speedups)
 
 
-def possible_speedups(train: TrainSettings, precision: Precision, device: torch.device) -> frozenset[Speedup]:
+def possible_speedups(
+    train: TrainSettings, precision: Precision, device: torch.device, *, pools_by_mean: bool = False
+) -> frozenset[Speedup]:
     """Returns the speed-ups that were asked for, and leaves out, with a warning, those that the run cannot use."""
     asked = asked_speedups(train)
     obstacles: list[tuple[set[Speedup], bool, str]] = [
         ({"cuda-graphs"}, device.type != "cuda", "without an NVIDIA GPU"),
+        ({"cuda-graphs"}, pools_by_mean, "for a classifier that pools by the mean"),
         ({"cuda-graphs"}, "less-filler" in asked, "together with less-filler"),
         ({"cuda-graphs", "joined-layers"}, train.zero_stage > 0, "with train.zero_stage"),
         ({"cuda-graphs", "joined-layers"}, train.activation_checkpointing, "with train.activation_checkpointing"),

@@ -103,6 +103,7 @@ def _objective(job: EvaluateJob, task: Task, seed: int) -> FineTuning:
         epsilon=1e-8,
         seed=seed,
         precision=precision,
+        micro_batch_tokens=job.micro_batch_tokens,
         speedups=job.speedups,
     )
     objective = OBJECTIVE_OF_TASK_KIND[task.kind](job.model.read(), task, ranks, train, settings.length)

@@ -8,6 +8,8 @@ from bert_core.settings import ModelSettings, TrainSettings
 CPU_MICRO_BATCH_TOKENS = 4096
 FEWEST_MICRO_BATCH_TOKENS, MOST_MICRO_BATCH_TOKENS = 1024, 65536
 """The upper limit is enough to keep any GPU busy."""
+LONGEST_KEPT = 1024
+"""A CPU's attention keeps its weights for the backward pass. Longer sequences take torch's kernel, which does not."""
 USABLE_MEMORY = 0.6
 """Micro-batches are sized for this share of the free memory: the estimates are rough, and the allocator wastes some."""
 
@@ -82,6 +84,14 @@ def bytes_per_token(shape: ModelShape, train: TrainSettings, number_bytes: int) 
     layer = number_bytes * (14 * shape.width + 3 * shape.feed_forward)
     kept = 4 * shape.width if train.activation_checkpointing else layer
     return shape.layers * kept + layer + 12 * train.mask_rate * shape.vocabulary
+
+
+def kept_attention_bytes(shape: ModelShape, train: TrainSettings, length: int) -> float:
+    """Estimates the attention weights that a CPU keeps for one token. With dropout it keeps them twice."""
+    keeps_global_layers = shape.attention_dropout or length <= LONGEST_KEPT
+    keys = [min(length, 3 * window) if window else length if keeps_global_layers else 0 for window in shape.windows]
+    kept_keys = max(keys) if train.activation_checkpointing else sum(keys)
+    return kept_keys * shape.heads * (8 if shape.attention_dropout else 4)
 
 
 def fitting_tokens(shape: ModelShape, train: TrainSettings, memory: int, number_bytes: int, ranks: int) -> int:

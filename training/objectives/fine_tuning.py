@@ -17,11 +17,11 @@ from bert_core.results.scores import METRIC_NAMES, RowCounts, SeedScores
 from bert_core.results.training import DevPoint, FinetuneMetrics
 from bert_core.settings import TrainSettings
 from corpus.labelled.task import Example, Task
-from corpus.samples.ragged_arrays import flatten
+from corpus.samples.ragged_arrays import flatten, offsets_of
 from corpus.shards import INPUT_IDS
-from training.data.batch import Batch, Capacity, Step
+from training.data.batch import IGNORED, Batch, Capacity, Step
 from training.data.dealing import deal, micro_batches, tightest_capacity
-from training.data.task_rows import count_cut, length_limit, load_auto_tokenizer
+from training.data.task_rows import TAGS, count_cut, length_limit, load_auto_tokenizer
 from training.devices.fast_path import choose_path
 from training.devices.precision import autocast
 from training.devices.speedups import asked_speedups
@@ -175,6 +175,9 @@ class FineTuning(Objective):
 
 
 def _needs(rows: pa.Table) -> np.ndarray:
-    """Returns what each row takes of a `Capacity`: its tokens, one target and one sequence."""
+    """Returns what each row takes of a `Capacity`: its tokens, its tags or else one target, and one sequence."""
     lengths = flatten(rows[INPUT_IDS])[1]
-    return np.stack([lengths, np.ones_like(lengths), np.ones_like(lengths)])
+    targets = ones = np.ones_like(lengths)
+    if TAGS in rows.column_names:
+        targets = np.add.reduceat(flatten(rows[TAGS])[0] != IGNORED, offsets_of(lengths)[:-1])
+    return np.stack([lengths, targets, ones])

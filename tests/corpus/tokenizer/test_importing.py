@@ -70,6 +70,17 @@ def test_options_override_a_tokenizer_json_as_they_do_in_transformers(store, fol
     assert assert_same_ids(store, folder)[0] == WORD_PIECES.index("[UNK]")
 
 
+@pytest.mark.parametrize(("options", "version"), [({"do_lower_case": False}, 1), ({}, 2), ({"do_lower_case": True}, 2)])
+def test_only_a_tokenizer_json_that_its_options_change_gets_a_new_key(store, folder, options, version):
+    """With no word on case, BertTokenizer lowers it, whatever the tokenizer.json says."""
+    write(folder, "tokenizer_config.json", {"tokenizer_class": "BertTokenizer", "do_lower_case": False})
+    texts.write_vocabulary(folder, WORD_PIECES)
+    AutoTokenizer.from_pretrained(folder).backend_tokenizer.save(str(folder / "tokenizer.json"))
+    write(folder, "tokenizer_config.json", {"tokenizer_class": "BertTokenizer"} | options)
+    assert (assert_same_ids(store, folder)[0] == WORD_PIECES.index("[UNK]")) == (version == 1)
+    assert import_tokenizer(store, str(folder)).manifest.version == version
+
+
 def test_an_empty_line_of_a_vocabulary_keeps_its_id(store, folder, notices):
     texts.write_vocabulary(folder, [*WORD_PIECES[:7], "", *WORD_PIECES[7:12], "", *WORD_PIECES[12:]])
     write(folder, "tokenizer_config.json", {"tokenizer_class": "BertTokenizer"})

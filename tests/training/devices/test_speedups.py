@@ -195,6 +195,11 @@ def test_a_speedup_that_cannot_work_is_left_out_by_name(settings, device, left_o
     assert [name for name in asked if any(name in notice for notice in notices)] == left_out
 
 
+def test_graphs_are_left_out_by_name_for_mean_pooling(notices):
+    assert not possible_speedups(TrainSettings(speedups="cuda-graphs"), "bf16", CARD, pools_by_mean=True)
+    assert "pools by the mean" in notices[0]
+
+
 def test_speedups_change_no_key_and_a_misspelt_one_is_refused():
     plain, fast = (resolve_settings("demo", each).train for each in ([], ["train.speedups=[less-filler]"]))
     assert (fast.speedups, fast.keyed()) == (["less-filler"], plain.keyed())

@@ -29,6 +29,7 @@ from training.export.huggingface import export
 from training.jobs import EvaluateJob, Start
 from training.model.build import pretraining_model
 from training.objectives.classes import Classification
+from training.objectives.tags import Tagging
 
 
 @pytest.fixture
@@ -66,6 +67,18 @@ def test_a_score_of_any_scale_is_learned_and_the_kept_model_gives_it_in_its_unit
     kept = transformers.pipeline("text-classification", str(model.parent / "out/models/toy"))
     errors = [abs(kept(example.first)[0]["score"] - example.label) for example in task.dev]
     assert sum(errors) / len(errors) < 700
+
+
+def test_compiled_tagging_has_one_shape_for_all_batches(model):
+    def tagged(words, special):
+        kept = 1 + len("".join(words)) % len(words)
+        return Example(words[:kept], None, [0] * kept)
+
+    task = toy_task(model, tagged, labels=("B-THING", "O"), metrics=ENTITY_F1)
+    (phase,) = Tagging(model, task, Ranks(CPU), TrainSettings(compile=True, batch_size=8, steps=10)).phases
+    batches = [batch for number in range(10) for batch in phase.load_step(number).micro_batches]
+    assert len({int((batch.masked_labels >= 0).sum()) for batch in batches}) > 2
+    assert len({(len(batch.input_ids), len(batch.masked_labels)) for batch in batches}) == 1
 
 
 @pytest.mark.parametrize("architecture", ["bert", "modernbert", "distilbert"])

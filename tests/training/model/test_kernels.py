@@ -33,11 +33,12 @@ def with_gradients(output, inputs):
     return output, *torch.autograd.grad(output, inputs, direction)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(60))
 def test_tiles_give_the_references_result_for_any_lengths_window_and_wanted_tokens(seed, monkeypatch):
     draw = random.Random(seed)
     monkeypatch.setattr(tiles, "SCORES_PER_STACK", draw.choice([0, 2000, 10**9]))
     monkeypatch.setattr(tiles, "MOST_SCORES", draw.choice([5000, 10**9]))
+    monkeypatch.setattr(tiled_attention, "LONGEST_KEPT", draw.choice([0, 1024]))
     lengths = [draw.choice([1, 2, 33, draw.randint(1, 200)]) for _ in range(draw.randint(1, 7))]
     window, batch, tokens = draw.choice([None, 1, 8, 64]), batch_of(lengths), sum(lengths)
     wanted = torch.tensor(draw.choices(range(tokens), k=draw.choice([1, 5, tokens])))  # Unsorted, and with repeats.
@@ -86,8 +87,9 @@ class LargestTensor(TorchDispatchMode):
 
 def test_a_long_sequence_without_dropout_keeps_no_square_of_weights():
     length = tiled_attention.LONGEST_KEPT + 1
+    attention, heads = TiledAttention(batch_of([length])), tuple(torch.randn(3, length, 1, 8, requires_grad=True))
     with LargestTensor() as largest:
-        TiledAttention(batch_of([length]))(*torch.randn(3, length, 1, 8, requires_grad=True), 0, None).sum().backward()
+        (attention(*heads, 0, None) + attention.at(torch.arange(length), heads, 0, None)).sum().backward()
     assert largest.size < 100 * length
 
 

@@ -10,9 +10,7 @@ from training.model.families.architecture import Heads
 from training.model.kernels.attention import Attention
 from training.model.kernels.dropout import draw_kept
 from training.model.kernels.tiles import Tiling
-
-LONGEST_KEPT = 1024
-"""Tiles keep all their weights for the backward pass. For longer sequences torch's kernel, which does not, is used."""
+from training.model.sizes import LONGEST_KEPT
 
 
 class TiledAttention(Attention):
@@ -26,7 +24,7 @@ class TiledAttention(Attention):
         self._tilings: dict[int | None, Tiling] = {}
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, window: int | None) -> Tensor:
-        if self.longest > LONGEST_KEPT and window is None and not dropout:
+        if self._is_left_to_torch(dropout, window):
             return super().attend(query, key, value, dropout, window)
         if window not in self._tilings:
             self._tilings[window] = Tiling.of(self.batch.lengths, query.shape[1], window, None)
@@ -35,7 +33,21 @@ class TiledAttention(Attention):
     def at(self, wanted: Tensor, heads: Heads, dropout: float, window: int | None) -> Tensor:
         if not len(wanted):  # The result is empty, but every weight must still get a gradient.
             return heads[0] + heads[1][:0] + heads[2][:0]
+        if self._is_left_to_torch(dropout, window):
+            return self._sequence_by_sequence(wanted, heads)
         return _attend(heads, Tiling.of(self.batch.lengths, heads[0].shape[1], window, wanted.numpy()), dropout)
+
+    def _is_left_to_torch(self, dropout: float, window: int | None) -> bool:
+        return self.longest > LONGEST_KEPT and window is None and not dropout
+
+    def _sequence_by_sequence(self, wanted: Tensor, heads: Heads) -> Tensor:
+        (query, key, value), (tokens, order) = heads, wanted.sort(stable=True)
+        counts, lengths = torch.searchsorted(tokens, self.batch.boundaries).diff().tolist(), self.batch.lengths
+        outputs = []
+        for own in zip(query[order].split(counts), key.split(lengths), value.split(lengths), strict=True):
+            queries, keys, values = (each.transpose(0, 1)[None] for each in own)
+            outputs.append(self.call_kernel(queries, keys, values, None, 0.0)[0].transpose(0, 1))
+        return torch.cat(outputs)[order.argsort()]
 
 
 def _attend(heads: Heads, tiling: Tiling, dropout: float) -> Tensor:

@@ -45,8 +45,9 @@ class WordLoss(torch.autograd.Function):
         hidden, labels = pad(hidden, (0, 0, 0, spare)), pad(labels, (0, spare), value=IGNORED)
         loss, grad_hidden, grad_bias = weight.new_zeros(()), torch.zeros_like(hidden), torch.zeros_like(bias)
         grad_weight = torch.empty_like(weight) if len(labels) else torch.zeros_like(weight)
+        weight = weight.to(number_type)
         for rows in row_parts(len(labels), len(weight)):
-            softmax = _Softmax(hidden[rows], weight.to(number_type), bias, labels[rows], product)
+            softmax = _Softmax(hidden[rows], weight, bias, labels[rows], product)
             loss += softmax.loss
             grad_hidden[rows] = softmax.gradients(grad_weight, grad_bias, overwrites=rows.start == 0)
         context.gradients = grad_hidden[:tokens], grad_weight, grad_bias
