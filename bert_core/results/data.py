@@ -62,7 +62,7 @@ class TextCounts(SampleCounts):
     pieces_per_word: float
     drops: DropCounts
     slow_because: str | None
-    """Why the slower reference encoder was used, if it was."""
+    """Why a WordPiece tokenizer ran on the slower reference encoder, if it did."""
 
 
 class ImportCounts(SampleCounts):

@@ -77,7 +77,8 @@ def explain(error: ValidationError) -> UserError:
     """Turns Pydantic's findings into one message. It leaves out the values, which may be secret."""
     findings = [
         f"{'.'.join(str(part) for part in finding['loc'] if isinstance(part, str)) or 'recipe'}: "
-        f"{finding['msg'].removeprefix('Value error, ')}."
+        + finding["msg"].removeprefix("Value error, ")
+        + (f", not {finding['input']!r}." if finding["type"] == "literal_error" else ".")
         for finding in error.errors()
     ]
     return UserError("Bad setting. " + " ".join(findings))

@@ -34,7 +34,7 @@ def check_can_be_scored(file: Path, name: str) -> None:
     types = {*auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES, *auto.MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING_NAMES}
     if family_name(config) not in types:
         raise UserError(
-            f"{name} is a {family_name(config)} model, for which transformers has no head that classifies text. "
+            f"{name} is of the family {family_name(config)}, for which transformers has no head that classifies text. "
             "Choose a text encoder."
         )
 
@@ -55,6 +55,6 @@ def check_fills_masks(file: Path, name: str) -> None:
 
     if family_name(config) not in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES:
         raise UserError(
-            f"{name} is a {family_name(config)} model, for which transformers has no masked-LM head, so it cannot "
+            f"{name} is of the family {family_name(config)}, for which transformers has no masked-LM head, so it cannot "
             "guess words. Choose a text encoder."
         )

@@ -89,7 +89,10 @@ def check_config(config: dict[str, Any], name: str, settings: Settings) -> None:
     """Refuses a model that cannot be pre-trained, or that cannot read the samples that the settings ask for."""
     if not (family := family_of(config)):
         *others, last = (each.title for each in FAMILIES.values())
-        raise UserError(f"{name} is a {family_name(config)} model. Pre-training takes {', '.join(others)} and {last}.")
+        raise UserError(
+            f"{name} is of the family {family_name(config)}. Pre-training takes {', '.join(others)} and {last}. "
+            "`bert-pipeline evaluate` can fine-tune and score most other encoders."
+        )
     check_plain_encoder(config, name)
     with_pairs = settings.samples.objective == "mlm-nsp" and not settings.is_finetuning
     if with_pairs and not family.has_next_sentence_head:

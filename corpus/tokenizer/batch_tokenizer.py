@@ -31,6 +31,8 @@ class BatchTokenizer:
         # A literal "[MASK]" must be split like any text, so nanotoken is not told about the special tokens.
         definition["added_tokens"] = [token for token in definition["added_tokens"] if not token["special"]]
         definition["post_processor"] = None
+        if definition["model"]["type"] != "WordPiece":  # The others have no fast encoder, which is no cause to warn.
+            return
         try:
             nanotoken.set_cache_entries(CACHED_WORDS)
             self._fast = nanotoken.Tokenizer.from_json(json.dumps(definition))

@@ -44,8 +44,8 @@ def offer(hub, config):
     [
         *((use, {"model_type": "roberta", "is_decoder": True}, "set up as a decoder") for use in USES),
         *((use, {"model_type": "xlm-roberta", "position_embedding_type": "rotary"}, "is rotary") for use in USES),
-        *((use, {"model_type": "vit"}, "is a vit model") for use in USES),
-        ("adapt", {"model_type": "deberta-v2"}, "is a deberta-v2 model. Pre-training takes"),
+        *((use, {"model_type": "vit"}, "is of the family vit") for use in USES),
+        ("adapt", {"model_type": "deberta-v2"}, "is of the family deberta-v2. Pre-training takes"),
         ("adapt", {"model_type": "roberta", "max_position_embeddings": 257}, "reads 255 tokens at most"),
         ("fill-mask", {"model_type": "gpt2"}, "no masked-LM head"),
         ("fill-mask", {"model_type": "distilbert", "architectures": ["DistilBertForTokenClassification"]}, "no masked"),

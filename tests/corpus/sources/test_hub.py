@@ -73,7 +73,7 @@ def test_a_missing_model_is_a_mistake_and_a_file_that_fails_is_never_taken_for_a
 
 def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(hub, tmp_path):
     hub.repositories["us/model"] = {"config.json": json.dumps({"model_type": "t5"}).encode(), "model.safetensors": b"0"}
-    with pytest.raises(UserError, match="is a t5 model"):
+    with pytest.raises(UserError, match="is of the family t5"):
         make_plan(Request(resolve_settings("adapt", "evaluate.tasks=[]", init_from="us/model"), Workspace(tmp_path)))
     assert {path.rpartition("/")[2] for _, path, _ in hub.requests} == {"config.json"}
 

@@ -66,7 +66,7 @@ def test_the_encoder_gives_the_references_ids_and_words_end_where_its_words_do(s
     ids, lengths = encoder.encode(given)
     assert ids.tolist() == [token for encoding in encodings for token in encoding.ids]
     assert lengths.tolist() == [len(encoding.ids) for encoding in encodings]
-    assert (encoder.fallback_reason is None) == ("uncased" in name)
+    assert (encoder.fallback_reason, encoder._fast is not None) == (None, "uncased" in name)
 
     words = load_tokenizer(folder).encode("The unsplittable (quokkas) hibernated, twice.", add_special_tokens=False)
     starts = load_vocabulary(folder).starts_word(np.array(words.ids))

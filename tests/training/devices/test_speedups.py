@@ -203,7 +203,7 @@ def test_graphs_are_left_out_by_name_for_mean_pooling(notices):
 def test_speedups_change_no_key_and_a_misspelt_one_is_refused():
     plain, fast = (resolve_settings("demo", each).train for each in ([], ["train.speedups=[less-filler]"]))
     assert (fast.speedups, fast.keyed()) == (["less-filler"], plain.keyed())
-    with pytest.raises(UserError, match="cuda-graphs"):
+    with pytest.raises(UserError, match=r"'cuda-graphs'.*, not 'cuda-graph'"):
         resolve_settings("demo", ["train.speedups=cuda-graph"])
 
 
