@@ -55,6 +55,6 @@ def check_fills_masks(file: Path, name: str) -> None:
 
     if family_name(config) not in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES:
         raise UserError(
-            f"{name} is of the family {family_name(config)}, for which transformers has no masked-LM head, so it cannot "
-            "guess words. Choose a text encoder."
+            f"{name} is of the family {family_name(config)}, for which transformers has no masked-LM head, so it "
+            "cannot guess words. Choose a text encoder."
         )
