@@ -3,7 +3,8 @@
     python benchmarks/cores.py --data DIR [--json] [CASE ...]
 
 The cases and DIR are those of `train_step.py`, and the default is `base-128`. The three ways take a step each in turn.
-The neighbour's fair share is half of its core, so it may cost a quarter of the speed on two.
+A neighbour that got half of its core would leave three quarters of the speed on two, and one that gets all of it the
+speed of one core.
 """
 
 import os
@@ -51,6 +52,7 @@ def measure(name: str, data: Path, folder: Path, cores: list[int]) -> list[dict[
     results = [
         result(f"{name} on two cores", "one core", two, one, "tokens/s"),
         result(f"{name} beside a busy neighbour", "two free cores", shared, two, "tokens/s"),
+        result(f"{name} beside a busy neighbour", "one free core", shared, one, "tokens/s"),
     ]
     return [each | {"processor": processor()} for each in results]
 

@@ -22,14 +22,14 @@ PUBLISHED = {
     },
     "nlpl-phase1": BERT | LAMB | {
         "samples.length": 128, "train.max_predictions": 20, "train.steps": 50_000, "train.warmup": 100 / 50_000,
-        "train.batch_size": 64 * 16, "train.micro_batch_tokens": 64 * 128, "train.learning_rate": 1e-4 * 16,
+        "train.batch_size": 64 * 16, "train.micro_batch_tokens": None, "train.learning_rate": 1e-4 * 16,
         "train.schedule": "polynomial", "train.power": 0.5, "train.precision": "fp16",
         "train.checkpoint_every": 1000, "train.log": "dllogger", "evaluate.tasks": [],
     },
     "deepspeed-1.5b": BERT | LAMB | {
         "model.architecture": "megatron-bert", "model.layers": 48, "model.hidden_size": 1600, "model.head_count": 25,
         "samples.length": 128, "train.max_predictions": 20, "train.steps": 155_000, "train.batch_size": 12_288,
-        "train.micro_batch_tokens": 16 * 128, "train.learning_rate": 0.0015, "train.warmup": 0.05,
+        "train.micro_batch_tokens": None, "train.learning_rate": 0.0015, "train.warmup": 0.05,
         "train.constant": 0.25, "train.schedule": "linear", "train.precision": "bf16", "train.zero_stage": 1,
         "train.seed": 12439,
     },
@@ -56,9 +56,10 @@ def test_a_recipe_is_the_published_job(recipe):
     assert values(resolve_settings(recipe), PUBLISHED[recipe]) == PUBLISHED[recipe]
 
 
-def test_the_eks_jobs_own_json_changes_nothing_but_where_the_curves_go(real_data, notices):
+def test_the_eks_jobs_own_json_changes_nothing_but_the_micro_batch_and_where_the_curves_go(real_data, notices):
     file = real_data / "formats/aws-do-eks/deepspeed_config_bert_1.5b.json"
-    expected = resolve_settings("deepspeed-1.5b", "train.tensorboard_dir=/efs-shared/tensorboard")
+    changes = ["train.tensorboard_dir=/efs-shared/tensorboard", f"train.micro_batch_tokens={16 * 128}"]
+    expected = resolve_settings("deepspeed-1.5b", changes)
     assert resolve_settings("deepspeed-1.5b", f"deepspeed={file}").train == expected.train
     assert notices == []
 
