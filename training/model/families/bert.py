@@ -11,11 +11,14 @@ class Bert(Architecture):
     def layers(self, model: Any) -> nn.ModuleList:
         return cast(nn.ModuleList, model.base_model.encoder.layer)
 
+    def masked_lm_head(self, model: Any) -> Any:
+        return model.cls.predictions
+
     def freeze_unused_weights(self, model: Any) -> None:
-        """With untied embeddings, the masked-LM head keeps a second bias that nothing reads."""
+        """Freezes the masked-LM head's second bias, which nothing reads if the embeddings are untied."""
         decoder = model.get_output_embeddings()
-        if decoder is not None and model.cls.predictions.bias is not decoder.bias:
-            model.cls.predictions.bias.requires_grad_(False)
+        if decoder is not None and (bias := self.masked_lm_head(model).bias) is not decoder.bias:
+            bias.requires_grad_(False)
 
     def embed(self, model: Any, input_ids: Tensor, position_ids: Tensor, segment_ids: Tensor) -> Tensor:
         # The module takes a batch of rows, so all sequences go in as one row.

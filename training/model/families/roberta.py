@@ -9,11 +9,8 @@ from training.model.families.bert import Bert
 
 
 class Roberta(Bert):
-    def freeze_unused_weights(self, model: Any) -> None:
-        """With untied embeddings, the masked-LM head keeps a second bias that nothing reads."""
-        decoder = model.get_output_embeddings()
-        if decoder is not None and model.lm_head.bias is not decoder.bias:
-            model.lm_head.bias.requires_grad_(False)
+    def masked_lm_head(self, model: Any) -> Any:
+        return model.lm_head
 
     def embed(self, model: Any, input_ids: Tensor, position_ids: Tensor, segment_ids: Tensor) -> Tensor:
         """The positions start after the padding id. The published models have one segment, which all tokens take."""
