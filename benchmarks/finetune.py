@@ -26,16 +26,18 @@ from bert_core.hub import locate_model
 from bert_core.settings import EvaluateSettings
 from corpus.labelled.glue import read_glue
 from corpus.labelled.task import MRPC, Task
-from training.evaluation.finetune import default_learning_rate, fine_tune
+from training.evaluation.finetune import Trial, fine_tune
 from training.jobs import EvaluateJob
+from training.optim.rates import fine_tuning_rate
 
-SETTINGS = EvaluateSettings()
+EPOCHS = 3
+SETTINGS = EvaluateSettings(epochs=EPOCHS)
 
 
 def ours(model: Path, task: Task, seed: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
         job = EvaluateJob(settings=SETTINGS, model=Input(path=model), tasks=[task], folder=Path(folder))
-        return fine_tune(job, (0, seed)).scores.metrics["accuracy"]
+        return fine_tune(job, Trial(0, seed))[1].scores.metrics["accuracy"]
 
 
 def with_trainer(model: Path, task: Task, precision: str, order: str, seed: int) -> float:
@@ -54,10 +56,10 @@ def with_trainer(model: Path, task: Task, precision: str, order: str, seed: int)
     with tempfile.TemporaryDirectory() as folder:
         arguments = transformers.TrainingArguments(
             folder,
-            num_train_epochs=SETTINGS.epochs,
+            num_train_epochs=EPOCHS,
             per_device_train_batch_size=SETTINGS.batch_size,
             per_device_eval_batch_size=SETTINGS.batch_size,
-            learning_rate=default_learning_rate(classifier.config.hidden_size),
+            learning_rate=fine_tuning_rate(classifier.config.hidden_size),
             warmup_steps=0.1,
             weight_decay=0.01,
             optim="adamw_torch_fused",
@@ -82,7 +84,7 @@ def main() -> None:
     parser.add_argument("--model", default="google/bert_uncased_L-2_H-128_A-2")
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
-    model, task = locate_model(options.model), read_glue(MRPC, options.data / MRPC)
+    model, task = locate_model(options.model), read_glue(MRPC, options.data / MRPC).model_copy(update={"test": []})
     sides: dict[str, Callable[[int], float]] = {"ours": partial(ours, model, task)}
     for precision in peer_precisions():
         for order, remark in (("random", ""), ("group_by_length", ", grouped by length")):
@@ -93,7 +95,7 @@ def main() -> None:
         for name, side in sides.items():
             started = time.perf_counter()
             accuracies[name].append(round(side(seed), 4))
-            speeds[name].append(len(task.train) * SETTINGS.epochs / (time.perf_counter() - started))
+            speeds[name].append(len(task.train) * EPOCHS / (time.perf_counter() - started))
     medians = {name: statistics.median(each) for name, each in speeds.items()}
     results = [
         result(MRPC, peer, medians["ours"], medians[peer], "pairs/s")

@@ -70,7 +70,7 @@ class ScheduleByClock(transformers.TrainerCallback):
     def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **options: Any) -> None:
         spent, warmup = (time.perf_counter() - self.started) / self.seconds, self.train.warmup
         for group in options["optimizer"].param_groups:
-            group["lr"] = self.train.learning_rate * max(0, min(spent / warmup, (1 - spent) / (1 - warmup)))
+            group["lr"] = self.train.peak_rate * max(0, min(spent / warmup, (1 - spent) / (1 - warmup)))
         control.should_training_stop = spent >= 1
 
 

@@ -29,7 +29,7 @@ def train_with_trainer(
             folder,
             max_steps=train.steps,
             per_device_train_batch_size=train.batch_size,
-            learning_rate=train.learning_rate,
+            learning_rate=train.peak_rate,
             weight_decay=train.weight_decay,
             adam_beta2=train.betas[1],
             adam_epsilon=train.epsilon,

@@ -154,6 +154,12 @@ def family_of(config: Config) -> Family | None:
     return FAMILIES.get(family_name(config))
 
 
+def token_ids_for(config: Config, pad: int, cls: int, sep: int) -> dict[str, int]:
+    """Returns the entries of a model's config that must hold these ids of its tokenizer."""
+    family = FAMILIES[family_name(config)]
+    return {"pad_token_id": pad} | dict.fromkeys(family.cls_id_keys, cls) | dict.fromkeys(family.sep_id_keys, sep)
+
+
 def reads_segments(config: Config) -> bool:
     """Tells whether a model has embeddings that tell the two texts of a pair apart."""
     if family := family_of(config):

@@ -9,17 +9,17 @@ from bert_core.errors import UserError
 from bert_core.events import warn
 from bert_core.scores.answers import baseline_scores
 from bert_core.settings import Settings
-from bert_core.settings.after_training import START
+from bert_core.settings.after_training import START, WORD_ORDER
 from bert_core.storage.store import Output, Store
 from bert_pipeline.plan import keys
 from bert_pipeline.plan.plan import Plan
-from bert_pipeline.plan.task_choice import Tasks, given_tasks, model_to_score
+from bert_pipeline.plan.task_choice import Tasks, given_tasks, model_to_score, refuse_word_order
 from bert_pipeline.results import EvaluationResult
 from bert_pipeline.session import current_session
 from bert_pipeline.stage_results import Corpus, Samples, Scores
 from corpus.labelled.glue_download import fetch_glue, public_origins
-from corpus.labelled.stand_in_task import SAME_DOCUMENT, same_document_task
 from corpus.labelled.task import Task, read_task
+from corpus.labelled.word_order import word_order_task
 from corpus.preprocess import TOKENIZER
 from corpus.shards import HELDOUT_DOCUMENTS
 from training.jobs import MODEL, EvaluateJob, Start
@@ -35,10 +35,10 @@ class Evaluator(NamedTuple):
     @classmethod
     def of_run(cls, corpus: Corpus, samples: Samples, plan: Plan) -> Self:
         def read(name: str) -> Task:
-            if name != SAME_DOCUMENT:
+            if name != WORD_ORDER:
                 return read_task(corpus.output, name)
             first = samples.phases[0]
-            return same_document_task(first.read(f"{HELDOUT_DOCUMENTS}/"), first.read_folder(TOKENIZER))
+            return word_order_task(first.read(f"{HELDOUT_DOCUMENTS}/"), first.read_folder(TOKENIZER))
 
         return cls(plan.settings, keys.task_digests(corpus, samples, plan), read)
 
@@ -74,7 +74,7 @@ def evaluate_given_model(settings: Settings) -> EvaluationResult:
         raise UserError(f"Only a run knows its {START}. Give the baseline's Hub name or folder.")
     if not settings.evaluate.tasks:
         raise UserError("There is no task to evaluate on. Give --task.")
-    given = given_tasks(settings)
+    refuse_word_order(given := given_tasks(settings))
     model = model_to_score(str(settings.model.init_from), workspace)
     baselines = {name: model_to_score(name, workspace) for name in names}
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from bert_core.results.scores import ScoresByTask
 from bert_core.results.training import AnyTrainingMetrics, FinetuneMetrics, LoaderTiming, PretrainMetrics
+from bert_pipeline.reports.verdict import verdict_on
 
 LOSS_INPUTS = ("held-out", "tokenizer")
 """Two runs' held-out losses compare only if these inputs are the same."""
@@ -50,6 +51,13 @@ class EvaluationResult(PrintableResult):
     baselines: dict[str, ScoresByTask] = {}
     fine_tuned: dict[str, Path] = {}
     """The folder of the model that was fine-tuned on each task, if it was kept."""
+
+    @property
+    def verdict(self) -> str:
+        return verdict_on(None, self.tasks, self.baselines)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"verdict": self.verdict} | super().as_json()
 
 
 class RunResult(PrintableResult):

@@ -25,6 +25,7 @@ from corpus.shards import HELDOUT, HELDOUT_DOCUMENTS, TRAIN
 from corpus.sources.files import CorpusFile
 from corpus.tokenizer import encode
 from corpus.tokenizer.files import Vocabulary, load_vocabulary
+from corpus.tokenizer.fit import TokenizerFit
 from corpus.tokenizer.train_vocabulary import train_tokenizer
 
 TOKENIZER, TOKEN_COUNTS = "tokenizer", "token-counts.npy"
@@ -88,7 +89,6 @@ def preprocess(job: PreprocessJob) -> Counters:
     shutil.rmtree(scratch)
 
     token_counts[[vocabulary.cls, vocabulary.sep]] = 0
-    tokens = max(1, int(token_counts.sum()))
     first_pieces = (text for work, text in zip(pieces, texts, strict=True) if not work.piece.start)
     return TextCounts(
         **total.totals,
@@ -97,8 +97,7 @@ def preprocess(job: PreprocessJob) -> Counters:
         formats=Counter(text.counters["format"] for text in first_pieces),
         tokens=sum(part.tokens.counters["tokens"] for part in parts),
         vocabulary_size=vocabulary.size,
-        unknown_share=0.0 if vocabulary.unknown is None else int(token_counts[vocabulary.unknown]) / tokens,
-        pieces_per_word=tokens / max(1, tokens - int(token_counts[vocabulary.continues_word].sum())),
+        **TokenizerFit.of(token_counts, vocabulary)._asdict(),
         slow_because=next(filter(None, (part.tokens.counters["slow_because"] for part in parts)), None),
         heldout_limit=heldout_limit,
         tokenizer_key=tokenizer.manifest.key,

@@ -18,13 +18,12 @@ from corpus.filters import overlap
 from corpus.filters.drops import Drops
 from corpus.preprocess import PreprocessJob
 from corpus.shard_import import ImportShardsJob, are_shards
+from corpus.tokenizer.fit import TokenizerFit
 from tasks.runtime.artifacts import describe
 from tasks.runtime.stage import retried, stage
 
 RAY_FROM_BYTES, RAY_FROM_FILES = 64 << 20, 3000
 """For a corpus below both limits, starting Ray takes longer than it saves."""
-MAX_UNKNOWN_SHARE, MAX_PIECES_PER_WORD = 0.01, 2.2
-"""A tokenizer that fits its text has next to no unknown tokens, and 1.1 to 1.6 pieces in a word."""
 MAX_RANDOM_PAIR_SHARE = 0.8
 """About half of all sentence pairs should be random. Many more mean that most documents have one sentence."""
 
@@ -43,7 +42,7 @@ def preprocess(corpus: Corpus, plan: Plan) -> Samples:
     if isinstance(counts, ImportCounts):
         _check_imported(counts, plan)
     else:
-        for warning in warnings_of(counts):
+        for warning in warnings_of(counts, keeps_tokenizer=plan.settings.keeps_models_tokenizer):
             warn(warning)
     return Samples.of(phases)
 
@@ -84,18 +83,15 @@ def _check_imported(counts: ImportCounts, plan: Plan) -> None:
         warn(_overlap_warning(f"{counts.dev_rows:,} rows of the shards"))
 
 
-def warnings_of(counts: TextCounts) -> list[str]:
+def warnings_of(counts: TextCounts, *, keeps_tokenizer: bool = False) -> list[str]:
     """Returns a warning for each sign that the corpus, the tokenizer or the settings do not fit each other."""
     warnings = Drops.total([counts.drops]).warnings()
     if (quoting := counts.drops.counts.get(f"documents: {overlap.REASON}", 0)) > counts.documents / 10:
         warnings.append(_overlap_warning(f"{quoting:,} documents"))
     if counts.slow_because:
         warnings.append(f"Tokenizing used the slower reference encoder: {counts.slow_because}.")
-    if counts.unknown_share > MAX_UNKNOWN_SHARE or counts.pieces_per_word > MAX_PIECES_PER_WORD:
-        warnings.append(
-            f"The tokenizer does not fit the corpus: {counts.unknown_share:.1%} of the tokens are unknown, "
-            f"and a word has {counts.pieces_per_word:.1f} pieces. Choose another, or train a larger one."
-        )
+    if misfit := TokenizerFit(counts.pieces_per_word, counts.unknown_share).warning(is_models_own=keeps_tokenizer):
+        warnings.append(misfit)
     if (share := (counts.random_pairs or 0) / counts.train_samples) > MAX_RANDOM_PAIR_SHARE:
         warnings.append(
             f"{share:.0%} of the pairs have a random second half, since few documents have a next sentence. "

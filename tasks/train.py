@@ -114,12 +114,12 @@ def _warn_of_poor_training(metrics: PretrainMetrics, samples: Samples, train: Tr
             f"Training raised the held-out loss from {loss:.3f} to {last:.3f}, so the starting model is exported. "
             "Lower the learning rate."
         )
-    elif metrics.exported == "best":
+    elif metrics.exported == "best" and not metrics.start_share:
         step = metrics.step_of_model
         say(f"The model of step {step:,} is exported: its held-out loss is {loss:.3f}, and the last one's {last:.3f}.")
     if len(samples.phases) == 1 and loss > first:
         warn(f"The model is worse than at its start, when its held-out loss was {first:.3f}. Lower the learning rate.")
-    if train.export == "last" and metrics.best_step and (best := metrics.best_heldout_loss) and loss > RISE * best:
+    if train.export == "last" and metrics.best_step and (best := metrics.best_heldout_loss) and last > RISE * best:
         folder = shlex.quote(str(checkpoints / checkpoint_name(metrics.best_step)))
         warn(f"The held-out loss was lower earlier, at {best:.3f}. For that model: bert-pipeline export {folder} DIR")
 

@@ -9,13 +9,20 @@ import pytest
 from tests.support.released import specs_of
 
 RELEASED = json.loads((Path(__file__).parent / "fixtures/release-1/keys.json").read_text())
-RAISED_VERSIONS = {"text": 3, "overlap": 2, "evaluate": 3}
+RAISED_VERSIONS = {"text": 3, "overlap": 2, "evaluate": 4}
 """The stages, and the steps inside preprocess, whose results were corrected since. CHANGELOG.md says why."""
+RELEASED_VALUES = {
+    "adapt": ["train.epochs=3", "train.learning_rate=5e-5", "train.start_share=null"],
+    "demo": ["train.steps=1000", "model.local_attention=null", "model.init_std=null"],
+    "modern-tiny": ["train.detect_repeats=null"],
+    "modern-base": ["train.detect_repeats=null"],
+}
+"""These recipes were improved since. CHANGELOG.md gives the same settings, which bring a released run back."""
 
 
 @pytest.mark.parametrize("recipe", RELEASED)
 def test_a_recipe_keeps_its_run_name_and_every_key_whose_version_was_not_raised(recipe, tmp_path):
-    record, specs = specs_of(recipe, tmp_path)
+    record, specs = specs_of(recipe, tmp_path, RELEASED_VALUES.get(recipe, []))
     released = RELEASED[recipe]
     assert (record.name, record.request) == (released["run"], released["request"])
     assert list(specs) == list(released["stages"])

@@ -60,6 +60,8 @@ class Start(BaseModel):
     """The model can read sequences of at most this many tokens."""
     knows_new_words: bool = False
     """This is true if the model was trained with the words that were added to its tokenizer."""
+    replaced_tokenizer: Input | None = None
+    """This is the model's own tokenizer, if the run learns a new vocabulary."""
 
     def longest_sequence(self, settings: Settings) -> int:
         return self.positions or max(512, *(phase.samples.length for phase in settings.phases))

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from bert_core.results.scores import list_metrics
 from bert_core.results.training import FilledIn, PretrainMetrics
 from bert_pipeline.reports.ranking import ranking_sentence, ranking_table
 from bert_pipeline.results import EvaluationResult, NightSummary, RunResult, StageSummary, SweepResult
@@ -26,6 +27,7 @@ def print_result(result: RunResult | EvaluationResult | SweepResult, as_json: bo
     elif isinstance(result, RunResult):
         _print_run(result)
     elif isinstance(result, EvaluationResult):
+        _console().print(Text(f"\n{result.verdict}"))
         print_rows(_score_rows(result))
     else:
         _console().print(Text(f"\n{ranking_sentence(result)}", "bold"))
@@ -103,14 +105,14 @@ def _print_guesses(examples: list[FilledIn]) -> None:
 def _score_rows(result: EvaluationResult) -> Rows:
     rows: Rows = []
     for task, scores in result.tasks.items():
-        floor = " / ".join(f"{value:.3f}" for value in scores.floor.values())
-        rows.append((task, f"{scores} (always the majority answer: {floor})"))
-        if gain := scores.gain_over_floor:
-            rows.append(("", f"This model's {scores.main_metric_name} is {gain.relative_to('that floor')}."))
-        for name, theirs in result.baselines.items():
-            rows.append(("  baseline", f"{theirs[task]} for {name}"))
-            if gain := theirs[task].gain:
-                rows.append(("", f"This model's {scores.main_metric_name} is {gain.relative_to('that baseline')}."))
+        for split, ours in scores.splits.items():
+            rows.append((task if split == "dev" else f"{task}, {split} set", ours))
+            others = [(each.name, list_metrics(each.metrics), each.gain) for each in ours.references]
+            for name, by_task in result.baselines.items():
+                others.append((f"the baseline {name}", str(theirs := by_task[task].splits[split]), theirs.gain))
+            for name, figures, gain in others:
+                verdict = f". This model's {ours.main_metric_name} is {gain}" if gain else ""
+                rows.append(("  against", f"{name}: {figures}{verdict}"))
         rows += [("  note", sentence) for sentence in scores.caveats(task)]
         rows.append(("  fine-tuned", result.fine_tuned.get(task)))
     return rows

@@ -1,6 +1,5 @@
 """Recipes: YAML files of settings. The built-in ones lie beside this file."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import yaml
@@ -38,13 +37,6 @@ def read_recipe(recipe: str) -> dict[str, object]:
                 raise UserError(f"{where}: {name} is set twice. Remove one.")
             values[name] = _value(node, where)
     return values
-
-
-def starts_from_demo(recipe: str) -> bool:
-    """Returns whether the recipe is the demo or a file that extends it. An earlier run's file may be gone."""
-    with suppress(UserError):
-        return DEMO in (recipe, read_recipe(recipe).get("extends"))
-    return False
 
 
 def parse_value(text: str, where: str) -> object:

@@ -20,3 +20,4 @@ train:
   constant: 0.75
   betas: [0.9, 0.98]
   mask_rate: 0.3
+  detect_repeats: true

@@ -1,7 +1,8 @@
 """A model's scores on a labelled task, and how they compare with others."""
 
-from statistics import stdev
-from typing import Any, Literal, Self
+from collections.abc import Iterator
+from statistics import median, stdev
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field
 
@@ -17,6 +18,9 @@ METRIC_NAMES = {
     "spearman": "Spearman",
 }
 """Each metric's name for readers, by its stored name."""
+
+FAILED_SEED_GAP = 0.05
+"""A seed counts as failed if it is this far behind the median, and nearer to the floor than to that."""
 
 Verdict = Literal["better", "worse", "unclear"]
 
@@ -76,15 +80,32 @@ class SeedScores(WithMetrics, ComputePath):
     one_answer: bool
     """Whether the model gave the same answer to every dev row."""
     learning_rate: float
+    epochs: int | None = None
+    """The epochs that were run, if fine-tuning chose its own length."""
+    best_epoch: int | None = None
+    """The epoch after which the scored model was taken."""
+    validation_rows: int | None = None
+    validation_score: float | None = None
+    """The mean of the task's metrics on the validation rows, which were carved from the training rows."""
+    was_restarted: bool = False
+    """Whether a first try at a higher rate diverged, or gave one answer to every validation row."""
 
 
 class RowCounts(Result):
     train: int
     dev: int
     dropped_from_train: int = 0
-    """The training rows that were left out because they are dev rows too."""
+    """The training rows that were left out because they are dev or test rows too."""
     dev_in_train: int = 0
     """The dev rows that are still among the training rows."""
+
+
+class Reference(NamedTuple):
+    """A way of answering that needs no encoder, and an encoder's gain over it."""
+
+    name: str
+    metrics: dict[str, float]
+    gain: Gain | None
 
 
 class TaskScores(WithMetrics):
@@ -95,13 +116,31 @@ class TaskScores(WithMetrics):
     floor: dict[str, float]
     """The scores of always giving the majority answer. The main metric comes first."""
     gain_over_floor: Gain | None = None
+    bag_of_words: dict[str, float] | None = None
+    """For a task with classes, the scores of a linear classifier on the rows' words."""
+    gain_over_bag_of_words: Gain | None = None
     rows: RowCounts | None = None
     seeds: list[SeedScores]
+    unanswered_classes: int = 0
+    """The most classes of the dev rows that one seed's model never gave as an answer."""
     length: int | None = None
     """The number of tokens at which rows were cut."""
     cut_rows: RowCounts | None = None
     gain: Gain | None = None
     """In a baseline's scores, the gain of the evaluated model over that baseline."""
+    test: Self | None = None
+    """The same fine-tuned models' scores on the test set, if the task has one. Its `rows.dev` counts the test rows."""
+
+    @property
+    def splits(self) -> dict[str, Self]:
+        return {"dev": self, "test": self.test} if self.test else {"dev": self}
+
+    @property
+    def references(self) -> list[Reference]:
+        floor = Reference("always the majority answer", self.floor, self.gain_over_floor)
+        if not self.bag_of_words:
+            return [floor]
+        return [floor, Reference("a bag of words", self.bag_of_words, self.gain_over_bag_of_words)]
 
     @property
     def main_metric(self) -> str:
@@ -145,22 +184,52 @@ class TaskScores(WithMetrics):
             f"{task}: it did not learn the task, and those scores are the floor at best."
         )
 
+    @property
+    def method(self) -> str | None:
+        """Says in a sentence what fine-tuning chose, if it chose its own length."""
+        if not (first := self.seeds[0]).best_epoch:
+            return None
+        rates = " or ".join(dict.fromkeys(f"{seed.learning_rate:.2g}" for seed in self.seeds))
+        if not first.validation_rows:
+            return f"The training rows are too few to validate on, so all {first.epochs} epochs ran, at {rates}."
+        epochs = ", ".join(f"{seed.best_epoch} of {seed.epochs}" for seed in self.seeds)
+        return (
+            f"{first.validation_rows:,} training rows were set aside, and chose epoch {epochs}, at a rate of {rates}."
+        )
+
     def caveats(self, task: str) -> list[str]:
         """Returns a sentence for each thing that bears on the scores, to be shown wherever they are."""
-        sentences, rows, cut = [], self.rows, self.cut_rows
-        if warning := self.one_answer_warning(task):
-            sentences.append(warning)
-        if rows and rows.dev_in_train:
+        sentences = [self.one_answer_warning(task), *self._seed_caveats()]
+        for split, scores in self.splits.items():
+            rows, cut = scores.rows, scores.cut_rows
+            if rows and rows.dev_in_train:
+                shared = f"{rows.dev_in_train:,} of the {rows.dev:,} {split} rows"
+                sentences.append(f"{shared} are training rows too, which flatters the scores.")
+            if cut and (cut.train or cut.dev):
+                sentences.append(
+                    f"{cut.train:,} training and {cut.dev:,} {split} rows were cut at {self.length:,} tokens."
+                )
+        if self.rows and (dropped := self.rows.dropped_from_train):
             sentences.append(
-                f"{rows.dev_in_train:,} of the {rows.dev:,} dev rows are training rows too, which flatters the scores."
+                f"{dropped:,} training rows were left out, because they are {' or '.join(self.splits)} rows too."
             )
-        if rows and rows.dropped_from_train:
-            sentences.append(f"{rows.dropped_from_train:,} training rows were left out, because they are dev rows too.")
-        if cut and (cut.train or cut.dev):
-            sentences.append(f"{cut.train:,} training and {cut.dev:,} dev rows were cut at {self.length:,} tokens.")
+        if self.unanswered_classes and not self.seeds_with_one_answer:
+            sentences.append(
+                f"{self.unanswered_classes} of the dev rows' classes were never answered, by one seed at least."
+            )
+        return [*filter(None, sentences), *filter(None, [self.method])]
+
+    def _seed_caveats(self) -> Iterator[str]:
         if self.gain_over_floor and len(self.seeds) == 1:
-            sentences.append("One seed cannot show how much seeds differ, so the intervals may be too narrow.")
-        return sentences
+            yield "One seed cannot show how much seeds differ, so the intervals may be too narrow."
+        floor, has_learned = self.floor[self.main_metric], self.gain_over_floor and self.gain_over_floor.difference > 0
+        usual = median(seed.metrics[self.main_metric] for seed in self.seeds)
+        for seed in self.seeds:
+            if seed.was_restarted:
+                yield f"Seed {seed.seed} diverged or learned nothing, and was trained again at a lower rate."
+            score = seed.metrics[self.main_metric]
+            if has_learned and not seed.one_answer and usual - score > max(FAILED_SEED_GAP, (usual - floor) / 2):
+                yield f"Seed {seed.seed} reached only {score:.3f}, where {usual:.3f} is usual. It may have diverged."
 
 
 ScoresByTask = dict[str, TaskScores]

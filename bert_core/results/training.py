@@ -68,6 +68,8 @@ class PretrainMetrics(HeldoutScores, TrainingMetrics):
     heldout_perplexity: float | None = None
     last_heldout_loss: float | None = None
     start_heldout_loss: float | None = None
+    start_share: float | None = None
+    """The share of the starting weights in the exported ones."""
     best_step: int | None = None
     best_heldout_loss: float | None = None
     unigram_loss: float
@@ -93,9 +95,11 @@ class PretrainMetrics(HeldoutScores, TrainingMetrics):
     @property
     def export_note(self) -> str | None:
         """Returns a sentence if the exported model is not that of the last step."""
-        if self.step_of_model == self.steps:
+        if self.step_of_model == self.steps and not self.start_share:
             return None
         which = f"the checkpoint of step {self.step_of_model:,}" if self.step_of_model else "the starting model"
+        if self.start_share:
+            which = f"an average of the starting model ({self.start_share:.0%}) and {which}"
         note = f"The exported and scored model is {which}, not that of the last step, {self.steps:,}"
         if self.last_heldout_loss is not None:
             note += f", whose held-out loss is {self.last_heldout_loss:.3f}"

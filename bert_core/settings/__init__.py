@@ -71,10 +71,14 @@ class Settings(Section):
     PRETRAINING_ONLY: ClassVar[tuple[str, ...]] = (
         "corpus.sources",
         "tokenizer.new_words",
+        "tokenizer.relearn",
         "balance.emit",
         "train.tokens",
+        "train.min_tokens",
+        "train.detect_repeats",
         "train.zero_stage",
         "train.export",
+        "train.start_share",
         "train.log",
         "evaluate.baselines",
     )
@@ -131,6 +135,10 @@ class Settings(Section):
         return self.reaches("train") and not self.only_times_loader
 
     @property
+    def keeps_models_tokenizer(self) -> bool:
+        return bool(self.model.init_from and not self.tokenizer.relearn)
+
+    @property
     def uses_jobs_api(self) -> bool:
         return (self.ray_address or "").lower().startswith(("http://", "https://"))
 
@@ -145,7 +153,7 @@ class Settings(Section):
         for name in LATER_PHASES:
             if changes := getattr(self, name).model_dump(exclude_none=True):
                 if changes.keys() & RUN_LENGTHS:
-                    changes = {"tokens": None, "epochs": None} | changes
+                    changes = {"tokens": None, "epochs": None, "min_tokens": None} | changes
                 before = phases[-1]
                 changed = {"samples": _changed(before.samples, changes), "train": _changed(before.train, changes)}
                 phases.append(self.model_copy(update=changed))
@@ -173,6 +181,11 @@ class Settings(Section):
             )
         if self.tokenizer.new_words and not (self.tokenizer.source or self.model.init_from):
             raise ValueError("tokenizer.new_words extends a given tokenizer. Give --init-from or --tokenizer")
+        if self.tokenizer.relearn and (self.tokenizer.source or self.tokenizer.new_words or not self.model.init_from):
+            raise ValueError(
+                "tokenizer.relearn replaces the vocabulary of a model. Give --init-from, "
+                "and leave out --tokenizer and tokenizer.new_words"
+            )
         if self.ray_address and "://" in self.ray_address and not self.uses_jobs_api:
             raise ValueError("ray_address takes the Jobs API's http://HOST:8265, the head's HOST:PORT, or 'auto'")
         if self.balance.emit == "lddl" and self.samples.objective == "mlm":

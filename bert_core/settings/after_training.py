@@ -11,13 +11,17 @@ from bert_core.settings.value_types import ColumnName, Length, Location, Name, S
 
 START = "start"
 """As a baseline, this word stands for the run's own model before training."""
+WORD_ORDER = "word-order"
+"""This task is made from a run's held-out text."""
+EPOCHS_IN_RUN_NAMES = 3
+"""The first release fine-tuned for this many epochs by default, and the names of its runs hash that number."""
 
 
 class EvaluateSettings(Section):
     UNKEYED = frozenset({"mrpc", "glue"})
 
     tasks: Annotated[list[Location], BeforeValidator(as_list)] = Field(["mrpc"])
-    """`--task` names GLUE's tasks or [your own files](evaluation.md#your-own-task). `[]` skips the stage."""
+    """`--task` names GLUE's tasks, `word-order` or [your own](evaluation.md#your-own-task). `[]` skips the stage."""
     mrpc: Location | None = None
     """`--mrpc` names a folder that holds MRPC."""
     glue: Location | None = None
@@ -26,12 +30,14 @@ class EvaluateSettings(Section):
     """`--baseline` names more models to score: `start`, Hub names or folders."""
     seeds: PositiveInt = 3
     """Each task is fine-tuned this many times, with a new seed each time."""
-    epochs: PositiveInt = 3
-    """Fine-tuning makes this many passes over a task's training rows."""
+    epochs: PositiveInt | None = None
+    """Fine-tuning makes exactly this many passes over all of a task's training rows, with AdamW and a falling rate.
+    Unset: [until the model stops improving](evaluation.md#how-a-model-is-fine-tuned).
+    """
     batch_size: PositiveInt = 32
     """A step of fine-tuning takes this many rows."""
     learning_rate: float | None = Field(None, gt=0)
-    """The learning rate of fine-tuning peaks at this value. Unset: chosen from the model's width."""
+    """Fine-tuning uses AdamW, with a rate that peaks at this value. Unset: chosen for the model and the task."""
     length: Length | None = None
     """A row is cut to this many tokens. Unset: as many as the model reads."""
     keep_model: bool | None = None
@@ -48,6 +54,9 @@ class EvaluateSettings(Section):
     def keyed(self) -> dict[str, Any]:
         """Returns what goes into cache keys, with the names of tasks and baselines in place of their paths."""
         values = super().keyed() | {"tasks": list(map(name_of_task, self.tasks))}
+        if self.epochs == EPOCHS_IN_RUN_NAMES:
+            values["epochs_were_given"] = True
+        values.setdefault("epochs", EPOCHS_IN_RUN_NAMES)
         return values | ({"baselines": list(map(name_of_model, self.baselines))} if self.baselines else {})
 
     @model_validator(mode="after")

@@ -138,9 +138,12 @@ class EvaluationOptions(Options):
     task: Annotated[Places, TASK] = None
     baseline: Annotated[Places, BASELINE] = None
     seeds: Annotated[int | None, Option("How many times to fine-tune (3).", "N", "evaluate.seeds")] = None
-    epochs: Annotated[int | None, Option("Passes over the training rows (3).", "N", "evaluate.epochs")] = None
+    epochs: Annotated[
+        int | None,
+        Option("Passes over the training rows. Without it, until the model stops improving.", "N", "evaluate.epochs"),
+    ] = None
     learning_rate: Annotated[
-        float | None, Option("The peak rate. Without it, by the model's width.", "X", "evaluate.learning_rate")
+        float | None, Option("The peak rate. Without it, one is chosen.", "X", "evaluate.learning_rate")
     ] = None
     keep: Annotated[bool | None, Option("Keep each task's fine-tuned model.", setting="evaluate.keep_model")] = None
     set: Annotated[Assignments, SET] = None

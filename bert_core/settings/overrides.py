@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from bert_core.errors import UserError
 from bert_core.recipes import built_in_recipes, read_recipe
 from bert_core.settings import LATER_PHASES, RUN_LENGTHS, PhaseSettings, Section, Settings, deepspeed
+from bert_core.settings.after_training import START, WORD_ORDER
 
 Values = dict[str, object]
 """Values by the dotted names of their settings, such as `train.steps`."""
@@ -33,7 +34,8 @@ _DISPLACED = {
     "model.init_from": ["tokenizer.source", "model.config"],
     "model.config": ["model.init_from"],
     "model.size": ["model.layers", "model.hidden_size", "model.heads", "model.intermediate_size", "model.config"],
-    **{name: names for names in _RUN_LENGTHS for name in names},
+    **{name: names for names in _RUN_LENGTHS[1:] for name in names},
+    **{name: [*_RUN_LENGTHS[0], "train.min_tokens"] for name in _RUN_LENGTHS[0]},
 }
 """Overriding one of these settings drops the listed ones from the recipe, since they would contradict it."""
 _DISPLACED_BY_FINETUNING = [
@@ -119,8 +121,14 @@ def _relative_to(folder: Path, value: object, *, may_be_hub_name: bool) -> objec
 
 def _overridden(values: Values, overrides: Values) -> Values:
     dropped = {key for name, displaced in _DISPLACED.items() if overrides.get(name) for key in displaced}
-    if overrides.get("train.mode") == "finetune":
+    if only_fine_tunes := overrides.get("train.mode") == "finetune":
         dropped.update(_DISPLACED_BY_FINETUNING)
+    names_a_task = any(overrides.get(f"evaluate.{name}") for name in ("tasks", "mrpc", "glue"))
+    if values.get("evaluate.tasks") == [WORD_ORDER] and (names_a_task or only_fine_tunes):
+        # This is the demo's evaluation. It gives way to the user's, in which the default task is MRPC.
+        dropped.add("evaluate.tasks")
+        if values.get("evaluate.baselines") == [START]:
+            dropped.add("evaluate.baselines")
     values = {key: value for key, value in values.items() if key not in dropped} | overrides
     for names in _RUN_LENGTHS:
         if len(given := [name for name in names if values.get(name)]) > 1:

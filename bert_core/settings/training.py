@@ -34,6 +34,8 @@ Speedup = Literal[
 
 RUN_LENGTHS = ("steps", "tokens", "epochs")
 LATER_PHASES = ("phase2", "phase3")
+MOST_REPETITION = 10
+"""`train.min_tokens` makes a run at most this many times as long."""
 SIZES = {
     "tiny": (2, 128),
     "mini": (4, 256),
@@ -101,8 +103,8 @@ class OptimizerSettings(Section):
     """`--steps` gives the run's length. Give only one of `steps`, `tokens` and `epochs`."""
     optimizer: Literal["adamw", "lamb", "muon"] = "adamw"
     """The optimiser is `adamw`, `lamb` or `muon`."""
-    learning_rate: Positive = 1e-4
-    """The learning rate peaks at this value."""
+    learning_rate: Positive | None = 1e-4
+    """The learning rate peaks at this value. `null` takes [one for the model's width](training.md#adapting-a-model)."""
     warmup: Share = 0.1
     """The learning rate rises during this share of the steps."""
     constant: Share = 0.0
@@ -121,6 +123,11 @@ class OptimizerSettings(Section):
     """Gradients are clipped to this norm. `null` switches clipping off."""
     seed: Seed = 0
     """This seeds the first weights, the order of the samples, the masks and dropout."""
+
+    @property
+    def peak_rate(self) -> float:
+        assert self.learning_rate, "a run's plan has chosen the rate"
+        return self.learning_rate
 
     @model_validator(mode="after")
     def _shares_fit(self) -> Self:
@@ -142,6 +149,10 @@ class TrainSettings(OptimizerSettings):
     """The run trains on this many tokens, padding excluded, such as `2e9`."""
     epochs: Positive | None = None
     """The run makes this many passes over the samples, such as `0.5`."""
+    min_tokens: Count | None = None
+    """If `epochs` give fewer tokens than this, the run makes more passes, up to ten times as many. Giving a length of
+    your own drops a recipe's value.
+    """
     batch_size: PositiveInt = 32
     """A step takes this many sequences, over all workers."""
     mask_rate: MaskRate = 0.15
@@ -150,11 +161,17 @@ class TrainSettings(OptimizerSettings):
     """Mask all pieces of a word, or none."""
     max_predictions: PositiveInt | None = None
     """At most this many tokens of a sequence are masked."""
+    detect_repeats: bool | None = None
+    """Also learn [which tokens occur twice in a sample](training.md#from-scratch), for tasks on pairs. Unset: false."""
     precision: Precision | None = None
     """Training computes in `fp32`, `tf32`, `bf16`, `fp16` or `fp8`. Unset: by the device and the model's width."""
     export: Literal["last", "best"] | None = None
     """The run exports its `last` model, or its `best` by held-out loss, the start included. Unset: the last, unless the
     best is clearly better.
+    """
+    start_share: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """The exported weights are [averaged with the starting ones](training.md#adapting-a-model), which get this share.
+    Unset: 0.
     """
     device: Literal["auto", "cpu", "gpu"] = "auto"
     """`auto` takes GPUs if there are any, `cpu` never does, and `gpu` refuses to run without one."""
@@ -206,6 +223,8 @@ class TrainSettings(OptimizerSettings):
     def in_steps(self, rows: int, tokens: int) -> Self:
         """Returns a copy whose `steps` is the run's length on shards with that many samples and tokens."""
         epochs = self.epochs or (self.tokens or 0) / tokens
+        if self.epochs and self.min_tokens:
+            epochs = min(max(epochs, self.min_tokens / tokens), MOST_REPETITION * epochs)
         if not epochs:
             return self
         return self.model_copy(update={"steps": math.ceil(round(epochs * rows / self.batch_size, 6))})

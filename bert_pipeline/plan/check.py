@@ -44,7 +44,9 @@ class CheckResult:
         if self.workers:  # A short run takes fewer GPUs, which is known only once the shards are.
             is_upper_bound = self.workers.device != "cpu" and self.workers.number > 1
             rows.append(("Workers", f"up to {self.workers}" if is_upper_bound else str(self.workers)))
-        return rows + (self.estimates.rows() if self.estimates else [])
+        if not self.estimates:
+            return rows
+        return rows + self.estimates.rows() + ([("Advice", self.estimates.advice)] if self.estimates.advice else [])
 
 
 def check_request(request: Request, *, dry_run: bool = False) -> CheckResult:

@@ -1,15 +1,18 @@
 """Estimates, before a run starts, the disk and memory that it will take, and the order of magnitude of its time."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, assert_never
 
+import numpy as np
 from rich.filesize import decimal
 
+from bert_core.cluster.inputs import Input
 from bert_core.hardware.devices import Devices, Workers
 from bert_core.hardware.processors import likely_gpu_flops, this_cpu
-from bert_core.settings import Settings, Stage
+from bert_core.settings import EvaluateSettings, Settings, Stage
 from bert_core.storage.store import Output
 from bert_pipeline.plan.start_model import planned_shape
 from corpus.formats.shard_files import Candidate, ShardFile, a_shard_among
@@ -18,8 +21,10 @@ from corpus.labelled.glue import GLUE
 from corpus.labelled.task import MRPC, Task
 from corpus.sources.corpus_size import CorpusSize, measure
 from corpus.sources.files import SourceFile
-from corpus.tokenizer.files import load_tokenizer
+from corpus.tokenizer.files import load_tokenizer, load_vocabulary
+from corpus.tokenizer.fit import TokenizerFit
 from corpus.tokenizer.train_vocabulary import trained_on
+from training.evaluation.fitting import SEARCHED_RATE_STEPS, Schedule, likely_tokens, searches_rates
 from training.jobs import Start
 from training.model.costs import RunSize
 from training.model.sizes import (
@@ -34,7 +39,9 @@ from training.model.sizes import (
 QUICK_SAMPLE_BYTES, THOROUGH_SAMPLE_BYTES = 1 << 20, 12 << 20
 ENGLISH_TOKENS_PER_BYTE = 0.23
 TASK_ROW_TOKENS = 53
-"""Every task's rows are taken to be as long as MRPC's."""
+"""The rows of a task that is still to be downloaded or made are taken to be as long as MRPC's."""
+FINE_TUNING_SECONDS_PER_LAYER = 0.008
+"""On a CPU, a step of fine-tuning has this overhead for each layer, which is most of a small model's time."""
 PAIR_GROWTH = 1.2
 """Sentence pairs hold more tokens than the corpus, because a random second half also appears in its own document."""
 SHARD_BYTES_PER_TOKEN, STORED_MASK_BYTES, DOCUMENT_OVERHEAD_BYTES = 1.6, 7, 72
@@ -57,21 +64,32 @@ class Estimates:
     least_memory_bytes: int | None
     """The weights and the optimiser alone need this much memory, however small the micro-batches are."""
     seconds: int
+    fine_tuning_seconds: int = 0
+    """Evaluation takes at most this much of the time. Fine-tuning that stops early takes less."""
+    pieces_per_word: float | None = None
+    """The starting model's own tokenizer cuts a word of the corpus into this many pieces."""
+    advice: str | None = None
+    """This says what to do if that tokenizer does not fit the corpus."""
 
     def rows(self) -> list[tuple[str, str]]:
         """Returns a label and a rounded value for each estimate that is known."""
-        minutes = max(1, round(self.seconds / 60))
-        duration = f"{minutes} min" if minutes < 120 else f"{minutes / 60:,.0f} h"
         rows = [
             ("Tokens", self.tokens and f"{float(f'{self.tokens:.3g}'):,.0f}"),
             ("Disk", decimal(self.disk_bytes)),
             ("Memory per device", self.memory_bytes and decimal(self.memory_bytes)),
-            ("Time", duration),
+            ("Time", _duration(self.seconds)),
+            ("Of that, fine-tuning", self.fine_tuning_seconds and f"{_duration(self.fine_tuning_seconds)} at most"),
+            ("The model's tokenizer", self.pieces_per_word and f"{self.pieces_per_word:.1f} pieces per word"),
         ]
         return [(label, f"about {value}") for label, value in rows if value]
 
     def __str__(self) -> str:
         return "; ".join(f"{label.lower()}: {value}" for label, value in self.rows())
+
+
+def _duration(seconds: int) -> str:
+    minutes = max(1, round(seconds / 60))
+    return f"{minutes} min" if minutes < 120 else f"{minutes / 60:,.0f} h"
 
 
 class _MeasuredCorpus(NamedTuple):
@@ -113,12 +131,44 @@ def estimate(
     disk_bytes = sum(_disk_bytes(stage, settings, sources, corpus, model_bytes) for stage in stages)
     seconds = corpus.text.text_bytes / PREPROCESSED_BYTES_PER_SECOND if "preprocess" in stages else 0
     memory = least_memory = None
+    speed = _flops_per_second(settings, shape.width, workers, devices)
     if "train" in stages and settings.trains:
         least_memory = int(state_bytes(shape, settings.train, workers.number))
         memory = least_memory + int(_working_bytes(settings, shape, workers, devices))
-        flops = sum(size.flops(shape) for size in _trainings(settings, corpus, tasks, baselines))
-        seconds += flops / _flops_per_second(settings, shape.width, workers, devices)
-    return Estimates(int(corpus.tokens) or None, int(disk_bytes), memory, least_memory, int(seconds))
+        seconds += _training(settings, corpus, tasks).flops(shape) / speed
+    fine_tuning = 0.0
+    if "evaluate" in stages and settings.is_pretraining:
+        overhead = FINE_TUNING_SECONDS_PER_LAYER * shape.layers if workers.device == "cpu" else 0
+        sizes = [_evaluation(name, task, settings.evaluate, shape) for name, task in tasks.items()]
+        fine_tuning = (1 + baselines) * sum(size.flops(shape) / speed + size.steps * overhead for size in sizes)
+    fit = _fit_of_models_tokenizer(corpus.text, tokenizer, start)
+    return Estimates(
+        int(corpus.tokens) or None,
+        int(disk_bytes),
+        memory,
+        least_memory,
+        int(seconds + fine_tuning),
+        math.ceil(fine_tuning),
+        pieces_per_word=fit.pieces_per_word if fit else None,
+        advice=fit.warning(is_models_own=True) if fit and settings.keeps_models_tokenizer else None,
+    )
+
+
+def _fit_of_models_tokenizer(text: CorpusSize, tokenizer: Output | None, start: Start) -> TokenizerFit | None:
+    own = start.replaced_tokenizer or (tokenizer and Input.of(tokenizer))
+    if not (start.folder and own and (lines := _sampled_lines(text, QUICK_SAMPLE_BYTES))):
+        return None
+    vocabulary, encoded = (
+        load_vocabulary(own.read()),
+        load_tokenizer(own.path).encode_batch_fast(lines, add_special_tokens=False),
+    )
+    ids = np.fromiter((index for line in encoded for index in line.ids), int)
+    return TokenizerFit.of(np.bincount(ids, minlength=vocabulary.size), vocabulary)
+
+
+def _sampled_lines(text: CorpusSize, budget: int) -> list[str]:
+    lines = [line for document in text.sample for line in document.split("\n")]
+    return lines[:: 1 + 2 * sum(map(len, lines)) // budget]
 
 
 def _measure_corpus(
@@ -134,8 +184,7 @@ def _measure_corpus(
     budget = THOROUGH_SAMPLE_BYTES if thorough else QUICK_SAMPLE_BYTES
     text = measure(sources, settings.corpus, budget, may_fetch=thorough)
     tokens_per_byte = ENGLISH_TOKENS_PER_BYTE
-    lines = [line for document in text.sample for line in document.split("\n")]
-    if lines := lines[:: 1 + 2 * sum(map(len, lines)) // budget]:
+    if lines := _sampled_lines(text, budget):
         if given_tokenizer:
             tokenizer = load_tokenizer(given_tokenizer.read()[0].parent)
         else:
@@ -198,20 +247,27 @@ def _working_bytes(settings: Settings, shape: ModelShape, workers: Workers, devi
     return WORKER_PROCESS_BYTES + servers + activations
 
 
-def _trainings(
-    settings: Settings, corpus: _MeasuredCorpus, tasks: Mapping[str, Task | None], baselines: int
-) -> list[RunSize]:
-    """Returns the size of the run's own training, and of all the fine-tuning that evaluation does."""
-    task_rows = sum(len(task.train) if task else GLUE.get(name, GLUE[MRPC]).rows[0] for name, task in tasks.items())
+def _training(settings: Settings, corpus: _MeasuredCorpus, tasks: Mapping[str, Task | None]) -> RunSize:
     if settings.is_finetuning:
-        return [RunSize.of(settings, [(task_rows, TASK_ROW_TOKENS * task_rows)])]
+        return RunSize.of(settings, [_rows_and_tokens(name, task) for name, task in tasks.items()])
     rows = [max(1, int(corpus.sample_tokens(phase) / phase.samples.length)) for phase in settings.phases]
     data = [(count, count * phase.samples.length) for count, phase in zip(rows, settings.phases, strict=True)]
-    sizes = [RunSize.of(settings, data)]
-    if settings.reaches("evaluate"):
-        epochs = settings.evaluate.seeds * settings.evaluate.epochs * (1 + baselines)
-        sizes.append(RunSize(steps=0, tokens=int(epochs * task_rows * TASK_ROW_TOKENS)))
-    return sizes
+    return RunSize.of(settings, data)
+
+
+def _evaluation(name: str, task: Task | None, settings: EvaluateSettings, shape: ModelShape) -> RunSize:
+    """Returns the size of all fine-tuning of one model on one task, if none of it stops early."""
+    rows, tokens = _rows_and_tokens(name, task)
+    other_rates = len(SEARCHED_RATE_STEPS) - 1 if task and searches_rates(task, shape, settings) else 0
+    epochs = (settings.seeds + other_rates) * (settings.epochs or Schedule.of(rows, settings.batch_size).most_epochs)
+    return RunSize(steps=epochs * math.ceil(rows / settings.batch_size), tokens=epochs * tokens)
+
+
+def _rows_and_tokens(name: str, task: Task | None) -> tuple[int, int]:
+    if task:
+        return len(task.train), max(1, likely_tokens(task.train))
+    rows = GLUE.get(name, GLUE[MRPC]).rows[0]
+    return rows, TASK_ROW_TOKENS * rows
 
 
 def _runs_on_bf16_units(settings: Settings, width: int) -> bool:

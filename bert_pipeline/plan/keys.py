@@ -19,7 +19,7 @@ from corpus.preprocess import TOKEN_COUNTS, TOKENIZER, corpus_digest, step_versi
 from corpus.readers.options import ReadOptions
 from corpus.shards import HELDOUT_DOCUMENTS, TRAIN
 
-VERSIONS = {"download": 1, "preprocess": 1, "balance": 1, "emit": 1, "model": 1, "evaluate": 3, "rescore": 1}
+VERSIONS = {"download": 1, "preprocess": 1, "balance": 1, "emit": 1, "model": 1, "evaluate": 4, "rescore": 1}
 UNKEYED_IN_EVALUATE = ("tasks", "text_columns", "label_column", "regression", "baselines")
 """The tasks' digests stand for the first four of these settings, and each baseline has an output of its own."""
 
@@ -45,9 +45,9 @@ def corpus_in(downloaded: Output, plan: Plan, store: Store) -> Corpus:
 
 
 def dev_sentences(corpus: Corpus, plan: Plan) -> tuple[str, ...]:
-    """Returns the texts of the tasks' dev sets, which are kept out of the samples."""
+    """Returns the texts of the tasks' dev and test sets, which are kept out of the samples."""
     names = plan.downloaded_tasks if plan.settings.corpus.decontaminate else {}
-    return tuple(text for name in names for text in read_task(corpus.output, name).dev_texts())
+    return tuple(text for name in names for text in read_task(corpus.output, name).scored_texts())
 
 
 def preprocess(corpus: Corpus, plan: Plan, phase: int, store: Store) -> Spec:
@@ -84,7 +84,7 @@ def untrained_model(samples: Output, plan: Plan) -> Spec:
 
 
 def task_digests(corpus: Corpus, samples: Samples, plan: Plan) -> dict[str, str]:
-    """Returns the digest of each task's data. The demo's own task is made from the held-out documents."""
+    """Returns the digest of each task's data. The task `word-order` is made from the held-out documents."""
     digests = {name: corpus.output.digest(task_file(name)) for name in plan.downloaded_tasks}
     for name in plan.tasks.keys() - digests.keys():
         digests[name] = samples.phases[0].digest(f"{HELDOUT_DOCUMENTS}/")

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 from attrs import Factory, frozen
 
 from bert_core.backup.destinations import open_destination
+from bert_core.cluster.inputs import Input
 from bert_core.errors import Problems
 from bert_core.events import say
 from bert_core.files import json_digest
 from bert_core.hardware.devices import Workers
 from bert_core.hub import is_path
 from bert_core.settings import Settings, Stage
+from bert_core.settings.after_training import WORD_ORDER
 from bert_core.storage.record import RESULTS, RunRecord, request_of, slug_of, unfinished_pins
 from bert_core.storage.recorder import check_alias
 from bert_core.storage.store import Output, Store
@@ -20,10 +22,9 @@ from bert_pipeline.nightly.night import Night
 from bert_pipeline.plan.extension import extend, require_same_corpus
 from bert_pipeline.plan.local_checks import check_locally
 from bert_pipeline.plan.request import Request
-from bert_pipeline.plan.start_model import check_config, check_start
+from bert_pipeline.plan.start_model import check_config, check_start, with_chosen_rate
 from bert_pipeline.plan.task_choice import Tasks, choose_baselines, choose_tasks, given_tasks
 from bert_pipeline.runs.resolve_model import resolve_model
-from corpus.labelled.stand_in_task import SAME_DOCUMENT
 from corpus.readers.files.small_files import read_json_object
 from corpus.sources import resolve
 from corpus.sources.files import SourceFile
@@ -60,8 +61,8 @@ class Plan:
 
     @property
     def downloaded_tasks(self) -> Tasks:
-        """Returns all the tasks but the one that the demo makes from its own corpus."""
-        return {name: task for name, task in self.tasks.items() if name != SAME_DOCUMENT}
+        """Returns all the tasks but the one that is made from the corpus."""
+        return {name: task for name, task in self.tasks.items() if name != WORD_ORDER}
 
     def needs(self, stage: Stage) -> bool:
         """Returns whether the run goes as far as this stage, and has a use for it."""
@@ -104,6 +105,7 @@ def make_plan(request: Request) -> Plan:
         baselines = choose_baselines(settings, Start() if problems.found else start.model, workspace)
     problems.raise_any()
 
+    settings = with_chosen_rate(settings, start.model)
     for source, dump in dumps.dumps.items():
         say(f"{source} is the dump of {dump.date}{', as pinned by an earlier run' if pins else ''}")
     content = [[each.identity for each in sources], start.tokenizer and start.tokenizer.digest(), start.model.digest]
@@ -179,6 +181,9 @@ def _starting_point(settings: Settings, pins: dict[str, Any], workspace: Workspa
     tokenizer = _given_tokenizer(settings, folder, pins, store)
     model = check_start(settings, folder, tokenizer, store)
     pinned = {"tokenizer": tokenizer.manifest.key if tokenizer else None, "start_from": str(folder) if folder else None}
+    if tokenizer and settings.tokenizer.relearn:
+        renewed = model.model_copy(update={"replaced_tokenizer": Input.of(tokenizer)})
+        return _StartingPoint(renewed, None, pinned | {"tokenizer": None})
     if tokenizer and settings.tokenizer.new_words:
         tokenizer = with_new_words(store, tokenizer, Path(settings.tokenizer.new_words).expanduser().absolute())
     return _StartingPoint(model, tokenizer, pinned)

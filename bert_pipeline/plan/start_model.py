@@ -16,6 +16,7 @@ from corpus.tokenizer.importing import import_tokenizer
 from corpus.tokenizer.vocabulary_files import VOCABULARY_FILES
 from training.jobs import Start
 from training.model.sizes import ModelShape, config_of
+from training.optim.rates import adapting_rate, fine_tuning_rate
 
 SIZE_KEYS = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
 
@@ -60,7 +61,17 @@ def planned_shape(settings: Settings, start: Start, vocabulary: int) -> ModelSha
     """Returns the sizes of the model that will be trained with a tokenizer of `vocabulary` tokens."""
     given = read_json_object(start.folder.path / "config.json") if start.folder else start.config or {}
     config = config_of(settings.model) | given
-    return ModelShape.of(config | {"vocab_size": max(vocabulary, given.get("vocab_size", 0))})
+    kept = 0 if start.replaced_tokenizer else given.get("vocab_size", 0)
+    return ModelShape.of(config | {"vocab_size": max(vocabulary, kept)})
+
+
+def with_chosen_rate(settings: Settings, start: Start) -> Settings:
+    """Gives training the rate for the model's width, if the recipe leaves it open."""
+    if settings.train.learning_rate:
+        return settings
+    rule = fine_tuning_rate if settings.is_finetuning else adapting_rate
+    rate = rule(planned_shape(settings, start, vocabulary=0).width)
+    return settings.model_copy(update={"train": settings.train.model_copy(update={"learning_rate": rate})})
 
 
 def read_model_config(file: Path) -> dict[str, Any]:

@@ -4,12 +4,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from bert_core.errors import Problems, TransientError, UserError
-from bert_core.events import say
 from bert_core.files import files_under, json_digest
 from bert_core.hub import MODEL_CARD, OLD_WEIGHTS
-from bert_core.recipes import starts_from_demo
 from bert_core.settings import Settings
-from bert_core.settings.after_training import START
+from bert_core.settings.after_training import START, WORD_ORDER
 from bert_core.storage.store import Store
 from bert_core.workspace import Workspace
 from bert_pipeline.plan.model_support import check_can_be_scored
@@ -17,7 +15,6 @@ from bert_pipeline.runs.resolve_model import resolve_model
 from corpus.labelled.glue import GLUE, glue_name, read_glue, task_folder
 from corpus.labelled.glue_download import how_to_give, is_reachable, public_origins
 from corpus.labelled.own_task import read_own_task
-from corpus.labelled.stand_in_task import SAME_DOCUMENT
 from corpus.labelled.task import MRPC, Task
 from training.jobs import Start
 
@@ -28,18 +25,22 @@ Tasks = dict[str, Task | None]
 
 
 def given_tasks(settings: Settings) -> Tasks:
-    tasks, problems = {}, Problems()
+    tasks: Tasks = {}
+    problems = Problems()
     for given in settings.evaluate.tasks:
         with problems.noted():
-            if name := glue_name(given):
+            if given == WORD_ORDER:
+                tasks[WORD_ORDER] = None
+            elif name := glue_name(given):
                 tasks[name] = _given_glue(name, settings)
             elif Path(given).expanduser().is_dir() and (name := glue_name(Path(given).name)):
                 tasks[name] = _given_glue(name, settings) or read_glue(name, Path(given).expanduser().absolute())
             elif not Path(given).expanduser().exists():
-                raise UserError(f"There is no task {given}. Give one of {', '.join(GLUE)}, or a labelled file.")
+                known = ", ".join([*GLUE, WORD_ORDER])
+                raise UserError(f"There is no task {given}. Give one of {known}, or a labelled file.")
             else:
                 task = read_own_task(given, settings)
-                if task.name in (*GLUE, SAME_DOCUMENT):
+                if task.name in (*GLUE, WORD_ORDER):
                     raise UserError(f"{given} has a built-in task's name. Rename it, or give GLUE's folder.")
                 tasks[task.name] = task
     problems.raise_any()
@@ -48,19 +49,22 @@ def given_tasks(settings: Settings) -> Tasks:
 
 def choose_tasks(settings: Settings, store: Store) -> Tasks:
     tasks = given_tasks(settings)
+    if settings.is_finetuning:
+        refuse_word_order(tasks)
     if settings.is_finetuning and any(_has_no_classes(*each) for each in tasks.items()):
         raise UserError("train.mode=finetune takes a task with classes. For any other, see evaluate.keep_model.")
     for name in [name for name, task in tasks.items() if not task and not _can_fetch(name, settings, store)]:
         del tasks[name]
-        if not _needs_tasks(settings):
-            continue
-        if not _has_stand_in(name, settings):
+        if _needs_tasks(settings):
             skip = "" if settings.is_finetuning else ", or skip evaluation with --set 'evaluate.tasks=[]'"
             origins = "the Hub or from its original site" if name == MRPC else "the Hub"
             raise UserError(f"{GLUE[name].title} cannot be downloaded, from {origins}. {how_to_give(name)}{skip}.")
-        say(f"MRPC is not reachable and no --mrpc was given, so the demo evaluates on its own task, {SAME_DOCUMENT}.")
-        tasks[SAME_DOCUMENT] = None
     return tasks
+
+
+def refuse_word_order(tasks: Tasks) -> None:
+    if WORD_ORDER in tasks:
+        raise UserError(f"The task {WORD_ORDER} is made from the corpus of a run that pre-trains. Give another --task.")
 
 
 def choose_baselines(settings: Settings, start: Start, workspace: Workspace) -> dict[str, Start]:
@@ -105,12 +109,10 @@ def _needs_tasks(settings: Settings) -> bool:
     return settings.reaches("evaluate") or settings.is_finetuning
 
 
-def _has_stand_in(name: str, settings: Settings) -> bool:
-    return name == MRPC and not settings.is_finetuning and starts_from_demo(settings.recipe)
-
-
 def _can_fetch(name: str, settings: Settings, store: Store) -> bool:
-    if _needs_tasks(settings) and not _has_stand_in(name, settings):
+    if name == WORD_ORDER:
+        return True
+    if _needs_tasks(settings):
         return is_reachable(store, name, public_origins(name), seconds=15)
     with suppress(TransientError):  # This run can do without the task, so it does not wait.
         return is_reachable(store, name, public_origins(name), seconds=4)

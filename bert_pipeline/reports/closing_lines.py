@@ -14,7 +14,7 @@ def closing_lines(result: RunResult | EvaluationResult | SweepResult) -> list[st
             )
         case EvaluationResult():
             scores = {f"Scores on {task}": each for task, each in result.tasks.items()}
-            return _labelled(scores | _fine_tuned_models(result))
+            return _labelled({"Verdict": result.verdict} | scores | _fine_tuned_models(result))
         case SweepResult():
             header, rows = ranking_table(result)
             ranking = ["; ".join(_labelled(dict(zip(header, row, strict=True)))) for row in rows]

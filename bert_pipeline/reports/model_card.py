@@ -35,7 +35,7 @@ def model_card(results: SavedResults, settings: Settings) -> str:
     sections = ["samples", "train", *LATER_PHASES]
     if not start and not has_starting_model:
         sections.append("model")
-    if not start and not settings.tokenizer.source:
+    if not (settings.keeps_models_tokenizer or settings.tokenizer.source):
         sections.append("tokenizer")
     recipe = {name: values for name, values in settings.keyed().items() if name in sections}
     if settings.train.epochs or settings.train.tokens:

@@ -86,7 +86,8 @@ class SavedResults(BaseModel):
     def settings_in_effect(self) -> dict[str, Any]:
         """Returns the settings without those that a given model or tokenizer overrules."""
         start, config, tokenizer = map(self.settings.get, ("model.init_from", "model.config", "tokenizer.source"))
-        is_overruled = {"model": start or config, "tokenizer": start or tokenizer}
+        keeps_tokenizer = start and not self.settings.get("tokenizer.relearn")
+        is_overruled = {"model": start or config, "tokenizer": keeps_tokenizer or tokenizer}
         return {
             name: value
             for name, value in self.settings.items()

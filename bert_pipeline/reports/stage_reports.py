@@ -8,6 +8,7 @@ from rich.filesize import decimal
 
 from bert_core.backup.save import SavedBackup
 from bert_core.results.data import BalanceCounts, DownloadCounts, ImportCounts, TextCounts
+from bert_core.results.scores import TaskScores
 from bert_core.results.training import AnyTrainingMetrics, FinetuneMetrics, LoaderTiming, PretrainMetrics
 from bert_core.storage.record import HTML_REPORT
 from bert_pipeline.reports.markdown_text import escape, table
@@ -154,23 +155,30 @@ def loader(timing: LoaderTiming) -> str:
 
 
 def evaluate(result: EvaluationResult) -> str:
-    parts, floor = [], "always the majority answer"
+    parts = [escape(result.verdict)]
     for task, scores in result.tasks.items():
-        names = scores.metric_names
-        baselines = {f"baseline {name}": theirs[task] for name, theirs in result.baselines.items()}
-        means = {"this model": scores} | baselines
-        single_scores = {floor: scores.floor} | {f"seed {seed.seed}": seed.metrics for seed in scores.seeds}
-        rows = [(label, *map(each.with_spread, names)) for label, each in means.items()]
-        rows += [(label, *(f"{each[metric]:.3f}" for metric in names)) for label, each in single_scores.items()]
-        parts.append(table([f"{task}, dev set", *names.values()], rows))
-
-        gains = {floor: scores.gain_over_floor} | {label: theirs.gain for label, theirs in baselines.items()}
-        verdicts = [(label, gain or "not tested") for label, gain in gains.items()]
-        parts.append(table(["Against", f"This model's {scores.main_metric_name} is"], verdicts))
+        for split, ours in scores.splits.items():
+            baselines = {f"baseline {name}": theirs[task].splits[split] for name, theirs in result.baselines.items()}
+            parts += _score_tables(f"{task}, {split} set", ours, baselines)
         parts += map(escape, scores.caveats(task))
         if scores.compute_paths:
             parts.append(f"Fine-tuning ran in {scores.compute_paths}.")
     return _section("Evaluate", *parts)
+
+
+def _score_tables(title: str, scores: TaskScores, baselines: dict[str, TaskScores]) -> list[str]:
+    names, means = scores.metric_names, {"this model": scores} | baselines
+    single_scores = {each.name: each.metrics for each in scores.references}
+    single_scores |= {f"seed {seed.seed}": seed.metrics for seed in scores.seeds}
+    rows = [(label, *map(each.with_spread, names)) for label, each in means.items()]
+    rows += [(label, *(f"{each[metric]:.3f}" for metric in names)) for label, each in single_scores.items()]
+
+    gains = {each.name: each.gain for each in scores.references} | {name: each.gain for name, each in baselines.items()}
+    verdicts = [(label, gain or "not tested") for label, gain in gains.items()]
+    return [
+        table([title, *names.values()], rows),
+        table(["Against", f"This model's {scores.main_metric_name} is"], verdicts),
+    ]
 
 
 def backup(saved: SavedBackup) -> str:

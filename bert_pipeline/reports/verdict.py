@@ -1,32 +1,38 @@
-"""Says in one sentence whether a run's model is any good."""
+"""Says in one sentence whether a model is any good, and in another what to try if it is not."""
+
+from itertools import islice
 
 from bert_core.hub import is_path
 from bert_core.results.scores import ScoresByTask, TaskScores
 from bert_core.results.training import PretrainMetrics
 from bert_core.settings import name_of_model
+from bert_core.settings.after_training import START
 
 EQUAL_LOSSES = 0.02
 """Two held-out losses that differ by less than this count as the same."""
 
 
 def verdict_on(pretraining: PretrainMetrics | None, tasks: ScoresByTask, baselines: dict[str, ScoresByTask]) -> str:
-    """Leads with the tasks' scores, since the tasks are what the model is for."""
+    """Leads with the tasks' scores, since the tasks are what the model is for. Advice follows if there is no gain."""
     clauses = [_task_clause(task, scores, baselines) for task, scores in tasks.items()]
     if pretraining:
         clauses.append(_loss_clause(pretraining, has_tasks=bool(tasks)))
     sentence = "; ".join(clauses)
-    return f"{sentence[:1].upper()}{sentence[1:]}."
+    advice = (_what_to_try(task, scores, baselines) for task, scores in tasks.items())
+    return " ".join([f"{sentence[:1].upper()}{sentence[1:]}.", *islice(filter(None, advice), 1)])
 
 
 def public_name(model: str) -> str:
     """Returns a model's name without the user's folders, since a card is meant to be published."""
-    if model == "start":
+    if model == START:
         return "the model it started from"
     return name_of_model(model) if is_path(model) else model
 
 
 def _task_clause(task: str, scores: TaskScores, baselines: dict[str, ScoresByTask]) -> str:
     clause = f"on the task {task}, {scores.main_metric_name} is {scores.main_score:.3f}"
+    if scores.test:
+        clause += f" on the dev set ({scores.test.main_score:.3f} on the test set)"
     if scores.seeds_with_one_answer == len(scores.seeds):
         return f"{clause}: the model gives one answer to every row, so it has not learned the task"
     if scores.seeds_with_one_answer:
@@ -34,10 +40,30 @@ def _task_clause(task: str, scores: TaskScores, baselines: dict[str, ScoresByTas
     if not scores.gain_over_floor:
         return f"{clause}, and the majority floor's is {scores.floor[scores.main_metric]:.3f}"
     comparisons = [scores.gain_over_floor.relative_to("the majority floor")]
+    if scores.gain_over_bag_of_words:
+        comparisons.append(scores.gain_over_bag_of_words.relative_to("a bag of words"))
     for name, theirs in baselines.items():
         if gain := theirs[task].gain:
             comparisons.append(gain.relative_to(public_name(name)))
-    return f"{clause}: {' and '.join(comparisons)}"
+    *earlier, last = comparisons
+    return f"{clause}: {', '.join(earlier)} and {last}" if earlier else f"{clause}: {last}"
+
+
+def _what_to_try(task: str, scores: TaskScores, baselines: dict[str, ScoresByTask]) -> str | None:
+    """Answers the most basic comparison that the model did not win."""
+    if scores.gain_over_floor and scores.gain_over_floor.verdict != "better":
+        return "Next, label more rows, or start from a larger public model with --recipe adapt."
+    for name, theirs in baselines.items():
+        verdict = gain.verdict if (gain := theirs[task].gain) else None
+        if verdict == "unclear":
+            return "Next, train on more text like the task's, or add dev rows and seeds, so that a small gain can show."
+        if verdict == "worse" and name == START:
+            return "Next, lower train.learning_rate, or choose text that is closer to the task's."
+        if verdict == "worse":
+            return f"Next, adapt {public_name(name)} to your text, with --recipe adapt."
+    if scores.gain_over_bag_of_words and scores.gain_over_bag_of_words.verdict != "better":
+        return "Next, try a larger model, or adapt this one to text like the task's. A bag of words may be enough."
+    return None
 
 
 def _loss_clause(metrics: PretrainMetrics, *, has_tasks: bool) -> str:

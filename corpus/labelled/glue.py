@@ -1,6 +1,7 @@
 """Lists the GLUE tasks, and reads them from a folder in any of the usual layouts. A new one is a row in `GLUE`."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from corpus.readers import read_records
 from corpus.readers.options import ReadOptions
 from corpus.readers.records import Record
 
-ORIGINAL_TRAIN = "msr_paraphrase_train.txt"
+ORIGINAL_TRAIN, ORIGINAL_TEST = "msr_paraphrase_train.txt", "msr_paraphrase_test.txt"
 
 
 class GlueTask(NamedTuple):
@@ -77,7 +78,18 @@ def read_glue(name: str, folder: Path) -> Task:
             f"{folder} has {len(train):,} training and {len(dev):,} dev rows, where {glue.title} has "
             f"{glue.rows[0]:,} and {glue.rows[1]:,}. Scores will not compare with published ones."
         )
-    return Task(name=name, train=train, dev=dev, labels=glue.labels, metrics=glue.metrics)
+    test = _labelled_test(glue, folder)
+    return Task(name=name, train=train, dev=dev, test=test, labels=glue.labels, metrics=glue.metrics)
+
+
+def _labelled_test(glue: GlueTask, folder: Path) -> list[Example]:
+    """GLUE keeps its test labels secret, so most test files have none, or -1 in every row. MRPC's are public."""
+    with suppress(UserError):
+        original = folder / ORIGINAL_TEST
+        if path := original if original.is_file() else find_file(folder, f"test{glue.dev}"):
+            examples = _examples(glue, path, _rows(glue, path))
+            return examples if len({example.label for example in examples}) > 1 else []
+    return []
 
 
 def _splits(name: str, folder: Path) -> list[tuple[Path, Rows]]:

@@ -49,14 +49,22 @@ def read_own_task(given: str, settings: Settings) -> Task:
     path, options = Path(given).expanduser().absolute(), ReadOptions.of(settings.corpus, "")
     header_names = settings.evaluate.text_columns or (*LABEL_NAMES, *chain(*PAIRS), "text", "content", "body")
     options = options.model_copy(update={"text_field": header_names, "text_documents": None})
-    splits = [read_rows(file, options, partial(_rows, settings.evaluate)) for file in _files(path)]
-    train, dev = splits if len(splits) == 2 else _split(splits[0], path)
-    if len({(type(row.first), row.second is None) for row in (train[0], dev[0])}) > 1:
+    read = partial(read_rows, options=options, reader=partial(_rows, settings.evaluate))
+    files = _files(path)
+    train, dev = map(read, files) if len(files) == 2 else _split(read(files[0]), path)
+    if _columns_of(train) != _columns_of(dev):
         raise UserError(f"The training and the dev file in {path} differ in their columns.")
-    task = _without_dev_rows(_task_of_rows(name_of_task(given), train, dev, settings.evaluate, path), path)
+    task = _task_of_rows(name_of_task(given), train, dev, settings.evaluate, path)
+    try:
+        if path.is_dir() and (file := find_file(path, "test")) and file not in files:
+            task = _with_test_rows(task, read(file), train)
+    except UserError as error:  # Many data sets come with a test file that has no labels.
+        warn(f"The test file in {path} is not scored. {error}")
+    task = _without_scored_rows(task, path)
     _check_splits(task, path)
     what = "a score" if task.kind == "score" else f"{len(task.labels)} {task.kind}"
-    say(f"The task {task.name} has {what}, with {len(task.train):,} training and {len(dev):,} dev rows")
+    test = f", and {len(task.test):,} test rows" if task.test else ""
+    say(f"The task {task.name} has {what}, with {len(task.train):,} training and {len(dev):,} dev rows{test}")
     return task
 
 
@@ -67,6 +75,10 @@ def _files(path: Path) -> list[Path]:
     if not train:
         raise UserError(f"{path} has no train file. Give a labelled file, or a folder with train.csv and dev.csv.")
     return [train, dev] if dev else [train]
+
+
+def _columns_of(rows: list[Row]) -> tuple[type, bool]:
+    return type(rows[0].first), rows[0].second is None
 
 
 def _rows(settings: EvaluateSettings, file: TextFile) -> Iterator[Row]:
@@ -187,13 +199,43 @@ def _numbered(names: list[str], rows: int | None, path: Path) -> dict[str, int]:
     return {name: number for number, name in enumerate(names)}
 
 
-def _without_dev_rows(task: Task, path: Path) -> Task:
-    dev = {normal_texts(*example[:2]) for example in task.dev}
-    train = [example for example in task.train if normal_texts(*example[:2]) not in dev]
+def _with_test_rows(task: Task, test: list[Row], train: list[Row]) -> Task:
+    """Labels the test rows as the others are. A class or a tag that only they have is added after the known ones."""
+    if _columns_of(test) != _columns_of(train):
+        raise UserError("Its columns differ from those of the training file.")
+    labels = list(task.labels)
+    numbers = {class_name(name): number for number, name in enumerate(labels)} | {
+        name: number for number, name in enumerate(labels)
+    }
+
+    def number_of(label: str) -> int:
+        if label not in numbers and numbers.setdefault(class_name(label), len(labels)) == len(labels):
+            labels.append(label)
+        return numbers.get(label, numbers[class_name(label)])
+
+    def label_of(given: Any) -> Any:
+        if task.kind == "score":
+            return as_number(class_name(given))
+        return list(map(number_of, given)) if task.kind == "tags" else number_of(given)
+
+    examples = [Example(*row[:2], label_of(row.label)) for row in test]
+    given = [label for row in examples for label in (row.label if isinstance(row.label, list) else [row.label])]
+    unknown = sum(label >= len(task.labels) for label in given) if labels else 0
+    if None in given or len(set(given)) < 2 or 2 * unknown > len(given) or len(labels) > MOST_CLASSES:
+        raise UserError("Its labels are missing, all the same, or unlike those of the training file.")
+    return task.model_copy(update={"test": examples, "labels": tuple(labels)})
+
+
+def _without_scored_rows(task: Task, path: Path) -> Task:
+    scored = {normal_texts(*example[:2]) for example in task.dev + task.test}
+    train = [example for example in task.train if normal_texts(*example[:2]) not in scored]
+    splits = "dev or test" if task.test else "dev"
     if not train:
-        raise UserError(f"Every training row of {path} is a dev row too. Give different rows, or one file to split.")
+        raise UserError(
+            f"Every training row of {path} is a {splits} row too. Give different rows, or one file to split."
+        )
     if dropped := len(task.train) - len(train):
-        warn(f"{dropped:,} of the {len(task.train):,} training rows of {path} are dev rows too, and are left out.")
+        warn(f"{dropped:,} of the {len(task.train):,} training rows of {path} are {splits} rows too, and are left out.")
     return task.model_copy(update={"train": train, "dropped_rows": dropped})
 
 

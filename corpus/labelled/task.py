@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field
 
@@ -24,6 +24,11 @@ class Example(NamedTuple):
     second: str | None
     label: int | float | list[int]
 
+    @property
+    def texts(self) -> list[str]:
+        first = self.first if isinstance(self.first, str) else " ".join(self.first)
+        return [first] if self.second is None else [first, self.second]
+
 
 def normal_texts(first: str | list[str], second: str | None) -> tuple[bytes, bytes]:
     """Returns what two rows have in common if they are copies of each other."""
@@ -39,7 +44,8 @@ class Task(BaseModel):
     labels: tuple[str, ...] = Field(YES_OR_NO, exclude_if=YES_OR_NO.__eq__)
     metrics: tuple[str, ...] = Field(ACCURACY_AND_F1, exclude_if=ACCURACY_AND_F1.__eq__)
     dropped_rows: int = Field(0, exclude_if=(0).__eq__)
-    """This many training rows were left out because they are dev rows too."""
+    """This many training rows were left out because they are dev or test rows too."""
+    test: list[Example] = Field([], exclude_if=[].__eq__)
 
     @property
     def kind(self) -> Literal["classes", "score", "tags"]:
@@ -50,6 +56,11 @@ class Task(BaseModel):
         """The digest equals what `Output.digest` gives for the task's file."""
         return json_digest([("", hashlib.sha256(self.model_dump_json().encode()).hexdigest())])
 
+    @property
+    def on_test(self) -> Self | None:
+        """Returns the task with its test rows in the place of the dev rows, if it has any."""
+        return self.model_copy(update={"dev": self.test, "test": []}) if self.test else None
+
     def row_counts(self) -> dict[str, int]:
         """Returns the sizes of both splits, and those counts of their overlap that are above zero."""
         trained = {normal_texts(*example[:2]) for example in self.train}
@@ -57,9 +68,9 @@ class Task(BaseModel):
         overlap = {"dropped_from_train": self.dropped_rows, "dev_in_train": shared}
         return {"train": len(self.train), "dev": len(self.dev), **{name: n for name, n in overlap.items() if n}}
 
-    def dev_texts(self) -> list[str]:
-        texts = (text for example in self.dev for text in example[:2] if text is not None)
-        return [" ".join(text) if isinstance(text, list) else str(text) for text in texts]
+    def scored_texts(self) -> list[str]:
+        """Returns the texts of the dev and the test rows."""
+        return [text for example in self.dev + self.test for text in example.texts]
 
 
 def task_file(name: str) -> str:

@@ -24,8 +24,9 @@ BERT_SPECIALS = {
 ROBERTA_SPECIALS = dict(zip(BERT_SPECIALS, ("<pad>", "<unk>", "<s>", "</s>", "<mask>"), strict=True))
 _SPACE = "▁"
 """SentencePiece writes this for the space before a word."""
-_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 """These are the Thai, Lao, Burmese, Khmer, Japanese and Chinese scripts, which put no spaces between words."""
+_UNSPACED_LETTER = re.compile(f"[{UNSPACED}]")
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ def _word_boundaries(tokenizer: Tokenizer, ids: dict[str, int], size: int) -> tu
     elif isinstance(tokenizer.model, models.Unigram):
         for token, index in ids.items():
             # In a script without spaces a piece is about a word, whereas the text between two spaces is a clause.
-            continues[index] = _is_in_word(token[:1]) and not _UNSPACED.match(token)
+            continues[index] = _is_in_word(token[:1]) and not _UNSPACED_LETTER.match(token)
             ends[index] = token != _SPACE and not _is_in_word(token[-1:])
     else:
         texts = tokenizer.decode_batch([[index] for index in ids.values()], skip_special_tokens=False)

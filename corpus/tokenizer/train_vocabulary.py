@@ -21,7 +21,7 @@ def train_tokenizer(store: Store, settings: TokenizerSettings, texts: list[Outpu
     """Trains a tokenizer and stores it as an output of its own, since the same text never gives it twice."""
 
     def build(folder: Path) -> Counters:
-        say(f"Training a WordPiece vocabulary of {settings.vocab_size:,} tokens")
+        say(f"Training a WordPiece vocabulary of up to {settings.vocab_size:,} tokens")
         tokenizer = trained_on(_sample(texts), settings)
         save_tokenizer(tokenizer, BERT_SPECIALS, folder)
         return {"size": tokenizer.get_vocab_size()}
@@ -35,6 +35,7 @@ def trained_on(texts: Iterable[str], settings: TokenizerSettings) -> Tokenizer:
     tokenizer.normalizer = normalizers.Sequence([normalizers.NFC(), tokenizer.normalizer])
     trainer = trainers.WordPieceTrainer(
         vocab_size=settings.vocab_size,
+        min_frequency=settings.min_count or 0,
         special_tokens=list(BERT_SPECIALS.values()),
         limit_alphabet=settings.vocab_size // 3,  # Each letter can take two entries, with and without "##".
         show_progress=False,

@@ -75,11 +75,11 @@ def test_the_demo_needs_no_network_and_survives_being_stopped_in_any_way(tmp_pat
     finished = run(*options, cwd=tmp_path)
     assert finished.status == 0, finished.stderr
     assert finished.survivors() == []
-    for line in ("Resuming from step", "MRPC is not reachable", "No --backup was given"):
+    for line in ("Resuming from step", "No --backup was given"):
         assert line in finished.stderr
     assert not {"INFO", "Traceback", "pid="} & set(finished.stderr.split())
     assert "the model's guesses" in finished.stdout
-    assert "same-document" in finished.stdout
+    assert "word-order" in finished.stdout
     model = Path(finished.stdout.splitlines()[-1].split(maxsplit=1)[1])
     metrics = json.loads(model.with_name("metrics.json").read_text())
     assert metrics["heldout_loss"] < metrics["unigram_loss"]

@@ -89,11 +89,13 @@ def test_a_night_that_broke_off_in_training_keeps_its_files_while_they_last(tmp_
     assert len(plan_of(settings, workspace).sources) == 2
 
 
-def test_only_the_demo_substitutes_a_task(tmp_path, notices):
-    assert plan_of(resolve_settings("demo"), Workspace(tmp_path)).tasks == {"same-document": None}
-    assert "MRPC is not reachable" in notices[0]
+def test_only_the_demo_needs_no_task_from_outside(tmp_path):
+    plan = plan_of(resolve_settings("demo"), Workspace(tmp_path))
+    assert (plan.tasks, list(plan.baselines)) == ({"word-order": None}, ["start"])
+    plan = plan_of(resolve_settings("demo", mrpc=texts.write_mrpc(tmp_path / "mrpc")), Workspace(tmp_path))
+    assert (list(plan.tasks), plan.baselines) == (["mrpc"], {})
     (tmp_path / "mine.yaml").write_text("extends: demo\n")
-    assert plan_of(resolve_settings(str(tmp_path / "mine.yaml")), Workspace(tmp_path)).tasks == {"same-document": None}
+    assert plan_of(resolve_settings(str(tmp_path / "mine.yaml")), Workspace(tmp_path)).tasks == {"word-order": None}
     corpus = str(texts.write_corpus(tmp_path / "corpus.jsonl", ["Text."]))
     (tmp_path / "demo.yaml").write_text("train:\n  steps: 1\n")
     for recipe in ("bert-tiny", str(tmp_path / "demo.yaml")):

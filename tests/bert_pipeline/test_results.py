@@ -119,7 +119,11 @@ def test_a_log_ends_with_the_verdict_and_the_paths():
         "Report: /runs/demo/report.html",
         "Backup: s3://bucket/backup/demo",
     ]
-    assert closing_lines(result.evaluation) == ["Scores on rte: accuracy 0.750", "Fine-tuned on rte: /tuned/demo"]
+    assert closing_lines(result.evaluation) == [
+        f"Verdict: {result.evaluation.verdict}",
+        "Scores on rte: accuracy 0.750",
+        "Fine-tuned on rte: /tuned/demo",
+    ]
     assert closing_lines(sweep_of(result)) == [
         "The runs are ranked by rte accuracy, with the best first.",
         "Rank: 1; train.seed: 1; rte accuracy: 0.750; Held-out loss: 4.000; Run: demo",

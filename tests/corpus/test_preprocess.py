@@ -1,5 +1,6 @@
 import os
 import random
+import re
 import signal
 import unicodedata
 from collections import Counter
@@ -23,7 +24,7 @@ from bert_core.workspace import Workspace
 from corpus import extract
 from corpus.filters import duplicates, selection
 from corpus.filters.base import Filter
-from corpus.labelled.stand_in_task import same_document_task
+from corpus.labelled.word_order import word_order_task
 from corpus.preprocess import preprocess, step_versions
 from corpus.samples.part_files import read_part
 from corpus.tokenizer.files import load_tokenizer
@@ -262,13 +263,15 @@ def test_stored_masks_differ_in_each_duplicate_and_a_second_length_tokenizes_not
 
 def test_the_demos_task_is_balanced_and_true(tmp_path):
     subjects = list(texts.SUBJECTS)
-    documents = [
-        f"The old {a} near the {b} {c} near the city. " * 3 for a in subjects for b in subjects for c in subjects
-    ]
+    documents = [f"The old {a} near the {b} near the {c}. " * 3 for a in subjects for b in subjects for c in subjects]
     preprocess(preprocess_job(tmp_path, [texts.write_corpus(tmp_path / "corpus.jsonl", documents)], CHUNKS))
-    task = same_document_task(files_under(tmp_path / "samples/heldout-documents"), tmp_path / "samples/tokenizer")
-    assert all((example.first == example.second) == example.label for example in task.train + task.dev)
-    assert sum(example.label for example in task.dev) * 2 == len(task.dev)
+    task = word_order_task(files_under(tmp_path / "samples/heldout-documents"), tmp_path / "samples/tokenizer")
+    for rows in (task.train, task.dev):
+        for shuffled, intact in zip(rows[::2], rows[1::2], strict=True):
+            assert (task.labels[shuffled.label], task.labels[intact.label]) == ("shuffled", "intact")
+            assert re.fullmatch(r"the old \w+ near the \w+ near the \w+\.", intact.first)
+            assert shuffled.first != intact.first
+            assert sorted(shuffled.first.split()) == sorted(intact.first.split())
     assert not {example.first for example in task.train} & {example.first for example in task.dev}
 
 

@@ -105,7 +105,7 @@ def write_workspace(archive):
             tar.add(root, ".")
 
 
-def specs_of(recipe, folder):
+def specs_of(recipe, folder, overrides=()):
     """Returns a recipe's run record and each stage's spec, for fixed inputs and with nothing built or fetched."""
     with chdir(folder):
         Path("model").mkdir(exist_ok=True)
@@ -116,6 +116,7 @@ def specs_of(recipe, folder):
         given = resolve_settings(recipe)
         settings = resolve_settings(
             recipe,
+            list(overrides),
             corpus=None if given.train.mode == "finetune" else "text.jsonl",
             tokenizer=given.tokenizer.source and "model/vocab.txt",
             init_from=given.model.init_from and "model",

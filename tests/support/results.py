@@ -45,19 +45,21 @@ def rte_scores(*accuracies):
     return {"rte": TaskScores(accuracy=sum(accuracies) / len(accuracies), seeds=seeds, **fields)}
 
 
-def evaluation_output(store, task, answers, name, cut_rows=(0, 0), **path):
+def evaluation_output(store, task, answers, name, cut_rows=(0, 0), on_test=None, **path):
     """Scores and stores each seed's answers as real ones are. `name` must be new to the store."""
-    seeds = [
-        SeedResult(
+
+    def result(task, seed, each):
+        return SeedResult(
             scores=SeedScores.of(
                 metrics_of(task, each), seed=seed, one_answer=len(set(each)) == 1, learning_rate=1, **path
             ),
             answers=each.tolist(),
             length=512,
             cut_rows=RowCounts(train=cut_rows[0], dev=cut_rows[1]),
+            test=result(task.on_test, seed, on_test) if task.test else None,
         )
-        for seed, each in enumerate(answers)
-    ]
+
+    seeds = [result(task, seed, each) for seed, each in enumerate(answers)]
     spec = Spec("evaluate", 0, {"name": name})
     return store.build(spec, lambda folder: dump_scores({task.name: record_scores(task, seeds, folder)}))
 

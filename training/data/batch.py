@@ -42,6 +42,8 @@ class Batch:
     masked_labels: Tensor
     sequence_labels: Tensor | None
     """Each sequence may have a next-sentence label, a class or a score."""
+    repeat_labels: Tensor | None = None
+    """Each token may be labelled 1 if it occurs again in its sequence, and 0 if it does not."""
 
     @classmethod
     def of(cls, rows: pa.Table, label_column: str | None = None) -> Self:
@@ -73,7 +75,7 @@ class Batch:
         lengths = self.lengths + [FILLER_LENGTH] * fillers + [rest] * (rest > 0)
         steps = torch.arange(1, len(lengths) - len(self.lengths) + 1, dtype=torch.int, device=self.boundaries.device)
         filler_ends = (len(self.input_ids) + FILLER_LENGTH * steps).clamp(max=sum(lengths))
-        labels = self.sequence_labels
+        labels, repeats = self.sequence_labels, self.repeat_labels
         return replace(
             self,
             input_ids=filled(self.input_ids, capacity.tokens),
@@ -85,6 +87,7 @@ class Batch:
             masked_positions=filled(self.masked_positions, capacity.masked),
             masked_labels=filled(self.masked_labels, capacity.masked, IGNORED),
             sequence_labels=None if labels is None else filled(labels, capacity.sequences, IGNORED),
+            repeat_labels=None if repeats is None else filled(repeats, capacity.tokens, IGNORED),
         )
 
     def rounded(self) -> Self:
@@ -96,12 +99,8 @@ class Batch:
         )
 
     def without_labels(self) -> Self:
-        labels = self.sequence_labels
-        return replace(
-            self,
-            masked_labels=torch.full_like(self.masked_labels, IGNORED),
-            sequence_labels=None if labels is None else torch.full_like(labels, IGNORED),
-        )
+        labels = {name: values for name, values in self.tensors().items() if name.endswith("_labels")}
+        return replace(self, **{name: torch.full_like(each, IGNORED) for name, each in labels.items()})  # type: ignore[arg-type]
 
     def to(self, device: torch.device) -> Self:
         return self.mapped(lambda values: values.to(device, non_blocking=True))

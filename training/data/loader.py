@@ -16,7 +16,7 @@ from corpus.samples.masking import Masker, scramble
 from corpus.samples.ragged_arrays import flatten, offsets_of, take_rows
 from corpus.samples.stored_masks import has_masks, stored_masks
 from corpus.shards import INPUT_IDS, MASKED_LABELS, NEXT_SENTENCE_LABEL, open_shard
-from training.data.batch import Batch, Capacity, Step, long_tensor
+from training.data.batch import IGNORED, Batch, Capacity, Step, long_tensor
 from training.data.dealing import micro_batches, tightest_capacity
 from training.engine.ranks import Ranks
 
@@ -126,6 +126,7 @@ class MaskedSteps:
     ranks: Ranks
     capacity: Capacity
     has_fixed_shapes: bool = False
+    labels_repeats: bool = False
 
     def in_fixed_shapes(self, sample: pa.Table, batch_size: int) -> Self:
         """Returns a loader whose micro-batches all have one shape, which rows like `sample` nearly fill."""
@@ -139,7 +140,10 @@ class MaskedSteps:
         batches = micro_batches(needs, self.capacity, self.ranks, lambda mine: self.batch(selection.take(mine)))
         if self.has_fixed_shapes:
             batches = [batch.filled_to(self.capacity) for batch in batches]
-        return Step.of(batches, [(batch.masked_labels, batch.sequence_labels) for batch in batches], needs[0])
+        labels = [[batch.masked_labels, batch.sequence_labels] for batch in batches]
+        if self.labels_repeats:
+            labels = [[*own, batch.repeat_labels] for own, batch in zip(labels, batches, strict=True)]
+        return Step.of(batches, labels, needs[0])
 
     def batch(self, rows: pa.Table) -> Batch:
         """Applies the rows' stored masks, or draws new ones if they have none."""
@@ -150,7 +154,15 @@ class MaskedSteps:
             input_ids=long_tensor(masked.ids),
             masked_positions=long_tensor(masked.positions),
             masked_labels=long_tensor(masked.labels),
+            repeat_labels=long_tensor(self._repeats(masked.ids, lengths)) if self.labels_repeats else None,
         )
+
+    def _repeats(self, ids: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """Labels the tokens as the model sees them, after masking. Special tokens get no label."""
+        vocabulary = self.masker.vocabulary
+        sequences = np.repeat(np.arange(len(lengths)), lengths)
+        _, places, counts = np.unique(sequences * vocabulary.size + ids, return_inverse=True, return_counts=True)
+        return np.where(np.isin(ids, vocabulary.special_ids), IGNORED, counts[places] > 1)
 
     def _needs(self, rows: Selection) -> np.ndarray:
         lengths = rows.lengths(INPUT_IDS)

@@ -18,7 +18,7 @@ Figures = dict[str, float | None]
 class Objective(ABC):
     """Gives the trainer a model, batches, losses and scores. Every rank has one, and calls it in the same order."""
 
-    loss_names: ClassVar[tuple[str, ...]] = ("loss",)
+    loss_names: tuple[str, ...] = ("loss",)
     """These name the runner's losses. The first is the loss that progress and curves show."""
     scores_before_training: ClassVar[bool] = False
     divergence_message: ClassVar[str] = (
@@ -40,9 +40,17 @@ class Objective(ABC):
     def score(self, state: TrainingState) -> Figures:
         """Returns the next row of the curve. It may name the present step in `state` as the best one."""
 
-    @abstractmethod
     def export(self, job: WorkerJob, state: TrainingState, checkpoints: Checkpoints) -> TrainingMetrics:
         """Writes the trained model into the job's folder, and returns the run's metrics. Only rank 0 calls this."""
+        raise NotImplementedError(f"{type(self).__name__} is not the objective of a run's training stage")
+
+    def after_step(self, step: int) -> None:
+        """Is called after each update, before the model is scored or saved."""
+        return
+
+    def has_converged(self, state: TrainingState) -> bool:
+        """Tells, after each new row of the curve, whether the phase should end before its last step."""
+        return False
 
     def scalars_of(self, scores: Figures) -> Figures:
         """Returns a row of the curve under the names that trackers show."""

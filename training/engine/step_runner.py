@@ -21,7 +21,7 @@ from training.engine.ranks import Ranks
 from training.engine.replicas import gradient_sync, replicate
 from training.engine.sharded_tensors import whole
 from training.optim.loss_scale import LossScaler
-from training.optim.optimizer import make_optimizer
+from training.optim.optimizer import RATE_FACTOR, make_optimizer
 
 STEPS_AHEAD = 4
 """The loader prepares this many steps in advance, which hides the reading of a new window of rows."""
@@ -108,7 +108,7 @@ class StepRunner:
         self.scaler.unscale_(self.optimizer)
         gradient_norm = self._clip(clip_norm or torch.inf)
         for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate
+            group["lr"] = learning_rate * group.get(RATE_FACTOR, 1)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()

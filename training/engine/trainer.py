@@ -41,9 +41,12 @@ class Trainer:
     def _train_phase(self, phase: Phase, monitor: Monitor) -> None:
         poller = InterruptionPoller(self.ranks)
         for result in self.objective.runner.steps(phase, self.state.step):
+            self.objective.after_step(result.step)
             monitor.add(result)
             if phase.scores_after(result.step):
                 monitor.score()
+                if self.objective.has_converged(self.state):
+                    return
             interruption = poller.after_step()
             if interruption or phase.saves_after(result.step):
                 monitor.catch_up()

@@ -1,59 +1,73 @@
 """Evaluates an encoder by fine-tuning it on each task, once for each seed.
 
-Each seed works in a folder of its own, which holds its checkpoint and, in the end, its result. So an evaluation that
-is paused or killed keeps its finished seeds, and continues the others. With the store on S3, it can do so anywhere.
+Each fine-tuning works in a folder of its own, which holds its checkpoint and, in the end, its result. So an evaluation
+that is paused or killed keeps what is finished, and continues the rest. With the store on S3, it can do so anywhere.
 """
 
 import shutil
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 from bert_core.backup.mirror import Mirror
 from bert_core.cluster.parallel import cores_of_task, map_parts
-from bert_core.errors import DamagedOutput
+from bert_core.errors import DamagedOutput, Diverged
 from bert_core.files import write_json, write_text
 from bert_core.results.scores import ScoresByTask, dump_scores
-from bert_core.settings import Precision, TrainSettings
+from bert_core.settings import TrainSettings
 from bert_core.storage.manifest import Counters
 from bert_core.storage.store import Output, Spec, publish
-from corpus.labelled.task import Task
 from training.devices.capabilities import best_device
 from training.engine.checkpoints import Checkpoints
 from training.engine.ranks import Ranks
 from training.engine.trainer import Trainer
+from training.evaluation.fitting import (
+    RATE_STEP,
+    SEARCHED_RATE_STEPS,
+    Schedule,
+    clear_winner,
+    searches_rates,
+    with_validation_rows,
+)
 from training.evaluation.scores import SeedResult, record_scores
 from training.jobs import KEPT_MODELS, MODEL, SCORES, EvaluateJob
+from training.model.sizes import ModelShape
+from training.objectives.early_stopping import EarlyStopping
 from training.objectives.fine_tuning import FineTuning
 from training.objectives.task_kinds import OBJECTIVE_OF_TASK_KIND
+from training.optim.rates import fine_tuning_rate
 
 UNFINISHED = "unfinished"
-"""The seeds' folders lie in this folder of the output, until all seeds are done."""
+"""The trials' folders lie in this folder of the output, until all trials are done."""
 RESULT, RESULT_FILE = "result", "result.json"
 
 
+class Trial(NamedTuple):
+    """One fine-tuning of the job's model."""
+
+    task: int
+    """This is the number of one of the job's tasks."""
+    seed: int
+    rate_steps: int = 0
+    """The learning rate is `RATE_STEP` to this power times the usual one."""
+    is_restart: bool = False
+
+
 def evaluate(job: EvaluateJob) -> ScoresByTask:
-    """Returns each task's dev scores after the last epoch. The kept model is the first seed's, not the best."""
-    parts = list(product(range(len(job.tasks)), range(job.settings.seeds)))
-    results = map_parts(
-        partial(fine_tune, job),
-        parts,
-        "Evaluating",
-        "seeds",
-        gpu=job.use_gpu,
-        shares_cores=True,
-        pause_through=job.mailbox,
-    )
-    scores = {}
+    """Returns each task's scores. The kept model is the first seed's, not the best."""
+    numbers = range(len(job.tasks))
+    rates = dict.fromkeys(numbers, 0) | _searched_rates(job)
+    trials = [Trial(number, seed, rates[number]) for number in numbers for seed in range(job.settings.seeds)]
+    finished, scores = _run(job, trials, "Evaluating", "seeds"), {}
     for number, task in enumerate(job.tasks):
-        own = [result for part, result in zip(parts, results, strict=True) if part[0] == number]
-        scores[task.name] = record_scores(task, own, job.folder)
+        own = {trial: result for trial, result in finished if trial.task == number}
+        scores[task.name] = record_scores(task, list(own.values()), job.folder)
         if job.settings.keep_model:
-            model, target = _verified_result(job, task, 0) / MODEL, job.folder / KEPT_MODELS / task.name
+            model, target = _verified_result(job, next(iter(own))) / MODEL, job.folder / KEPT_MODELS / task.name
             shutil.copytree(model, target, copy_function=shutil.move, dirs_exist_ok=True)
     write_json(job.folder / SCORES, dump_scores(scores))
     shutil.rmtree(job.folder / UNFINISHED, ignore_errors=True)
@@ -62,31 +76,56 @@ def evaluate(job: EvaluateJob) -> ScoresByTask:
     return scores
 
 
-def default_learning_rate(hidden_size: int) -> float:
-    if hidden_size <= 128:
-        return 3e-4
-    return 1e-4 if hidden_size <= 512 else 3e-5
+def fine_tune(job: EvaluateJob, trial: Trial) -> tuple[Trial, SeedResult]:
+    """Returns the result, and the trial that gave it. If a rate of our choosing fails, a lower one is tried once."""
+    if job.settings.epochs or job.settings.learning_rate:
+        return trial, _result_of(job, trial)
+    with suppress(Diverged):
+        if not (result := _result_of(job, trial)).has_collapsed:
+            return trial, result
+    again = trial._replace(rate_steps=trial.rate_steps - 1, is_restart=True)
+    return again, _result_of(job, again)
 
 
-def fine_tune(job: EvaluateJob, part: tuple[int, int]) -> SeedResult:
-    """Fine-tunes one model, unless an earlier attempt has. `part` is the number of one of the tasks, and a seed."""
-    task, seed = job.tasks[part[0]], part[1]
+def _run(job: EvaluateJob, trials: list[Trial], label: str, unit: str) -> list[tuple[Trial, SeedResult]]:
+    work = partial(fine_tune, job)
+    return map_parts(work, trials, label, unit, gpu=job.use_gpu, shares_cores=True, pause_through=job.mailbox)
+
+
+def _searched_rates(job: EvaluateJob) -> dict[int, int]:
+    """Tries three rates with the first seed where that is cheap, and returns the best `rate_steps` by task."""
+    shape, best = ModelShape.of_folder(job.model.read()), {}
+    for number, task in enumerate(job.tasks):
+        if shape and searches_rates(task, shape, job.settings):
+            trials = [Trial(number, 0, steps) for steps in SEARCHED_RATE_STEPS]
+            tried = [result.scores for _, result in _run(job, trials, f"Trying rates on {task.name}", "rates")]
+            winner = clear_winner([each.validation_score or 0 for each in tried], tried[0].validation_rows or 1)
+            best[number] = trials[winner].rate_steps
+    return best
+
+
+def _result_of(job: EvaluateJob, trial: Trial) -> SeedResult:
+    """Fine-tunes one model, unless an earlier attempt has."""
     with suppress(DamagedOutput):
-        finished = _verified_result(job, task, seed)
+        finished = _verified_result(job, trial)
         if mirror := Mirror.of(finished.parent, job.store):
             mirror.push()  # S3 may have been away when the earlier attempt finished.
         return SeedResult.model_validate_json((finished / RESULT_FILE).read_bytes())
     if cores := cores_of_task():
         torch.set_num_threads(cores)
-    objective = _objective(job, task, seed)
-    checkpoints = Checkpoints(_seed_folder(job, task, seed), objective.model, objective.runner, job.store)
-    Trainer(objective, checkpoints).train()
-    result = objective.result()
+    task, tuning = job.tasks[trial.task], _fine_tuning(job, trial)
+    objective = tuning if job.settings.epochs else EarlyStopping(tuning, chose_rate=not job.settings.learning_rate)
+    checkpoints = Checkpoints(_folder_of(job, trial), objective.model, objective.runner, job.store)
+    (trainer := Trainer(objective, checkpoints)).train()
+    if isinstance(objective, EarlyStopping):
+        result = objective.result(task, trainer.state, was_restarted=trial.is_restart)
+    else:
+        result = tuning.result(task)
 
     def write_result(folder: Path) -> Counters:
         write_text(folder / RESULT_FILE, result.model_dump_json())
-        if job.settings.keep_model and seed == 0:
-            objective.save(folder / MODEL)
+        if job.settings.keep_model and trial.seed == 0:
+            tuning.save(folder / MODEL)
         return {}
 
     publish(checkpoints.folder / RESULT, Spec("checkpoint", 1), write_result)
@@ -94,35 +133,36 @@ def fine_tune(job: EvaluateJob, part: tuple[int, int]) -> SeedResult:
     return result
 
 
-def _objective(job: EvaluateJob, task: Task, seed: int) -> FineTuning:
+def _fine_tuning(job: EvaluateJob, trial: Trial) -> FineTuning:
     settings, ranks = job.settings, Ranks(best_device() if job.use_gpu else torch.device("cpu"))
-    precision: Precision | None = "fp32" if job.in_fp32 else None
+    task = job.tasks[trial.task] if settings.epochs else with_validation_rows(job.tasks[trial.task], trial.seed)
     train = TrainSettings(
-        epochs=settings.epochs,
+        epochs=settings.epochs or Schedule.of(len(task.train), settings.batch_size).most_epochs,
         batch_size=settings.batch_size,
         epsilon=1e-8,
-        seed=seed,
-        precision=precision,
+        seed=trial.seed,
+        precision="fp32" if job.in_fp32 else None,
         micro_batch_tokens=job.micro_batch_tokens,
         speedups=job.speedups,
     )
     objective = OBJECTIVE_OF_TASK_KIND[task.kind](job.model.read(), task, ranks, train, settings.length)
-    objective.label = f"Fine-tuning on {task.name}, seed {seed}"
-    rate = settings.learning_rate or default_learning_rate(objective.model.config.hidden_size)
+    objective.label = f"Fine-tuning on {task.name}, seed {trial.seed}"
+    rate = settings.learning_rate or fine_tuning_rate(objective.model.config.hidden_size) * RATE_STEP**trial.rate_steps
     (phase,) = objective.phases
     schedule = phase.settings.model_copy(update={"learning_rate": rate})
-    # The epochs are neither scored nor saved, so a short evaluation writes no checkpoint at all.
+    # The epochs are not saved, so a short evaluation writes no checkpoint at all.
     objective.phases = [replace(phase, settings=schedule, save_every=None)]
     return objective
 
 
-def _seed_folder(job: EvaluateJob, task: Task, seed: int) -> Path:
-    return job.folder / UNFINISHED / f"{task.name}-{seed}"
+def _folder_of(job: EvaluateJob, trial: Trial) -> Path:
+    name = f"{job.tasks[trial.task].name}-{trial.seed}-rate{trial.rate_steps:+}{'-again' if trial.is_restart else ''}"
+    return job.folder / UNFINISHED / name
 
 
-def _verified_result(job: EvaluateJob, task: Task, seed: int) -> Path:
-    """Returns the folder of a seed's result, fetched from S3 if need be. It may raise `DamagedOutput`."""
-    folder = _seed_folder(job, task, seed)
+def _verified_result(job: EvaluateJob, trial: Trial) -> Path:
+    """Returns the folder of a trial's result, fetched from S3 if need be. It may raise `DamagedOutput`."""
+    folder = _folder_of(job, trial)
     if mirror := Mirror.of(folder, job.store):
         mirror.pull(RESULT)
     Output.open(folder / RESULT).verify()

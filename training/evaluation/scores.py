@@ -1,9 +1,10 @@
-"""Scores a model's answers on a task's dev set. Importing this loads no torch."""
+"""Scores a model's answers on a task's dev and test sets. Importing this loads no torch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean, stdev
+from typing import Any, Self
 
 import numpy as np
 from pydantic import BaseModel
@@ -14,7 +15,7 @@ from bert_core.scores.answers import Answers
 from bert_core.scores.bootstrap import Side, compare
 from bert_core.scores.metrics import METRICS, measure
 from corpus.labelled.entities import OUTSIDE
-from corpus.labelled.task import Task
+from corpus.labelled.task import Example, Task
 
 Entity = tuple[str, int, int]
 """An entity has a type, a first word and an end."""
@@ -27,6 +28,10 @@ class SeedResult(BaseModel):
     answers: list[int | float]
     length: int
     cut_rows: RowCounts
+    test: Self | None = None
+    """This is the same for the test set, if the task has one."""
+    has_collapsed: bool = False
+    """This is true if the model gave one answer to every validation row, even at its best."""
 
 
 def metrics_of(task: Task, answers: np.ndarray) -> dict[str, float]:
@@ -37,19 +42,43 @@ def metrics_of(task: Task, answers: np.ndarray) -> dict[str, float]:
 
 def record_scores(task: Task, seeds: list[SeedResult], folder: Path) -> TaskScores:
     """Writes the seeds' answers into an output's folder, and returns the task's scores over all seeds."""
+    bag_of_words = None
+    if task.kind == "classes" and len({str(example.label) for example in task.train}) > 1:
+        from training.evaluation.bag_of_words import BagOfWords  # scikit-learn is slow to import.
+
+        bag_of_words = BagOfWords(task).answers
+    scores = _record_split(task, seeds, bag_of_words, folder, "dev")
+    if not task.on_test:
+        return scores
+    on_test = [seed.test for seed in seeds if seed.test]
+    return scores.model_copy(update={"test": _record_split(task.on_test, on_test, bag_of_words, folder, "test")})
+
+
+def _record_split(
+    task: Task,
+    seeds: list[SeedResult],
+    bag_of_words: Callable[[list[Example]], np.ndarray] | None,
+    folder: Path,
+    split: str,
+) -> TaskScores:
     metric, labels = task.metrics[0], _labels_by_row(task)
     answers = np.array([_answers_by_row(task, np.array(seed.answers)) for seed in seeds])
     dev = json_digest([task.labels, task.dev])
-    Answers(dev=dev, metric=metric, labels=labels.tolist(), seeds=answers.tolist()).write(folder, task.name)
+    Answers(dev=dev, metric=metric, labels=labels.tolist(), seeds=answers.tolist()).write(folder, task.name, split)
 
-    commonest = commonest_answers(task)
-    floor = Side(_answers_by_row(task, commonest)[None], is_fixed=True)
+    fields: dict[str, Any] = {}
+    references = {"floor": commonest_answers(task)} | ({"bag_of_words": bag_of_words(task.dev)} if bag_of_words else {})
+    for name, theirs in references.items():
+        side = Side(_answers_by_row(task, theirs)[None], is_fixed=True)
+        fields[name] = metrics_of(task, theirs)
+        fields[f"gain_over_{name}"] = compare(METRICS[metric], Side(answers), side, labels)
+    if task.kind == "classes":
+        fields["unanswered_classes"] = max(len(np.setdiff1d(labels, seed)) for seed in answers)
     scores = {name: [seed.scores.metrics[name] for seed in seeds] for name in task.metrics}
     return TaskScores.of(
         {name: fmean(values) for name, values in scores.items()},
         spread={name: stdev(values) if len(seeds) > 1 else None for name, values in scores.items()},
-        floor=metrics_of(task, commonest),
-        gain_over_floor=compare(METRICS[metric], Side(answers), floor, labels),
+        **fields,
         rows=task.row_counts(),
         seeds=[seed.scores for seed in seeds],
         length=seeds[0].length,

@@ -19,21 +19,24 @@ from training.jobs import MODEL
 from training.model.build import load_model, pretraining_class
 
 
-def export_checkpoint(checkpoint: Path, folder: Path, tokenizer: Path | None = None) -> Any:
-    """Exports a checkpoint's model and returns it, whole and on the CPU, however it was sharded in training."""
+def export_checkpoint(checkpoint: Path, folder: Path) -> Any:
+    """Exports a checkpoint's model, and returns it."""
     state = open_checkpoint(checkpoint)
     model_of_run = checkpoint.parent.with_suffix("") / MODEL  # Older checkpoints hold no tokenizer.
-    places = [tokenizer, checkpoint, model_of_run]
-    if not (tokenizer := next((place for place in places if place and (place / TOKENIZER_FILE).is_file()), None)):
+    places = [checkpoint, model_of_run]
+    if not (tokenizer := next((place for place in places if (place / TOKENIZER_FILE).is_file()), None)):
         raise UserError(f"{checkpoint} holds no tokenizer. Finish its run, and the run's own is used.")
+    export(model := model_of_checkpoint(checkpoint), tokenizer, folder, state.row_length)
+    return model
+
+
+def model_of_checkpoint(checkpoint: Path) -> Any:
+    """Loads a verified checkpoint's model, whole and on the CPU, however it was sharded in training."""
     with safe_open(checkpoint / WEIGHTS_FILE, "pt") as weights:
         names = weights.keys()
     if any(name.startswith("classifier.") for name in names):
-        model = load_model(transformers.AutoModelForSequenceClassification, checkpoint)
-    else:
-        model = load_model(pretraining_class("cls.seq_relationship.weight" in names), checkpoint)
-    export(model, tokenizer, folder, state.row_length)
-    return model
+        return load_model(transformers.AutoModelForSequenceClassification, checkpoint)
+    return load_model(pretraining_class("cls.seq_relationship.weight" in names), checkpoint)
 
 
 def export(model: Any, tokenizer: Path, folder: Path, length: int | None = None) -> None:

@@ -13,13 +13,14 @@ from safetensors import SafetensorError
 
 from bert_core.errors import UserError
 from bert_core.events import warn
-from bert_core.families import FAMILIES, family_name
+from bert_core.families import FAMILIES, family_name, token_ids_for
 from bert_core.settings import Settings
 from corpus.readers.files.small_files import read_json_object
 from corpus.samples.masking import log_frequencies
-from corpus.tokenizer.files import Vocabulary, load_vocabulary
+from corpus.tokenizer.files import Vocabulary, load_tokenizer, load_vocabulary
 from corpus.tokenizer.new_words import read_new_words
 from training.jobs import Start
+from training.model.new_vocabulary import with_new_vocabulary
 from training.model.sizes import config_of
 
 transformers.logging.disable_progress_bar()
@@ -33,6 +34,10 @@ def pretraining_model(settings: Settings, tokenizer: Path, start: Start, token_c
     model_class, vocabulary = pretraining_class(settings.samples.objective == "mlm-nsp"), load_vocabulary(tokenizer)
     if start.folder:
         model = load_model(model_class, start.folder.read())
+        if start.replaced_tokenizer:
+            old = start.replaced_tokenizer.read()
+            tokenizers = load_tokenizer(old), load_vocabulary(old), load_tokenizer(tokenizer), vocabulary
+            return with_new_vocabulary(model, *tokenizers)
         _add_words(model, {} if start.knows_new_words else read_new_words(tokenizer), vocabulary.size)
         return model
     values = _new_config(settings, start, vocabulary)
@@ -48,12 +53,12 @@ def pretraining_model(settings: Settings, tokenizer: Path, start: Start, token_c
 
 def _new_config(settings: Settings, start: Start, vocabulary: Vocabulary) -> dict[str, Any]:
     """Fits the config of a new model to the tokenizer, and to the longest samples if it names no positions."""
-    config = (start.config or config_of(settings.model)) | {"pad_token_id": vocabulary.pad}
+    config = start.config or config_of(settings.model)
+    config = config | token_ids_for(config, vocabulary.pad, vocabulary.cls, vocabulary.sep)
     family = FAMILIES[family_name(config)]
     config.setdefault("max_position_embeddings", family.first_position(config) + start.longest_sequence(settings))
     config["vocab_size"] = max(vocabulary.size, config.get("vocab_size", 0))
-    config |= dict.fromkeys(family.cls_id_keys, vocabulary.cls)
-    return config | dict.fromkeys(family.sep_id_keys, vocabulary.sep)
+    return config
 
 
 def pretraining_class(with_pairs: bool) -> Any:
@@ -65,6 +70,28 @@ def load_model(model_class: Any, folder: Path, *, needs_head: bool = False, **op
 
     A missing head is made anew, unless it is the masked-LM head and `needs_head` is set.
     """
+    model, unusable = _load(model_class, folder, **options)
+    encoder = f"{model.base_model_prefix}."
+    if missing := sorted(name for name in unusable if name.startswith(encoder) and ".pooler." not in name):
+        raise UserError(
+            f"The model in {folder} lacks {len(missing)} encoder weights of the shape that its config.json asks for, "
+            f"such as {missing[0]}. Check that weights and config belong together."
+        )
+    if model.get_output_embeddings() is not None and any(map(_is_of_word_head, unusable)):
+        if needs_head:
+            raise UserError(f"The model in {folder} has no masked-LM head, so it cannot guess words.")
+        warn(f"The model in {folder} has no masked-LM head. A new one is trained, so the loss starts high.")
+    return model
+
+
+def pooler_of(folder: Path) -> Any:
+    """Returns the trained pooler of the model in `folder`, or None. A masked language model does not load it."""
+    encoder, unusable = _load(transformers.AutoModel, folder)
+    return None if any(name.startswith("pooler.") for name in unusable) else getattr(encoder, "pooler", None)
+
+
+def _load(model_class: Any, folder: Path, **options: Any) -> tuple[Any, set[str]]:
+    """Returns the model, and the names of its weights that the folder lacks or has in another shape."""
     try:
         if "model_type" not in read_json_object(folder / "config.json"):  # The first BERTs on the Hub name none.
             options = {"config": transformers.BertConfig.from_pretrained(folder, **options)}
@@ -81,18 +108,7 @@ def load_model(model_class: Any, folder: Path, *, needs_head: bool = False, **op
     except (OSError, ValueError, RuntimeError, EOFError, ImportError, SafetensorError, StrictDataclassError) as error:
         cause = str(error).strip().partition("\n")[0] or "a file is empty"
         raise UserError(f"The model in {folder} cannot be loaded: {cause}") from None
-    unusable = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
-    encoder = f"{model.base_model_prefix}."
-    if missing := sorted(name for name in unusable if name.startswith(encoder) and ".pooler." not in name):
-        raise UserError(
-            f"The model in {folder} lacks {len(missing)} encoder weights of the shape that its config.json asks for, "
-            f"such as {missing[0]}. Check that weights and config belong together."
-        )
-    if model.get_output_embeddings() is not None and any(map(_is_of_word_head, unusable)):
-        if needs_head:
-            raise UserError(f"The model in {folder} has no masked-LM head, so it cannot guess words.")
-        warn(f"The model in {folder} has no masked-LM head. A new one is trained, so the loss starts high.")
-    return model
+    return model, {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
 
 
 def _is_of_word_head(missing_weight: str) -> bool:

@@ -1,9 +1,12 @@
 """A model's sizes, and the memory that training it takes, from its config alone. Importing this loads no torch."""
 
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from bert_core.families import FAMILIES, Config, family_name
 from bert_core.settings import ModelSettings, TrainSettings
+from corpus.readers.files.small_files import read_json_object
 
 CPU_MICRO_BATCH_TOKENS = 4096
 FEWEST_MICRO_BATCH_TOKENS, MOST_MICRO_BATCH_TOKENS = 1024, 65536
@@ -54,6 +57,13 @@ class ModelShape(NamedTuple):
             windows=family.attention_windows(config),
             attention_dropout=float(config.get(family.key("attention_probs_dropout_prob"), 0)),
         )
+
+    @classmethod
+    def of_folder(cls, model: Path) -> Self | None:
+        """Returns None for a model of a family that we do not know, or one whose config leaves a size unsaid."""
+        with suppress(KeyError):
+            return cls.of(read_json_object(model / "config.json"))
+        return None
 
     @property
     def layers(self) -> int:

@@ -26,9 +26,9 @@ class Classification(FineTuning):
     def batch_of(self, rows: pa.Table) -> Batch:
         return Batch.of(rows, LABEL)
 
-    def dev_answers(self) -> np.ndarray:
-        answers = np.zeros(len(self.dev_rows), int)
-        for part, logits in self.dev_logits():
+    def answers(self, examples: list[Example]) -> np.ndarray:
+        answers = np.zeros(len(examples), int)
+        for part, logits in self.logits(self.rows_of(examples)):
             answers[part] = logits.argmax(1).numpy()
         return answers
 
@@ -46,10 +46,10 @@ class Regression(Classification):
         scores = (rows[LABEL].to_numpy() - mean) / deviation
         return replace(Batch.of(rows, LABEL), sequence_labels=torch.from_numpy(scores).float())
 
-    def dev_answers(self) -> np.ndarray:
+    def answers(self, examples: list[Example]) -> np.ndarray:
         mean, deviation = self._mean_and_deviation
-        answers = np.zeros(len(self.dev_rows))
-        for part, logits in self.dev_logits():
+        answers = np.zeros(len(examples))
+        for part, logits in self.logits(self.rows_of(examples)):
             answers[part] = (logits[:, 0] * deviation + mean).numpy()
         return answers
 

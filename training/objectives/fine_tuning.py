@@ -52,7 +52,7 @@ class FineTuning(Objective):
 
     def __init__(self, folder: Path, task: Task, ranks: Ranks, train: TrainSettings, length: int | None = None) -> None:
         """Loads the model in `folder`. Rows are cut to `length` tokens, or else to as many as the model reads."""
-        self.task, self.ranks, self._train, self._asked_length = task, ranks, train, length
+        self.task, self.ranks, self._asked_length = task, ranks, length
         labels = dict(enumerate(task.labels or ["score"]))
         torch.manual_seed(train.seed)
         self.model = load_model(
@@ -67,19 +67,20 @@ class FineTuning(Objective):
         if config.pad_token_id is None:  # A decoder finds a row's last token by it.
             config.pad_token_id = self.tokenizer.pad_token_id or self.tokenizer.eos_token_id
         self.row_length: int = length_limit(self.model, self.tokenizer, length)
-        self.train_rows, self.dev_rows = self.rows_of(task.train), self.rows_of(task.dev)
+        self.train_rows = self.rows_of(task.train)
 
         self.epoch_steps = math.ceil(len(self.train_rows) / train.batch_size)
         steps = math.ceil(round(train.epochs * self.epoch_steps, 6)) if train.epochs else train.steps
-        schedule = train.model_copy(update={"steps": steps})
-        self.phases = [Phase(schedule, self._load_step, save_every=train.checkpoint_every or self.epoch_steps)]
+        self.train = train = train.model_copy(update={"steps": steps})
+        self.phases = [Phase(train, self._load_step, save_every=train.checkpoint_every or self.epoch_steps)]
 
         needs = _needs(self.train_rows)
         size = RunSize(steps, tokens=int(steps * train.batch_size * needs[0].mean()), length=needs[0].mean())
         self.path = choose_path(config, ranks, train, size, fine_tunes=True)
         self.head = self.path.build(self.head_class, self.model)
         self.runner = self.path.runner(self.head, train, ranks)
-        self._capacity, self._fixed_capacity = self._largest_micro_batch(), None
+        self._most_tokens = self._micro_batch_tokens()
+        self._capacity, self._fixed_capacity = self._capacity_for(self.train_rows), None
         if self.path.has_fixed_shapes and (self.path.execution.compiler or self.path.replays_graphs):
             self._fixed_capacity = tightest_capacity(needs, train.batch_size, ranks.size, self._capacity.tokens)
 
@@ -92,30 +93,27 @@ class FineTuning(Objective):
         """Concatenates the rows, with their labels."""
 
     @abstractmethod
-    def dev_answers(self) -> np.ndarray:
-        """Returns the model's answer for each label of the dev set."""
+    def answers(self, examples: list[Example]) -> np.ndarray:
+        """Returns the model's answer for each label of the examples."""
 
-    def dev_logits(self) -> Iterator[tuple[np.ndarray, Tensor]]:
-        """Yields the numbers of some dev rows with the model's outputs for them, until all have been seen."""
+    def logits(self, rows: pa.Table) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """Yields the numbers of some of the rows with the model's outputs for them, until all have been seen."""
         self.head.eval()
-        for part in deal(_needs(self.dev_rows), self._capacity):
+        for part in deal(_needs(rows), self._capacity_for(rows)):
             with torch.no_grad(), autocast(self.path.precision, self.ranks.device):
-                logits = self.head.logits(self.batch_of(self.dev_rows.take(part)).to(self.ranks.device)).float().cpu()
+                logits = self.head.logits(self.batch_of(rows.take(part)).to(self.ranks.device)).float().cpu()
             if not logits.isfinite().all():
                 raise Diverged(self.divergence_message.format(sign="the outputs are no longer numbers"))
             yield part, logits
 
-    def result(self) -> SeedResult:
-        answers, schedule = self.dev_answers(), self.phases[-1].settings
-        scores = SeedScores.of(
-            metrics_of(self.task, answers),
-            seed=schedule.seed,
-            learning_rate=schedule.learning_rate,
-            one_answer=len(set(answers)) == 1,
-            **self.path.counters(),
-        )
-        cut_rows = RowCounts(train=count_cut(self.train_rows), dev=count_cut(self.dev_rows))
-        return SeedResult(scores=scores, answers=answers.tolist(), length=self.row_length, cut_rows=cut_rows)
+    def result(self, task: Task, **record: Any) -> SeedResult:
+        """Answers the dev and the test rows of the whole task. `record` has further fields of `SeedScores`."""
+        answers, schedule = self.answers(task.dev), self.phases[-1].settings
+        record |= {"seed": schedule.seed, "learning_rate": schedule.peak_rate, **self.path.counters()}
+        scores = SeedScores.of(metrics_of(task, answers), one_answer=len(set(answers)) == 1, **record)
+        cut_rows = RowCounts(train=count_cut(self.train_rows), dev=count_cut(self.rows_of(task.dev)))
+        test = self.result(task.on_test, **record) if task.on_test else None
+        return SeedResult(scores=scores, answers=answers.tolist(), length=self.row_length, cut_rows=cut_rows, test=test)
 
     def save(self, folder: Path) -> None:
         """Writes a plain Hugging Face folder, with the model's own tokenizer. Do not use the objective afterwards."""
@@ -123,7 +121,7 @@ class FineTuning(Objective):
 
     def score(self, state: TrainingState) -> Figures:
         """Every rank scores the whole dev set, so that all stop if the model has diverged."""
-        scores = metrics_of(self.task, self.dev_answers())
+        scores = metrics_of(self.task, self.answers(self.task.dev))
         scored_step = (state.curve[-1]["step"] or 0) if state.curve else 0
         epoch, loss = (state.step - 1) // self.epoch_steps, state.loss_sum / (state.step - scored_step)
         if self.ranks.is_first:
@@ -132,7 +130,7 @@ class FineTuning(Objective):
         return {"epoch": epoch, "train_loss": loss, **scores}
 
     def export(self, job: WorkerJob, state: TrainingState, checkpoints: Checkpoints) -> FinetuneMetrics:
-        scores = record_scores(self.task, [self.result()], job.folder)
+        scores = record_scores(self.task, [self.result(self.task)], job.folder)
         export(self.model, job.tokenizer.read(), job.folder / MODEL, self.row_length)
         return FinetuneMetrics(
             **self.common_metrics(state),
@@ -154,18 +152,21 @@ class FineTuning(Objective):
             return None
         return "The finished checkpoint was trained on rows that were cut shorter, so fine-tuning starts again."
 
-    def _largest_micro_batch(self) -> Capacity:
-        longest = max(int(_needs(rows)[0].max()) for rows in (self.train_rows, self.dev_rows))
-        if not self.path.is_padded and "large-micro-batches" in asked_speedups(self._train):
-            return Capacity(max(self.path.micro_batch_tokens(self.model.config, self._train, self.ranks), longest))
-        tokens = max(self._train.micro_batch_tokens or SMALL_MICRO_BATCH_TOKENS, longest)
+    def _micro_batch_tokens(self) -> int:
+        if not self.path.is_padded and "large-micro-batches" in asked_speedups(self.train):
+            return self.path.micro_batch_tokens(self.model.config, self.train, self.ranks)
+        return self.train.micro_batch_tokens or SMALL_MICRO_BATCH_TOKENS
+
+    def _capacity_for(self, rows: pa.Table) -> Capacity:
+        longest = int(_needs(rows)[0].max())
+        tokens = max(self._most_tokens, longest)
         # A padded model pads each row to the longest, so for it short rows cost as much as long ones.
         return Capacity(tokens, sequences=tokens // longest) if self.path.is_padded else Capacity(tokens)
 
     def _load_step(self, step: int) -> Step:
         epoch, index = divmod(step, self.epoch_steps)
-        order = np.random.default_rng([self._train.seed, epoch]).permutation(len(self.train_rows))
-        rows = self.train_rows.take(order[index * self._train.batch_size :][: self._train.batch_size])
+        order = np.random.default_rng([self.train.seed, epoch]).permutation(len(self.train_rows))
+        rows = self.train_rows.take(order[index * self.train.batch_size :][: self.train.batch_size])
         needs = _needs(rows)
         capacity = self._fixed_capacity or self._capacity
         batches = micro_batches(needs, capacity, self.ranks, lambda mine: self.batch_of(rows.take(mine)))

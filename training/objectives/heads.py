@@ -4,7 +4,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, linear, pad
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, linear, pad
 from torch.nn.utils.rnn import pad_sequence
 
 from training.data.batch import IGNORED, Batch
@@ -15,7 +15,10 @@ from training.model.kernels.word_loss import WordLoss, row_parts
 
 
 class Pretrainer(nn.Module):
-    """Wraps a `ForPreTraining` or `ForMaskedLM` model. Its losses are the masked-LM and the next-sentence loss."""
+    """Wraps a `ForPreTraining` or `ForMaskedLM` model. Its losses are the masked-LM and the next-sentence loss.
+
+    If the batch says which tokens are repeated, the loss of detecting them comes third.
+    """
 
     def __init__(self, model: Any, execution: Execution | None = None) -> None:
         super().__init__()
@@ -27,16 +30,23 @@ class Pretrainer(nn.Module):
         batch = self.encoder.execution.shaped(batch)
         if counts_hits:  # This goes through `forward`, since that is where a sharded model gathers its weights.
             return self._loss_and_hits(batch)
+        if batch.repeat_labels is not None:
+            hidden = self.encoder(batch, None)
+            masked, first = (hidden.index_select(0, at) for at in (batch.masked_positions, batch.first_positions))
+            return torch.stack([*self._losses(batch, masked, first), _repeat_loss(hidden, batch.repeat_labels)])
         if batch.sequence_labels is None:
-            word_loss = self._word_loss(self.encoder(batch, batch.masked_positions), batch.masked_labels)
-            return torch.stack([word_loss, torch.zeros_like(word_loss)])
-        masked, first = self._masked_and_first_states(batch)
-        pair_loss = _summed_loss(self._pair_logits(first), batch.sequence_labels)
-        return torch.stack([self._word_loss(masked, batch.masked_labels), pair_loss])
+            return torch.stack(self._losses(batch, self.encoder(batch, batch.masked_positions), None))
+        return torch.stack(self._losses(batch, *self._masked_and_first_states(batch)))
 
     def logits(self, batch: Batch) -> Tensor:
         """Returns the logits over the vocabulary at the masked positions."""
         return self._word_logits(self.encoder(batch, batch.masked_positions))[:, : self.model.config.vocab_size]
+
+    def _losses(self, batch: Batch, masked: Tensor, first: Tensor | None) -> list[Tensor]:
+        word_loss = self._word_loss(masked, batch.masked_labels)
+        if first is None or batch.sequence_labels is None:
+            return [word_loss, torch.zeros_like(word_loss)]
+        return [word_loss, _summed_loss(self._pair_logits(first), batch.sequence_labels)]
 
     def _loss_and_hits(self, batch: Batch) -> Tensor:
         """Returns the summed masked-LM loss, and how many words and how many pairs are guessed right."""
@@ -90,6 +100,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.model = model
         self.encoder = Encoder(model, execution or Execution()) if runs_unpadded(model.config) else None
+        self.class_weights: Tensor | None = None
         self.train(model.training)
 
     @property
@@ -119,7 +130,7 @@ class Classifier(nn.Module):
         if labels.is_floating_point():
             loss = ((logits[:, 0].float() - labels).square() * (labels != IGNORED)).sum()
         else:
-            loss = _summed_loss(logits, labels)
+            loss = _summed_loss(logits, labels, self.class_weights)
         return torch.stack([loss])
 
     def _padded_logits(self, batch: Batch) -> Tensor:
@@ -150,9 +161,15 @@ class Tagger(Classifier):
         return encoder.architecture.tag_logits(self.model, encoder(batch, batch.masked_positions))
 
 
+def _repeat_loss(hidden: Tensor, labels: Tensor) -> Tensor:
+    """The first number of a token's state serves as its logit, so the model needs no further weights."""
+    losses = binary_cross_entropy_with_logits(2 * hidden[:, 0].float(), (labels == 1).float(), reduction="none")
+    return (losses * (labels != IGNORED)).sum()
+
+
 def _bias_of(decoder: Any) -> Tensor:
     return cast(Tensor, decoder.weight.new_zeros(len(decoder.weight)) if decoder.bias is None else decoder.bias)
 
 
-def _summed_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    return cross_entropy(logits.float(), labels, ignore_index=IGNORED, reduction="sum")
+def _summed_loss(logits: Tensor, labels: Tensor, class_weights: Tensor | None = None) -> Tensor:
+    return cross_entropy(logits.float(), labels, class_weights, ignore_index=IGNORED, reduction="sum")

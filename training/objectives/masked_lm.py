@@ -1,9 +1,11 @@
 """Pre-training: masked language modelling, with next-sentence prediction where the samples are pairs."""
 
 import math
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
+import torch
 
 from bert_core.errors import DamagedOutput, Diverged
 from bert_core.events import warn
@@ -22,9 +24,9 @@ from training.engine.phase import Phase
 from training.engine.ranks import Ranks
 from training.engine.step_runner import StepRunner
 from training.evaluation.heldout import Heldout
-from training.export.huggingface import export, export_checkpoint
+from training.export.huggingface import export, model_of_checkpoint
 from training.jobs import MODEL, TrainJob, WorkerJob, schedules
-from training.model.build import pretraining_model
+from training.model.build import pooler_of, pretraining_model
 from training.model.costs import RunSize, training_flops
 from training.model.sizes import CPU_MICRO_BATCH_TOKENS, ModelShape
 from training.objectives.heads import Pretrainer
@@ -49,11 +51,11 @@ def pretraining_runner(
 
 
 class MaskedLM(Objective):
-    loss_names = ("loss", "next_sentence_loss")
     scores_before_training = True
 
     def __init__(self, job: TrainJob, ranks: Ranks) -> None:
         self.job, self.ranks, train = job, ranks, job.settings.train
+        self.loss_names = ("loss", "next_sentence_loss", *(["repeat_loss"] if train.detect_repeats else []))
         self.model = self._starting_model()
         size = RunSize.of(job.settings, [(data.rows, data.tokens) for data in job.data])
         self.runner, self.path, self._capacity = pretraining_runner(self.model, train, ranks, size)
@@ -94,9 +96,21 @@ class MaskedLM(Objective):
         exported = self._choose(candidates, checkpoints)
         point, heldout, tokenizer = candidates[exported], self.heldouts[-1], job.tokenizer.read()
         if exported == "start":
-            export(model := self._starting_model(), tokenizer, job.folder / MODEL)
+            model = self._starting_model()
         else:
-            model = export_checkpoint(checkpoints.of_step(point.step), job.folder / MODEL, tokenizer)
+            open_checkpoint(checkpoint := checkpoints.of_step(point.step))
+            model = model_of_checkpoint(checkpoint)
+        share = job.settings.train.start_share if job.start.folder and exported != "start" else None
+        if share:
+            averaged = _averaged(model, self._starting_model(), share)
+            measured = self._measured(deepcopy(averaged), point.step)
+            if measured.heldout_loss <= max(point.heldout_loss, candidates["start"].heldout_loss):
+                model, point = averaged, measured
+            else:  # The two models have grown too far apart for anything between them to work.
+                share = None
+        if job.start.folder and getattr(model.base_model, "pooler", False) is None:
+            model.base_model.pooler = pooler_of(job.start.folder.read())  # A classifier will read through it.
+        export(model, tokenizer, job.folder / MODEL)
         phases = [
             PhaseLength(steps=train.steps, epochs=train.steps * train.batch_size / stream.rows)
             for train, stream in zip(self._schedules, self._streams, strict=True)
@@ -108,6 +122,7 @@ class MaskedLM(Objective):
             **heldout.unigram_scores(np.load(self.job.token_counts.read())),
             exported=exported,
             exported_step=point.step,
+            start_share=share,
             heldout_perplexity=math.exp(point.heldout_loss),
             last_heldout_loss=candidates["last"].heldout_loss,
             start_heldout_loss=candidates["start"].heldout_loss if "start" in candidates else None,
@@ -127,7 +142,8 @@ class MaskedLM(Objective):
 
     def _phase(self, number: int, train: TrainSettings) -> Phase:
         stream, earlier = self._streams[number], self._schedules[:number]
-        masked_steps = MaskedSteps(Masker.of(self._vocabulary, train), self.ranks, self._capacity)
+        masker = Masker.of(self._vocabulary, train)
+        masked_steps = MaskedSteps(masker, self.ranks, self._capacity, labels_repeats=bool(train.detect_repeats))
         if self.path.has_fixed_shapes:
             masked_steps = masked_steps.in_fixed_shapes(stream.take(0, min(SIZING_ROWS, stream.rows)), train.batch_size)
         # A phase on the same shards as an earlier one reads on from where that one stopped.
@@ -162,12 +178,16 @@ class MaskedLM(Objective):
         if len(self.phases) == 1:
             candidates["start"] = curve[0]
         elif self.job.start.folder:  # The curve has the start's scores on the first phase's samples only.
-            alone = Ranks(self.ranks.device)
-            parts, capacity = self.job.data[-1].heldout.files(), Capacity(CPU_MICRO_BATCH_TOKENS)
-            runner = StepRunner(Pretrainer(self._starting_model()), self.job.settings.train, alone, self.path.precision)
-            scores = Heldout(parts, self._vocabulary, alone, capacity).scores(runner)
-            candidates["start"] = HeldoutPoint(step=0, train_loss=None, **scores.model_dump())
+            candidates["start"] = self._measured(self._starting_model(), step=0)
         return candidates
+
+    def _measured(self, model: Any, step: int) -> HeldoutPoint:
+        """Scores a model on the last phase's held-out samples, on this rank alone. The model is used up."""
+        alone = Ranks(self.ranks.device)
+        parts, capacity = self.job.data[-1].heldout.files(), Capacity(CPU_MICRO_BATCH_TOKENS)
+        runner = StepRunner(Pretrainer(model), self.job.settings.train, alone, self.path.precision)
+        scores = Heldout(parts, self._vocabulary, alone, capacity).scores(runner)
+        return HeldoutPoint(step=step, train_loss=None, **scores.model_dump())
 
     def _choose(self, candidates: dict[Candidate, HeldoutPoint], checkpoints: Checkpoints) -> Candidate:
         losses = {name: point.heldout_loss for name, point in candidates.items()}
@@ -178,3 +198,11 @@ class MaskedLM(Objective):
                 warn(f"{damage}. It was the best checkpoint, and cannot be exported.")
                 del losses["best"]
         return model_to_export(losses, self.job.settings.train)
+
+
+@torch.no_grad()
+def _averaged(model: Any, start: Any, share: float) -> Any:
+    """Returns `start`, moved most of the way to `model`. It keeps more of what it knew before it was adapted."""
+    for first, trained in zip(start.parameters(), model.parameters(), strict=True):
+        first.lerp_(trained, 1 - share)
+    return start

@@ -28,11 +28,11 @@ class Tagging(FineTuning):
         labels = long_tensor(tags[positions])
         return replace(Batch.of(rows), masked_positions=long_tensor(positions), masked_labels=labels)
 
-    def dev_answers(self) -> np.ndarray:
+    def answers(self, examples: list[Example]) -> np.ndarray:
         """Returns a tag for each word. A word of which the tokenizer leaves nothing counts as outside any entity."""
         outside = self.task.labels.index(OUTSIDE) if OUTSIDE in self.task.labels else 0
-        answers = np.full(sum(len(example.first) for example in self.task.dev), outside)
-        for part, logits in self.dev_logits():
-            words = flatten(self.dev_rows.take(part)[WORDS])[0]
+        answers = np.full(sum(len(example.first) for example in examples), outside)
+        for part, logits in self.logits(rows := self.rows_of(examples)):
+            words = flatten(rows.take(part)[WORDS])[0]
             answers[words[words != IGNORED]] = logits.argmax(1).numpy()
         return answers

@@ -2,8 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -13,20 +12,37 @@ from training.devices.capabilities import has_bf16
 from training.optim.lamb import Lamb
 from training.optim.muon import Muon
 
+RATE_FACTOR = "rate_factor"
+"""A group of parameters may have this entry, by which its learning rate is multiplied."""
 
-def make_optimizer(model: nn.Module, settings: OptimizerSettings) -> torch.optim.Optimizer:
-    matrices = {name: parameter for name, parameter in model.named_parameters() if parameter.ndim > 1}
-    biases_and_norms = [parameter for parameter in model.parameters() if parameter.ndim <= 1]
-    options: dict[str, Any] = {"lr": settings.learning_rate, "betas": settings.betas, "eps": settings.epsilon}
 
-    def group(parameters: Iterable[nn.Parameter], decay: float = settings.weight_decay) -> dict[str, Any]:
-        return {"params": list(parameters), "weight_decay": decay}
+class RateFactors(NamedTuple):
+    """These multiply the learning rates of some of a model's matrices."""
 
+    layers: float = 1
+    words: float = 1
+    classifier: float = 1
+
+
+_NAMES = {"layers": r"\.layers?\.\d", "words": r"(word|tok)_embeddings", "classifier": r"\bclassifier\."}
+
+
+def make_optimizer(
+    model: nn.Module, settings: OptimizerSettings, factors: RateFactors | None = None
+) -> torch.optim.Optimizer:
+    by_kind: dict[str, dict[str, Any]] = {}
+    for name, parameter in model.named_parameters():
+        kind = next((kind for kind, pattern in _NAMES.items() if re.search(pattern, name)), "other matrices")
+        kind, decay = (kind, settings.weight_decay) if parameter.ndim > 1 else ("biases and norms", 0)
+        group = {"params": [], "weight_decay": decay, RATE_FACTOR: getattr(factors, kind, 1)}
+        by_kind.setdefault(kind, group)["params"].append(parameter)
+
+    groups = list(by_kind.values())
+    options: dict[str, Any] = {"lr": settings.peak_rate, "betas": settings.betas, "eps": settings.epsilon}
     if settings.optimizer == "muon":
-        in_layers = [matrices.pop(name) for name in list(matrices) if re.search(r"\.layers?\.\d", name)]
-        groups = [group(in_layers) | {"orthogonal": True}, group(matrices.values()), group(biases_and_norms, 0)]
-        return Muon(groups, torch.bfloat16 if has_bf16(in_layers[0].device) else torch.float32, **options, fused=True)
-    groups = [group(matrices.values()), group(biases_and_norms, 0)]
+        by_kind["layers"]["orthogonal"] = True
+        device = next(model.parameters()).device
+        return Muon(groups, torch.bfloat16 if has_bf16(device) else torch.float32, **options, fused=True)
     if settings.optimizer == "lamb":
         return Lamb(groups, **options)
     return torch.optim.AdamW(groups, **options, fused=True)
@@ -36,11 +52,11 @@ def learning_rate_at(step: int, settings: OptimizerSettings) -> float:
     """Returns the rate of the update that follows `step` finished ones. It is never zero."""
     warmup_steps = round(settings.warmup * settings.steps)
     if step < warmup_steps:
-        return settings.learning_rate * (step + 1) / warmup_steps
+        return settings.peak_rate * (step + 1) / warmup_steps
     decay_start = round((settings.warmup + settings.constant) * settings.steps)
     if step < decay_start:
-        return settings.learning_rate
+        return settings.peak_rate
     if settings.schedule == "polynomial":  # As in NVIDIA's recipes, this decay counts from the first step.
-        return settings.learning_rate * math.pow(1 - step / settings.steps, settings.power)
+        return settings.peak_rate * math.pow(1 - step / settings.steps, settings.power)
     left = (settings.steps - step) / (settings.steps - decay_start)
-    return settings.learning_rate * (left if settings.schedule == "linear" else (1 - math.cos(math.pi * left)) / 2)
+    return settings.peak_rate * (left if settings.schedule == "linear" else (1 - math.cos(math.pi * left)) / 2)

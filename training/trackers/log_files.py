@@ -34,7 +34,7 @@ class DlLogger(Tracker):
 
     def add_interval(self, interval: LogInterval, state: TrainingState) -> None:
         lines = []
-        for step, (words, pairs) in zip(interval.steps, interval.losses, strict=True):
+        for step, (words, pairs, *_) in zip(interval.steps, interval.losses, strict=True):
             data = {
                 "throughput_train": interval.sequences / interval.seconds,
                 **dict(zip(self.LOSSES, (words, pairs, words + pairs, words + pairs), strict=True)),

@@ -36,7 +36,7 @@ def test_a_function_of_options_gets_a_parameter_for_each():
 def test_an_evaluation_takes_any_model_and_leaves_the_other_settings_at_their_defaults():
     settings = EvaluationOptions("org/model", seeds=2, keep=True).settings()
     assert settings.model.init_from == "org/model"
-    assert (settings.evaluate.seeds, settings.evaluate.epochs, settings.evaluate.keep_model) == (2, 3, True)
+    assert (settings.evaluate.seeds, settings.evaluate.epochs, settings.evaluate.keep_model) == (2, None, True)
     with pytest.raises(UserError, match="Name the model"):
         EvaluationOptions("").settings()
 

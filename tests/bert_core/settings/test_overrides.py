@@ -14,7 +14,7 @@ from bert_core.settings.overrides import setting_names
 
 @pytest.mark.parametrize("recipe", built_in_recipes())
 def test_every_built_in_recipe_is_valid_and_names_a_corpus(recipe):
-    brings_its_own = recipe in ("nlpl-phase1", "intel-bert-large", "accelerate-mrpc")  # the user's shards, or MRPC
+    brings_its_own = recipe in ("nlpl-phase1", "intel-bert-large", "accelerate-mrpc", "new-language")
     assert bool(resolve_settings(recipe).corpus.sources) != brings_its_own
 
 
@@ -65,11 +65,21 @@ def test_credentials_in_a_url_are_refused_and_not_repeated(url):
 
 
 def test_where_and_how_fast_are_not_keyed():
-    plain = resolve_settings("demo").keyed()
+    plain = resolve_settings("demo", task="mrpc").keyed()
     assert (
         resolve_settings("demo", "train.micro_batch_tokens=99", workers=3, backup="s3://b", mrpc="x").keyed() == plain
     )
-    assert resolve_settings("demo", steps=3).keyed() != plain
+    assert resolve_settings("demo", task="mrpc", steps=3).keyed() != plain
+
+
+def test_three_given_epochs_are_told_from_the_default():
+    assert resolve_settings("adapt", "evaluate.epochs=3").keyed() != resolve_settings("adapt").keyed()
+
+
+@pytest.mark.parametrize(("tokens", "passes"), [(10**4, 30), (10**6, 15), (10**8, 3)])
+def test_adapt_repeats_a_small_corpus_more_often_unless_the_length_is_given(tokens, passes):
+    assert resolve_settings("adapt").train.in_steps(3200, tokens).steps == 100 * passes
+    assert resolve_settings("adapt", "train.epochs=3").train.in_steps(3200, tokens).steps == 300
 
 
 @pytest.mark.parametrize(
@@ -126,7 +136,7 @@ def test_a_runs_length_is_given_in_one_unit_and_an_override_replaces_the_recipes
     def steps(recipe, *given, **options):
         return resolve_settings(recipe, list(given), **options).train.in_steps(rows=1000, tokens=100_000).steps
 
-    assert [steps("adapt"), steps("adapt", steps=5), steps("adapt", "train.tokens=3.2e4")] == [94, 5, 10]
+    assert [steps("adapt"), steps("adapt", steps=5), steps("adapt", "train.tokens=3.2e4")] == [938, 5, 10]
     assert steps("demo", "train.epochs=0.32") == 10
     with pytest.raises(UserError, match=r"train\.steps and train\.epochs each give"):
         steps("demo", "train.epochs=1", steps=5)

@@ -26,6 +26,11 @@ from tests.support.results import evaluation_output, pretraining
 
 LABELS = np.arange(200) % 2
 TASK = Task(name="toy", train=[], dev=[Example(f"secret {row}", None, int(label)) for row, label in enumerate(LABELS)])
+ADVICE = {
+    "better": "",
+    "unclear": " Next, train on more text like the task's, or add dev rows and seeds, so that a small gain can show.",
+    "worse": " Next, lower train.learning_rate, or choose text that is closer to the task's.",
+}
 
 
 def right_on(rows):
@@ -91,6 +96,7 @@ def test_the_gains_stand_in_every_place(results, evaluated, capsys, theirs, verd
     assert results.verdict == (
         f"On the task toy, accuracy is 0.800: better than the majority floor ({over_floor.figures}) and "
         f"{words} the model it started from ({gain.figures}); the held-out loss fell from 9.00 to 4.00."
+        + ADVICE[verdict]
     )
     for text in every_place(results, capsys):
         assert gain.figures in text
@@ -101,10 +107,37 @@ def test_a_model_with_one_answer_has_not_learned(results, evaluated):
     results.tasks = parse_scores(evaluated(np.ones_like(LABELS)).counters)
     assert results.verdict == (
         "On the task toy, accuracy is 0.500: the model gives one answer to every row, so it has not learned the task; "
-        "the held-out loss fell from 9.00 to 4.00."
+        "the held-out loss fell from 9.00 to 4.00. Next, label more rows, or start from a larger public model with "
+        "--recipe adapt."
     )
     results.tasks = parse_scores(evaluated(np.ones_like(LABELS), right_on(180)).counters)
     assert "is 0.700, with one answer to every row from 1 of 2 seeds: not clearly different" in results.verdict
+
+
+def test_the_test_set_and_the_bag_of_words_stand_in_every_place(results, evaluated, capsys):
+    def rows(numbers):
+        return [Example(f"{'good' if row % 2 else 'bad'} {row}", None, row % 2) for row in numbers]
+
+    task = Task(name="toy", train=rows(range(400, 440)), dev=rows(range(200)), test=rows(range(200, 400)))
+    own, theirs = (evaluated(right_on(n), right_on(n), task=task, on_test=right_on(n - 20)) for n in (160, 120))
+    results.tasks, results.baselines = parse_scores(own.counters), {"start": baseline_scores(own, theirs)}
+    dev, test = results.tasks["toy"].splits.values()
+    assert (dev.main_score, test.main_score, test.floor["accuracy"]) == (0.8, 0.7, 0.5)
+    assert (test.bag_of_words["accuracy"], test.gain_over_bag_of_words.verdict) == (1, "worse")
+    gain_on_test = results.baselines["start"]["toy"].test.gain
+    assert (gain_on_test.difference, gain_on_test.verdict) == (pytest.approx(0.2), "better")
+    assert "is 0.800 on the dev set (0.700 on the test set)" in results.verdict
+    assert results.verdict.endswith("A bag of words may be enough.")
+    for text in every_place(results, capsys):
+        assert all(gain.figures in text for gain in (dev.gain_over_bag_of_words, test.gain_over_floor, gain_on_test))
+
+
+def test_a_seed_far_behind_the_others_is_named(evaluated):
+    def caveats(*right):
+        return parse_scores(evaluated(*map(right_on, right)).counters)["toy"].caveats("toy")
+
+    assert caveats(180, 110, 184) == ["Seed 1 reached only 0.550, where 0.900 is usual. It may have diverged."]
+    assert caveats(180, 165, 184) == []
 
 
 def test_what_bears_on_a_score_stands_beside_it(results, evaluated, capsys):

@@ -105,7 +105,9 @@ def test_the_real_files_agree_with_each_other_and_with_our_checksums(real_data, 
     for name, file in zip(["msr_paraphrase_train.txt", "dev_ids.tsv"], public_origins("mrpc")[1], strict=True):
         copy = shutil.copyfile(real_data / "mrpc" / name, tmp_path / name)
         assert hashlib.sha256(copy.read_bytes()).hexdigest() == file.checksum.digest
-    assert read_glue("mrpc", tmp_path) == glue
+    assert read_glue("mrpc", tmp_path) == glue.model_copy(update={"test": []})
+    assert (len(glue.test), sum(example.label for example in glue.test)) == (1725, 1147)
+    assert read_glue("rte", real_data / "glue").test == []
 
 
 def test_the_stored_form_of_mrpc_never_changes(tmp_path):

@@ -221,3 +221,38 @@ def test_glues_splits_stay_as_published_and_their_overlap_is_counted(tmp_path):
     for name, some in (("train.tsv", rows[:15]), ("dev.tsv", rows[12:])):
         (tmp_path / name).write_text(texts.mrpc_tsv(some))
     assert read_glue("mrpc", tmp_path).row_counts() == {"train": 15, "dev": 8, "dev_in_train": 3}
+
+
+def with_test_file(folder, test, header=("text", "label")):
+    for name, rows in (("train.csv", ROWS[:24]), ("dev.csv", ROWS[24:])):
+        (folder / name).write_bytes(table([["text", "label"], *rows]))
+    (folder / "test.csv").write_bytes(table([header, *test]))
+    return read_own_task(str(folder), resolve_settings())
+
+
+def test_a_labelled_test_file_is_read_and_kept_out_of_training_and_of_the_corpus(tmp_path):
+    task = with_test_file(tmp_path, [("New.", "GOOD"), ("Newer.", "awful"), ROWS[0]])
+    assert [task.labels[example.label] for example in task.test] == ["good", "awful", "bad"]
+    assert (len(task.train), task.dropped_rows, "Newer." in task.scored_texts()) == (23, 1, True)
+
+
+@pytest.mark.parametrize(
+    ("header", "rows"),
+    [
+        (["id", "text"], [(1, "A new text."), (2, "A newer text.")]),
+        (["text", "label"], [("A new text.", -1), ("A newer text.", -1)]),
+        (["text", "author"], [("A new text.", "a"), ("A newer text.", "b")]),
+        (["text", "label"], [("A new text.", ""), ("A newer text.", "")]),
+    ],
+)
+def test_a_test_file_without_labels_is_passed_over(tmp_path, notices, header, rows):
+    task = with_test_file(tmp_path, rows, header)
+    assert (task.test, task.labels) == ([], ("bad", "good", "so so"))
+    assert any("is not scored" in notice for notice in notices)
+
+
+def test_a_test_file_with_no_dev_file_beside_it_is_the_dev_set(tmp_path):
+    for name, rows in (("train.csv", ROWS[:24]), ("test.csv", ROWS[24:])):
+        (tmp_path / name).write_bytes(table([["text", "label"], *rows]))
+    task = read_own_task(str(tmp_path), resolve_settings())
+    assert (len(task.dev), task.test) == (6, [])

@@ -64,9 +64,9 @@ def nothing_compiled():
 def test_steps_on_meta_read_no_value_break_no_graph_and_compile_once(tmp_path, kind, way, notices, monkeypatch):
     """A meta tensor has no values, so whatever would wait for a GPU raises here."""
 
-    def cross_entropy(logits, labels, ignore_index, reduction):
+    def cross_entropy(logits, labels, weight, ignore_index, reduction):
         """Spelled out, since on meta torch's own passes no gradient."""
-        return torch.ops.aten.nll_loss_forward(logits.log_softmax(1), labels, None, 2, ignore_index)[0]
+        return torch.ops.aten.nll_loss_forward(logits.log_softmax(1), labels, weight, 2, ignore_index)[0]
 
     monkeypatch.setattr(heads, "cross_entropy", cross_entropy)
     dropouts = ["model.dropout=0.1", f"model.attention_dropout={0.1 * (way is VariableLengthDropoutAttention)}"]

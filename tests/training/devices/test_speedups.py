@@ -132,9 +132,9 @@ def test_graphs_train_as_plain_passes_do_or_are_given_up(tmp_path, monkeypatch, 
 
 @pytest.mark.parametrize("kind", ["BertForPreTraining", pytest.param("ModernBertForMaskedLM", marks=pytest.mark.slow)])
 def test_joined_layers_on_batches_of_any_size_read_no_value_and_stop_compiling(tmp_path, kind, notices, monkeypatch):
-    def cross_entropy(logits, labels, ignore_index, reduction):
+    def cross_entropy(logits, labels, weight, ignore_index, reduction):
         """Spelled out, since on meta torch's own passes no gradient."""
-        return torch.ops.aten.nll_loss_forward(logits.log_softmax(1), labels, None, 2, ignore_index)[0]
+        return torch.ops.aten.nll_loss_forward(logits.log_softmax(1), labels, weight, 2, ignore_index)[0]
 
     monkeypatch.setattr(heads, "cross_entropy", cross_entropy)
     torch.compiler.reset()

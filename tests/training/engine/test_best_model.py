@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 from bert_core.backup.during_training import LiveBackup
 from bert_core.backup.restore import restore
 from bert_core.errors import Paused
+from bert_core.results.training import PretrainMetrics
 from bert_core.storage.record import RunRecord
 from bert_core.workspace import Workspace
 from corpus.tokenizer.importing import import_tokenizer
@@ -98,3 +99,16 @@ def test_a_model_that_training_makes_worse_is_exported_as_it_started(tmp_path, p
     assert result["heldout_loss"] == result["start_heldout_loss"] < result["best_heldout_loss"]
     assert (result["heldout_loss"] == result["curve"][0]["heldout_loss"]) == (not phases)
     torch.testing.assert_close(weights(job), weights(good), rtol=0, atol=0)
+
+
+def test_an_adapted_bert_is_averaged_with_its_start_and_keeps_its_pooler(tmp_path):
+    train(first := train_job(tmp_path / "first", "train.steps=2", documents=40))
+    settings = ["samples.objective=mlm", "train.steps=20", "train.start_share=0.25", "train.export=last"]
+    job = train_job(tmp_path / "adapted", *settings, documents=40)
+    result = train(job := job.model_copy(update={"start": Start(folder=first.folder / "model")}))
+    start, exported = weights(first), weights(job)
+    for name, trained in load_file(job.checkpoints / "step-00000020/model.safetensors").items():
+        torch.testing.assert_close(exported[name], 0.25 * start[name] + 0.75 * trained)
+    assert torch.equal(exported["bert.pooler.dense.weight"], start["bert.pooler.dense.weight"])
+    assert result["last_heldout_loss"] < result["heldout_loss"] < result["start_heldout_loss"]
+    assert "an average of the starting model (25%)" in PretrainMetrics(**result).export_note

@@ -114,7 +114,7 @@ def test_a_long_row_is_read_whole(model):
     task = Task(name="toy", train=rows[:32], dev=rows[32:], labels=("no", "yes"), metrics=("accuracy",))
     tuned = Classification(model, task, Ranks(CPU), TrainSettings())
     assert {len(ids) for ids in tuned.train_rows["input_ids"].to_pylist()} == {133}
-    assert tuned.result().model_dump(include={"length", "cut_rows"}) == {
+    assert tuned.result(task).model_dump(include={"length", "cut_rows"}) == {
         "length": 512,
         "cut_rows": {"train": 0, "dev": 0},
     }

@@ -142,14 +142,14 @@ def test_a_tasks_rows_have_transformers_ids_and_a_literal_special_token_stays_te
     assert [word for word in row["words"] if word >= 0] == [0, 1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("kind", ["pairs", "entities"])
-def test_a_fine_tuned_model_is_kept_with_the_ids_that_it_was_trained_on(given, tmp_path, kind):
+@pytest.mark.parametrize(("kind", "epochs"), [("pairs", "null"), ("entities", 1)])
+def test_a_fine_tuned_model_is_kept_with_the_ids_that_it_was_trained_on(given, tmp_path, kind, epochs):
     if kind == "pairs":
         rows, fields = [Example(TEXT, "The miners dig.", row % 2) for row in range(8)], {"metrics": ("accuracy",)}
     else:
         rows, fields = [Example(["The", "bakers"], None, [1, row % 2]) for row in range(8)], {"metrics": ENTITY_F1}
     task = Task(name="toy", train=rows, dev=rows, labels=("B-THING", "O"), **fields)
-    settings = tiny_settings("evaluate.seeds=1", "evaluate.epochs=1", "evaluate.keep_model=true").evaluate
+    settings = tiny_settings("evaluate.seeds=1", f"evaluate.epochs={epochs}", "evaluate.keep_model=true").evaluate
     EvaluateJob(settings=settings, model=given, tasks=[task], folder=tmp_path / "out").run()
 
     kept = tmp_path / "out/models/toy"

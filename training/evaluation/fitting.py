@@ -1,0 +1,86 @@
+"""The rules by which fine-tuning fits itself to a task and a model. Importing this loads no torch.
+
+`docs/performance.md` lists the experiments that the values come from.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bert_core.files import json_digest
+from bert_core.settings import EvaluateSettings
+from corpus.labelled.task import Example, Task, normal_texts
+from training.model.sizes import ModelShape
+
+VALIDATION_SHARE, FEWEST_VALIDATION_ROWS, MOST_VALIDATION_ROWS = 0.1, 30, 2000
+MOST_EPOCHS, MOST_EPOCHS_OF_SMALL_TASK, ENOUGH_STEPS = 15, 40, 600
+PATIENCE_STEPS, LEAST_PATIENCE_EPOCHS = 300, 2
+RATE_STEP = 3
+"""The search tries rates this many times above and below the usual one, and a failed seed gets the lower one."""
+SEARCHED_RATE_STEPS = (0, 1, -1)
+CHEAP_FLOPS = 2e12
+"""Rates are searched if one fine-tuning takes at most this many operations, about half a minute of one core."""
+BYTES_PER_TOKEN = 4
+
+
+class Schedule(NamedTuple):
+    most_epochs: int
+    patience: int
+    """Training ends once this many epochs in a row have not raised the validation score."""
+
+    @classmethod
+    def of(cls, rows: int, batch_size: int) -> Self:
+        """A model learns by the step, so a task with few rows gets more epochs."""
+        epoch_steps = math.ceil(rows / batch_size)
+        most_epochs = min(max(MOST_EPOCHS, ENOUGH_STEPS // epoch_steps), MOST_EPOCHS_OF_SMALL_TASK)
+        patience = max(LEAST_PATIENCE_EPOCHS, math.ceil(PATIENCE_STEPS / epoch_steps))
+        return cls(most_epochs, min(patience, most_epochs // 2))
+
+
+def with_validation_rows(task: Task, seed: int) -> Task:
+    """Returns the task with some of its training rows in the place of the dev rows, and without its test rows.
+
+    Each class gives the same share of its texts, and copies of a text stay together. If that would give too few rows to
+    judge a model by, none are taken.
+    """
+    by_class: dict[object, set[tuple[bytes, bytes]]] = defaultdict(set)
+    texts = [normal_texts(*example[:2]) for example in task.train]
+    for example, text in zip(task.train, texts, strict=True):
+        by_class[example.label if task.kind == "classes" else None].add(text)
+    share, chosen = min(VALIDATION_SHARE, MOST_VALIDATION_ROWS / len(texts)), set()
+    for own in by_class.values():
+        shuffled = sorted(own, key=lambda text: json_digest([seed, repr(text)]))
+        chosen.update(shuffled[: int(share * len(own))])
+    if len(chosen) < FEWEST_VALIDATION_ROWS:
+        chosen.clear()
+    train = [example for example, text in zip(task.train, texts, strict=True) if text not in chosen]
+    validation = [example for example, text in zip(task.train, texts, strict=True) if text in chosen]
+    return task.model_copy(update={"train": train, "dev": validation, "test": []})
+
+
+def class_weights(task: Task) -> np.ndarray:
+    """Weighs each class by the inverse square root of its size, so that rare ones are learned. The rows' mean is 1."""
+    counts = np.bincount(np.array([example.label for example in task.train]), minlength=len(task.labels))
+    weights = counts.clip(1) ** -0.5
+    return np.asarray(weights * counts.sum() / (weights @ counts))
+
+
+def searches_rates(task: Task, shape: ModelShape, settings: EvaluateSettings) -> bool:
+    if settings.epochs or settings.learning_rate:
+        return False
+    tokens = Schedule.of(len(task.train), settings.batch_size).most_epochs * likely_tokens(task.train)
+    return 6 * shape.layer_weights * tokens <= CHEAP_FLOPS and bool(with_validation_rows(task, 0).dev)
+
+
+def clear_winner(scores: Sequence[float], validation_rows: int) -> int:
+    """Returns the number of the best score, or 0 unless that leads the first by the standard error of an accuracy."""
+    best = int(np.argmax(scores))
+    return best if scores[best] - scores[0] > 0.5 / math.sqrt(validation_rows) else 0
+
+
+def likely_tokens(examples: list[Example]) -> int:
+    """Estimates how many tokens the rows have, without a tokenizer."""
+    return sum(len(text.encode()) for example in examples for text in example.texts) // BYTES_PER_TOKEN
