@@ -111,7 +111,7 @@ class FineTuning(Objective):
         answers, schedule = self.answers(task.dev), self.phases[-1].settings
         record |= {"seed": schedule.seed, "learning_rate": schedule.peak_rate, **self.path.counters()}
         scores = SeedScores.of(metrics_of(task, answers), one_answer=len(set(answers)) == 1, **record)
-        cut_rows = RowCounts(train=count_cut(self.train_rows), dev=count_cut(self.rows_of(task.dev)))
+        cut_rows = RowCounts(train=count_cut(self.rows_of(task.train)), dev=count_cut(self.rows_of(task.dev)))
         test = self.result(task.on_test, **record) if task.on_test else None
         return SeedResult(scores=scores, answers=answers.tolist(), length=self.row_length, cut_rows=cut_rows, test=test)
 
