@@ -32,6 +32,7 @@ from training.model.build import pretraining_model
 from training.objectives.masked_lm import MaskedLM, pretraining_runner
 
 RECIPE = "modern-tiny"
+SAME_WORK = ["train.precision=fp32", "train.detect_repeats=false"]
 TUNED_PEER_RATE = 2e-3
 """This gave a lower loss than 1e-3 or 4e-3, in runs of 723 steps."""
 FIRST_TOKENS, GROWTH = 100_000, 1.25
@@ -92,7 +93,7 @@ def their_run(job: TrainJob, rate: float, seconds: float) -> Outcome:
 def our_run(job: TrainJob, theirs: Outcome) -> Outcome:
     tokens = float(FIRST_TOKENS)
     while True:
-        settings = resolve_settings(RECIPE, [f"train.tokens={round(tokens)}", "train.precision=fp32"])
+        settings = resolve_settings(RECIPE, [f"train.tokens={round(tokens)}", *SAME_WORK])
         objective = MaskedLM(job.model_copy(update={"settings": settings}), ALONE)
         started = time.perf_counter()
         for _ in objective.runner.steps(objective.phases[0]):

@@ -13,7 +13,7 @@ RAISED_VERSIONS = {"text": 3, "overlap": 2, "evaluate": 4}
 """The stages, and the steps inside preprocess, whose results were corrected since. CHANGELOG.md says why."""
 RELEASED_VALUES = {
     "adapt": ["train.epochs=3", "train.learning_rate=5e-5", "train.start_share=null"],
-    "demo": ["train.steps=1000", "model.local_attention=null", "model.init_std=null"],
+    "demo": ["train.steps=1000", "model.local_attention=null", "model.init_std=null", "evaluate.epochs=2"],
     "modern-tiny": ["train.detect_repeats=null"],
     "modern-base": ["train.detect_repeats=null"],
 }

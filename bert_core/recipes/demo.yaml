@@ -23,4 +23,4 @@ evaluate:
   tasks: [word-order]
   baselines: [start]
   seeds: 1
-  epochs: 2
+  epochs: 4
