@@ -43,7 +43,7 @@ class EarlyStopping(Objective):
         if not self.path.is_padded:
             seen = long_tensor(np.unique(flatten(tuning.train_rows[INPUT_IDS])[0]))
             self.model.set_input_embeddings(SeenWords(self.model.get_input_embeddings(), seen))
-        self.runner = self.path.runner(tuning.head, plain.settings, tuning.ranks)
+        self.runner = self.path.runner(tuning.head, tuning.train, tuning.ranks)
         if chose_rate and self.model.config.hidden_size <= WIDEST_FOR_MUON and not self.path.is_padded:
             muon = plain.settings.model_copy(update={"optimizer": "muon"})
             self.runner.optimizer = make_optimizer(tuning.head, muon, MUON_RATES)

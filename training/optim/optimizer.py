@@ -34,7 +34,7 @@ def make_optimizer(
     for name, parameter in model.named_parameters():
         kind = next((kind for kind, pattern in _NAMES.items() if re.search(pattern, name)), "other matrices")
         kind, decay = (kind, settings.weight_decay) if parameter.ndim > 1 else ("biases and norms", 0)
-        group = {"params": [], "weight_decay": decay, RATE_FACTOR: getattr(factors, kind, 1)}
+        group: dict[str, Any] = {"params": [], "weight_decay": decay, RATE_FACTOR: getattr(factors, kind, 1)}
         by_kind.setdefault(kind, group)["params"].append(parameter)
 
     groups = list(by_kind.values())
