@@ -90,6 +90,7 @@ def check_settings(settings: Settings, shard: str) -> None:
     given = {
         "corpus.max_documents": settings.corpus.max_documents,
         "corpus.weights": settings.corpus.weights,
+        "tokenizer.relearn": settings.tokenizer.relearn,
         "nightly=continue": settings.nightly == "continue",
         "samples in a later phase": any(phase.samples != settings.samples for phase in settings.phases),
     }

@@ -6,7 +6,16 @@ from pathlib import Path
 
 import pytest
 
+from bert_core.settings.options import resolve_settings
+from bert_core.storage.store import Spec
+from bert_core.workspace import Workspace
+from bert_pipeline.plan.training_plan import LabelledData, TrainingPlan
+from corpus.labelled.glue import read_glue
+from corpus.labelled.task import write_task
+from corpus.tokenizer.importing import import_tokenizer
+from tests.support import texts
 from tests.support.released import specs_of
+from training.jobs import Start
 
 RELEASED = json.loads((Path(__file__).parent / "fixtures/release-1/keys.json").read_text())
 RAISED_VERSIONS = {"text": 3, "overlap": 2, "evaluate": 4}
@@ -18,6 +27,22 @@ RELEASED_VALUES = {
     "modern-base": ["train.detect_repeats=null"],
 }
 """These recipes were improved since. CHANGELOG.md gives the same settings, which bring a released run back."""
+
+
+def test_a_test_set_leaves_the_checkpoints_of_fine_tuning_mode_valid(tmp_path):
+    store = Workspace(tmp_path / "home").store
+    tokenizer = import_tokenizer(store, str(texts.write_vocabulary(tmp_path)))
+
+    def training(name):
+        task = read_glue("mrpc", tmp_path / "mrpc")
+        downloaded = store.build(Spec("download", 1, {"name": name}), lambda folder: write_task(task, folder) or {})
+        return TrainingPlan(resolve_settings("accelerate-mrpc"), Start(), LabelledData(downloaded, tokenizer), store)
+
+    texts.write_mrpc(tmp_path / "mrpc")
+    before = training("before")
+    (tmp_path / "mrpc/test.tsv").write_text(texts.mrpc_tsv(texts.mrpc_rows(20, seed=3)))
+    after = training("after")
+    assert before.spec.key == before.checkpoints_key == after.checkpoints_key != after.spec.key
 
 
 @pytest.mark.parametrize("recipe", RELEASED)

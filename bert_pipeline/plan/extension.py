@@ -4,8 +4,10 @@ from pathlib import Path
 
 from bert_core.backup.mirror import Mirror
 from bert_core.errors import UserError
+from bert_core.results.data import DownloadCounts
 from bert_core.results.training import PretrainMetrics, parse_training
 from bert_core.settings import LATER_PHASES, Settings
+from bert_core.settings.after_training import WORD_ORDER
 from bert_core.storage.record import RunRecord, checkpoints_in
 from bert_core.storage.store import Output, Store
 from corpus.sources.files import SourceFile
@@ -22,7 +24,7 @@ def extend(base: RunRecord, steps: int, settings: Settings, store: Store) -> tup
         raise UserError(f"{base.name} is a nightly run. Go on with --nightly continue, or with {_new_run(base)}.")
     if not (base.training and (counters := store.counters("train", base.outputs.get("train")))):
         raise UserError(f"{base.name} has no trained model here. Finish it or restore it, and then extend it.")
-    _require_same_settings(base, settings)
+    _require_same_settings(base, settings, store)
     _require_relative_sources(base, settings)
     metrics = parse_training(counters)
     phases = metrics.phases if isinstance(metrics, PretrainMetrics) else []
@@ -42,13 +44,18 @@ def require_same_corpus(base: RunRecord, sources: list[SourceFile]) -> None:
         )
 
 
-def _require_same_settings(base: RunRecord, settings: Settings) -> None:
+def _require_same_settings(base: RunRecord, settings: Settings, store: Store) -> None:
     before = Settings.model_validate(base.settings)
     changed = []
     for section in FIXED_SECTIONS:
         old, new = getattr(before, section).keyed(), getattr(settings, section).keyed()
         changed += [f"{section}.{key}" for key in old | new if old.get(key) != new.get(key)]
-    if before.evaluate.tasks != settings.evaluate.tasks:  # The tasks' dev sets are kept out of the samples.
+    # The dev sets of labelled tasks are kept out of the samples, so only a run with none can change its tasks.
+    downloaded = store.counters("download", base.outputs.get("download"))
+    has_none = downloaded and not DownloadCounts.model_validate(downloaded).task_rows
+    if before.evaluate.tasks != settings.evaluate.tasks and not (
+        has_none and {*settings.evaluate.tasks} <= {WORD_ORDER}
+    ):
         changed.append("the tasks")
     if changed:
         raise UserError(

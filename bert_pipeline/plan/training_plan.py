@@ -15,7 +15,7 @@ from bert_core.storage.store import Output, Spec, Store, partial_of
 from bert_pipeline.plan.plan import Plan
 from bert_pipeline.plan.worker_count import worth_starting
 from bert_pipeline.stage_results import Corpus, Shards
-from corpus.labelled.task import Task, read_task, task_file
+from corpus.labelled.task import Task, read_task
 from corpus.preprocess import TOKEN_COUNTS, TOKENIZER
 from corpus.readers.files.small_files import read_json_object
 from corpus.shards import HELDOUT
@@ -57,7 +57,9 @@ class TrainingPlan:
 
     @cached_property
     def spec(self) -> Spec:
-        """Returns the model's spec. Its key is that of the checkpoints, unless an outdated model has taken that."""
+        """Returns the model's spec. Its key is the checkpoints', unless it has test scores or is a correction."""
+        if isinstance(self.data, LabelledData) and (task := self._task(self.data)).test:
+            return replace(self._first_spec, inputs=self._first_spec.inputs | {"with test rows": task.digest})
         corrected = replace(self._first_spec, version=CORRECTED_VERSION)
         first = self.store.find(self._first_spec)
         needs_correction = self._is_outdated(first) if first else self.store.find(corrected)
@@ -94,12 +96,12 @@ class TrainingPlan:
             **common,
         )
 
-    @property
+    @cached_property
     def _first_spec(self) -> Spec:
         data = self.data
         if isinstance(data, LabelledData):
-            task = name_of_task(self.settings.evaluate.tasks[0])
-            inputs = {task: data.downloaded.digest(task_file(task)), TOKENIZER: data.tokenizer.digest()}
+            task = self._task(data)
+            inputs = {task.name: task.digest_without_test, TOKENIZER: data.tokenizer.digest()}
         else:
             inputs = {TOKENIZER: data.samples.phases[0].digest(f"{TOKENIZER}/")}
             for phase, (samples, shards) in enumerate(zip(data.samples.phases, data.phases, strict=True)):

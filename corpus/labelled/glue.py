@@ -1,7 +1,6 @@
 """Lists the GLUE tasks, and reads them from a folder in any of the usual layouts. A new one is a row in `GLUE`."""
 
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -84,11 +83,14 @@ def read_glue(name: str, folder: Path) -> Task:
 
 def _labelled_test(glue: GlueTask, folder: Path) -> list[Example]:
     """GLUE keeps its test labels secret, so most test files have none, or -1 in every row. MRPC's are public."""
-    with suppress(UserError):
-        original = folder / ORIGINAL_TEST
+    original = folder / ORIGINAL_TEST
+    try:
         if path := original if original.is_file() else find_file(folder, f"test{glue.dev}"):
             examples = _examples(glue, path, _rows(glue, path))
             return examples if len({example.label for example in examples}) > 1 else []
+    except UserError as error:
+        if original.is_file():
+            warn(f"The test set is not scored. {error}")
     return []
 
 

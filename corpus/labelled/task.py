@@ -57,6 +57,11 @@ class Task(BaseModel):
         return json_digest([("", hashlib.sha256(self.model_dump_json().encode()).hexdigest())])
 
     @property
+    def digest_without_test(self) -> str:
+        """The test rows decide nothing in training, so checkpoints are identified without them."""
+        return self.model_copy(update={"test": []}).digest
+
+    @property
     def on_test(self) -> Self | None:
         """Returns the task with its test rows in the place of the dev rows, if it has any."""
         return self.model_copy(update={"dev": self.test, "test": []}) if self.test else None

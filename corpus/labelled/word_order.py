@@ -19,26 +19,23 @@ MOST_DOCUMENTS, MOST_TRAIN_SENTENCES, MOST_DEV_SENTENCES = 4000, 1000, 500
 def word_order_task(heldout_documents: list[Path], tokenizer_folder: Path) -> Task:
     """Builds the task of telling a sentence from the same words in a random order.
 
-    Only a model that knows the language's grammar does this well. Train and dev share no document and no sentence.
+    Only a model that knows some of the language's grammar does this well. Train and dev share no sentence.
     """
     tokenizer = load_tokenizer(tokenizer_folder)
-    documents: list[list[str]] = []
-    seen: set[str] = set()
+    documents: list[list[int]] = []
     for file in heldout_documents:
-        for row in pq.read_table(file).slice(0, MOST_DOCUMENTS - len(documents)).to_pylist():
-            if sentences := [each for each in _sentences(tokenizer.decode(row["ids"])) if each not in seen]:
-                documents.append(sentences)
-                seen.update(sentences)
-    if len(documents) < 2:
+        documents += pq.read_table(file)["ids"].slice(0, MOST_DOCUMENTS - len(documents)).to_pylist()
+    sentences = list(dict.fromkeys(sentence for ids in documents for sentence in _sentences(tokenizer.decode(ids))))
+    if len(sentences) < 2:
         raise UserError(
-            f"Too few held-out documents have a sentence of {FEWEST_WORDS} words to make the task {WORD_ORDER}. "
+            f"The held-out text has too few sentences of {FEWEST_WORDS} words to make the task {WORD_ORDER}. "
             "Give a --task, or skip evaluation with --set 'evaluate.tasks=[]'; the trained model is kept."
         )
-    dev_count = max(1, len(documents) // 3)
+    dev_count = max(1, len(sentences) // 3)
     return Task(
         name=WORD_ORDER,
-        train=_examples(documents[dev_count:], MOST_TRAIN_SENTENCES),
-        dev=_examples(documents[:dev_count], MOST_DEV_SENTENCES),
+        train=_examples(sentences[dev_count:], MOST_TRAIN_SENTENCES),
+        dev=_examples(sentences[:dev_count], MOST_DEV_SENTENCES),
         labels=LABELS,
         metrics=("accuracy",),
     )
@@ -47,12 +44,12 @@ def word_order_task(heldout_documents: list[Path], tokenizer_folder: Path) -> Ta
 def _sentences(text: str) -> list[str]:
     """Splits without relying on capitals, which the tokenizer may have dropped, and cuts long sentences short."""
     sentences = (sentence.split()[:MOST_WORDS] for sentence in re.split(r"(?<=[.!?。])\s+", text))
-    return list(dict.fromkeys(" ".join(words) for words in sentences if len(set(words)) >= FEWEST_WORDS))
+    return [" ".join(words) for words in sentences if len(set(words)) >= FEWEST_WORDS]
 
 
-def _examples(documents: list[list[str]], most_sentences: int) -> list[Example]:
+def _examples(sentences: list[str], most_sentences: int) -> list[Example]:
     """Gives each sentence once as it is and once shuffled. The first and the last word stay, as they are easy clues."""
-    draw, sentences = random.Random(0), [sentence for document in documents for sentence in document]
+    draw = random.Random(0)
     examples = []
     for sentence in draw.sample(sentences, min(len(sentences), most_sentences)):
         first, *middle, last = sentence.split()

@@ -5,11 +5,12 @@ that is paused or killed keeps what is finished, and continues the rest. With th
 """
 
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 
@@ -44,6 +45,10 @@ from training.optim.rates import fine_tuning_rate
 UNFINISHED = "unfinished"
 """The trials' folders lie in this folder of the output, until all trials are done."""
 RESULT, RESULT_FILE = "result", "result.json"
+DIVERGED_SCORE = -2.0
+"""This is below the least value of every metric."""
+
+Result = TypeVar("Result")
 
 
 class Trial(NamedTuple):
@@ -62,7 +67,7 @@ def evaluate(job: EvaluateJob) -> ScoresByTask:
     numbers = range(len(job.tasks))
     rates = dict.fromkeys(numbers, 0) | _searched_rates(job)
     trials = [Trial(number, seed, rates[number]) for number in numbers for seed in range(job.settings.seeds)]
-    finished, scores = _run(job, trials, "Evaluating", "seeds"), {}
+    finished, scores = _run(job, fine_tune, trials, "Evaluating"), {}
     for number, task in enumerate(job.tasks):
         own = {trial: result for trial, result in finished if trial.task == number}
         scores[task.name] = record_scores(task, list(own.values()), job.folder)
@@ -87,9 +92,12 @@ def fine_tune(job: EvaluateJob, trial: Trial) -> tuple[Trial, SeedResult]:
     return again, _result_of(job, again)
 
 
-def _run(job: EvaluateJob, trials: list[Trial], label: str, unit: str) -> list[tuple[Trial, SeedResult]]:
-    work = partial(fine_tune, job)
-    return map_parts(work, trials, label, unit, gpu=job.use_gpu, shares_cores=True, pause_through=job.mailbox)
+def _run(
+    job: EvaluateJob, work: Callable[[EvaluateJob, Trial], Result], trials: list[Trial], label: str
+) -> list[Result]:
+    return map_parts(
+        partial(work, job), trials, label, "seeds", gpu=job.use_gpu, shares_cores=True, pause_through=job.mailbox
+    )
 
 
 def _searched_rates(job: EvaluateJob) -> dict[int, int]:
@@ -98,10 +106,15 @@ def _searched_rates(job: EvaluateJob) -> dict[int, int]:
     for number, task in enumerate(job.tasks):
         if shape and searches_rates(task, shape, job.settings):
             trials = [Trial(number, 0, steps) for steps in SEARCHED_RATE_STEPS]
-            tried = [result.scores for _, result in _run(job, trials, f"Trying rates on {task.name}", "rates")]
-            winner = clear_winner([each.validation_score or 0 for each in tried], tried[0].validation_rows or 1)
-            best[number] = trials[winner].rate_steps
+            scores = _run(job, _validation_score, trials, f"Trying rates on {task.name}")
+            best[number] = trials[clear_winner(scores, len(with_validation_rows(task, 0).dev))].rate_steps
     return best
+
+
+def _validation_score(job: EvaluateJob, trial: Trial) -> float:
+    with suppress(Diverged):
+        return _result_of(job, trial).scores.validation_score or 0
+    return DIVERGED_SCORE
 
 
 def _result_of(job: EvaluateJob, trial: Trial) -> SeedResult:

@@ -6,7 +6,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -46,14 +46,16 @@ def with_validation_rows(task: Task, seed: int) -> Task:
     Each class gives the same share of its texts, and copies of a text stay together. If that would give too few rows to
     judge a model by, none are taken.
     """
-    by_class: dict[object, set[tuple[bytes, bytes]]] = defaultdict(set)
+    by_class: dict[Any, set[tuple[bytes, bytes]]] = defaultdict(set)
     texts = [normal_texts(*example[:2]) for example in task.train]
     for example, text in zip(task.train, texts, strict=True):
         by_class[example.label if task.kind == "classes" else None].add(text)
-    share, chosen = min(VALIDATION_SHARE, MOST_VALIDATION_ROWS / len(texts)), set()
-    for own in by_class.values():
-        shuffled = sorted(own, key=lambda text: json_digest([seed, repr(text)]))
-        chosen.update(shuffled[: int(share * len(own))])
+    share, chosen, due = min(VALIDATION_SHARE, MOST_VALIDATION_ROWS / len(texts)), set(), 0.0
+    for _, own in sorted(by_class.items()):
+        due += share * len(own)  # What a small class cannot give is carried over to the next.
+        count = min(int(round(due, 6)), len(own) // 2)
+        chosen.update(sorted(own, key=lambda text: json_digest([seed, repr(text)]))[:count])
+        due -= count
     if len(chosen) < FEWEST_VALIDATION_ROWS:
         chosen.clear()
     train = [example for example, text in zip(task.train, texts, strict=True) if text not in chosen]

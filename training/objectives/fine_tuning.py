@@ -141,7 +141,7 @@ class FineTuning(Objective):
         )
 
     def data_identity(self) -> dict[str, str]:
-        return {"the task": self.task.digest[:12]}
+        return {"the task": self.task.digest_without_test[:12]}
 
     def reason_to_restart(self, state: TrainingState) -> str | None:
         """Restarts a finished run whose rows were cut shorter than they are now. An unfinished one trains on."""

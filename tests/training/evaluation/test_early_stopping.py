@@ -140,6 +140,20 @@ def test_validation_rows_spare_rare_classes_and_share_no_text_with_training():
     assert with_validation_rows(task.model_copy(update={"train": rows[:200]}), seed=0).dev == []
 
 
+def test_many_small_classes_give_validation_rows_together():
+    task = Task(name="toy", train=[Example(f"text {row}", None, row % 150) for row in range(1350)], dev=[])
+    carved = with_validation_rows(task, seed=0)
+    assert (len(carved.dev), len({row.label for row in carved.train})) == (135, 150)
+
+
+def test_the_search_outlasts_rates_that_diverge(job, monkeypatch):
+    monkeypatch.setattr(fitting, "CHEAP_FLOPS", 1e12)
+    monkeypatch.setattr(finetune, "fine_tuning_rate", lambda width: 1e12)
+    monkeypatch.setattr(finetune, "RATE_STEP", 1e15)
+    (seed,) = scores_of(job).seeds
+    assert (seed.learning_rate, seed.was_restarted) == (pytest.approx(1e-3), False)
+
+
 def test_a_task_too_small_to_validate_on_runs_all_its_epochs(job):
     scores = scores_of(job, tasks=[toy_task(rows=20)])
     assert (scores.seeds[0].best_epoch, scores.seeds[0].validation_rows) == (40, None)
