@@ -117,7 +117,7 @@ class TaskScores(WithMetrics):
     """The scores of always giving the majority answer. The main metric comes first."""
     gain_over_floor: Gain | None = None
     bag_of_words: dict[str, float] | None = None
-    """For a task with classes, the scores of a linear classifier on the rows' words."""
+    """These are the scores of a linear classifier on the rows' words. Only a task with classes has them."""
     gain_over_bag_of_words: Gain | None = None
     rows: RowCounts | None = None
     seeds: list[SeedScores]

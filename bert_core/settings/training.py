@@ -162,7 +162,9 @@ class TrainSettings(OptimizerSettings):
     max_predictions: PositiveInt | None = None
     """At most this many tokens of a sequence are masked."""
     detect_repeats: bool | None = None
-    """Also learn [which tokens occur twice in a sample](training.md#from-scratch), for tasks on pairs. Unset: false."""
+    """The model also learns [which tokens occur twice in a sample](training.md#from-scratch), which helps it to
+    compare sentences. Unset: false.
+    """
     precision: Precision | None = None
     """Training computes in `fp32`, `tf32`, `bf16`, `fp16` or `fp8`. Unset: by the device and the model's width."""
     export: Literal["last", "best"] | None = None

@@ -158,10 +158,8 @@ def _fit_of_models_tokenizer(text: CorpusSize, tokenizer: Output | None, start: 
     own = start.replaced_tokenizer or (tokenizer and Input.of(tokenizer))
     if not (start.folder and own and (lines := _sampled_lines(text, QUICK_SAMPLE_BYTES))):
         return None
-    vocabulary, encoded = (
-        load_vocabulary(own.read()),
-        load_tokenizer(own.path).encode_batch_fast(lines, add_special_tokens=False),
-    )
+    vocabulary = load_vocabulary(own.read())
+    encoded = load_tokenizer(own.path).encode_batch_fast(lines, add_special_tokens=False)
     ids = np.fromiter((index for line in encoded for index in line.ids), int)
     return TokenizerFit.of(np.bincount(ids, minlength=vocabulary.size), vocabulary)
 

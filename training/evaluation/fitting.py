@@ -13,6 +13,7 @@ import numpy as np
 from bert_core.files import json_digest
 from bert_core.settings import EvaluateSettings
 from corpus.labelled.task import Example, Task, normal_texts
+from training.model.costs import RunSize
 from training.model.sizes import ModelShape
 
 VALIDATION_SHARE, FEWEST_VALIDATION_ROWS, MOST_VALIDATION_ROWS = 0.1, 30, 2000
@@ -74,7 +75,7 @@ def searches_rates(task: Task, shape: ModelShape, settings: EvaluateSettings) ->
     if settings.epochs or settings.learning_rate:
         return False
     tokens = Schedule.of(len(task.train), settings.batch_size).most_epochs * likely_tokens(task.train)
-    return 6 * shape.layer_weights * tokens <= CHEAP_FLOPS and bool(with_validation_rows(task, 0).dev)
+    return RunSize(steps=0, tokens=tokens).flops(shape) <= CHEAP_FLOPS and bool(with_validation_rows(task, 0).dev)
 
 
 def clear_winner(scores: Sequence[float], validation_rows: int) -> int:

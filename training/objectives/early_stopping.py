@@ -22,7 +22,7 @@ from training.optim.weight_average import WeightAverage
 
 WARMUP_EPOCHS = 0.5
 WIDEST_FOR_MUON = 256
-"""In a wider model, Muon's update would take about as long as the forward and backward passes of a small batch."""
+"""Muon is used up to this width. Above it, its update would take about as long as the rest of a step."""
 MUON_RATES = RateFactors(layers=3, words=0.3, classifier=10)
 """The word embeddings learn slowly, since through them a small model would learn its rows by heart."""
 
