@@ -21,6 +21,7 @@ from corpus.shard_import import import_shards
 from corpus.shards import write_samples
 from tests.support import texts
 from tests.support.prepared import digests, phase_data, preprocess_job, tiny_settings
+from tests.support.public_models import write_model
 from tests.support.shards import ToyShards, converted, multiset, read
 
 
@@ -178,4 +179,11 @@ def test_shards_and_text_do_not_mix(toy, tmp_path):
 def test_what_only_text_could_give_is_refused_at_the_start(toy, tmp_path, setting, message):
     settings = tiny_settings(f"corpus.sources={toy.folder}", f"tokenizer.source={toy.vocab}", setting)
     with pytest.raises(UserError, match=message):
+        check_locally(Request(settings, Workspace(tmp_path)))
+
+
+def test_no_vocabulary_is_learned_from_shards(toy, tmp_path):
+    model = write_model(tmp_path / "model", "distilbert")
+    settings = tiny_settings(f"corpus.sources={toy.folder}", f"model.init_from={model}", "tokenizer.relearn=true")
+    with pytest.raises(UserError, match="relearn can only be had from text"):
         check_locally(Request(settings, Workspace(tmp_path)))

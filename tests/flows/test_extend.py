@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import texts
 from tests.support.commands import run
+from tests.support.public_models import write_model
 from tests.support.released import options_of
 
 ARCHIVE = Path(__file__).parents[1] / "fixtures/release-1/workspace.tar.xz"
@@ -54,3 +56,22 @@ def test_a_restored_run_is_extended_and_the_longer_run_is_extended_again(release
     longer = train("--home=second", f"--extend={base}", "--steps=7")
     longest = train("--home=second", f"--extend={longer['run']}", "--steps=9")
     assert [each["metrics"]["resumed_from_step"] for each in (longer, longest)] == [4, 7]
+
+
+def test_a_new_language_run_keeps_its_learned_vocabulary_when_it_is_extended(train, tmp_path):
+    foreign = [document.replace(" ", "xy ") for document in texts.documents(100)]
+    options = ["--recipe=new-language", "--init-from", write_model(tmp_path / "given", "distilbert"), "--steps=4"]
+    options += ["--corpus", texts.write_corpus(tmp_path / "corpus.jsonl", foreign), "--set=samples.length=32"]
+    base = train("--home=home", "--until=train", "--set=evaluate.tasks=[]", *options)
+    longer = train("--home=home", "--until=train", f"--extend={base['run']}", "--steps=7")
+    first, second = (json.loads(Path(each["model"], "tokenizer.json").read_text())["model"] for each in (base, longer))
+    assert "bakerxy" in first["vocab"]
+    assert (second, longer["metrics"]["resumed_from_step"]) == (first, 4)
+
+
+def test_a_run_that_had_no_task_may_be_extended_with_word_order_only(train, tmp_path):
+    corpus = texts.write_corpus(tmp_path / "corpus.jsonl", texts.documents(100))
+    base = train("--home=home", "--until=train", "--corpus", corpus, "--steps=2", "--set=evaluate.tasks=[]")["run"]
+    check = ["check", "--home=home", f"--extend={base}", "--steps=4", "--task"]
+    assert run(*check, "word-order", cwd=tmp_path).status == 0
+    assert "change the tasks" in run(*check, texts.write_labelled(tmp_path / "labelled.csv"), cwd=tmp_path).error

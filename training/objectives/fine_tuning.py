@@ -108,12 +108,16 @@ class FineTuning(Objective):
 
     def result(self, task: Task, **record: Any) -> SeedResult:
         """Answers the dev and the test rows of the whole task. `record` has further fields of `SeedScores`."""
-        answers, schedule = self.answers(task.dev), self.phases[-1].settings
+        schedule, cut_train = self.phases[-1].settings, count_cut(self.rows_of(task.train))
         record |= {"seed": schedule.seed, "learning_rate": schedule.peak_rate, **self.path.counters()}
-        scores = SeedScores.of(metrics_of(task, answers), one_answer=len(set(answers)) == 1, **record)
-        cut_rows = RowCounts(train=count_cut(self.rows_of(task.train)), dev=count_cut(self.rows_of(task.dev)))
-        test = self.result(task.on_test, **record) if task.on_test else None
-        return SeedResult(scores=scores, answers=answers.tolist(), length=self.row_length, cut_rows=cut_rows, test=test)
+
+        def on_dev_rows(split: Task, test: SeedResult | None = None) -> SeedResult:
+            answers = self.answers(split.dev)
+            scores = SeedScores.of(metrics_of(split, answers), one_answer=len(set(answers)) == 1, **record)
+            cut = RowCounts(train=cut_train, dev=count_cut(self.rows_of(split.dev)))
+            return SeedResult(scores=scores, answers=answers.tolist(), length=self.row_length, cut_rows=cut, test=test)
+
+        return on_dev_rows(task, test=on_dev_rows(task.on_test) if task.on_test else None)
 
     def save(self, folder: Path) -> None:
         """Writes a plain Hugging Face folder, with the model's own tokenizer. Do not use the objective afterwards."""
