@@ -16,4 +16,6 @@ train:
   learning_rate: null
   warmup: 0.06
   betas: [0.9, 0.98]
+  mask_rate: 0.3
   export: best
+  start_share: 0.4

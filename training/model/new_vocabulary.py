@@ -6,13 +6,15 @@ from typing import Any
 
 import torch
 from tokenizers import Tokenizer, models
+from torch import Tensor
+from torch.nn.functional import normalize
 
 from bert_core.families import FAMILIES, family_name, token_ids_for
 from corpus.tokenizer.files import Vocabulary
 
 CARRIER = "7"
 """A token is spelt after this digit, which hardly any BPE or Unigram vocabulary joins with a letter."""
-CAPITAL_OFFSET = 0.5
+CAPITAL_OFFSET = 1.5
 """If the old vocabulary has no capitals, tokens with one share an offset of this size, relative to an embedding's."""
 
 
@@ -35,20 +37,29 @@ def with_new_vocabulary(
         before = weights[name]
         if "position_embeddings" in name:
             weight.copy_(before[dropped_positions:])
-        elif not _has_a_row_for_each_token(name):
+        elif not has_a_row_for_each_token(name):
             weight.copy_(before)
         elif weight.ndim == 1:  # A token is no likelier than the rarest of its pieces.
             weight.copy_(torch.stack([before[own].min() for own in pieces]))
         else:
             weight.copy_(torch.stack([before[own].mean(0) for own in pieces]))
 
+    words, old_words = renewed.get_input_embeddings().weight, model.get_input_embeddings().weight
+    made_up = {index for index, own in enumerate(pieces) if len(own) > 1}
     if split("A") == split("a"):
-        words = renewed.get_input_embeddings().weight
-        capitalised = [index for index, token in enumerate(tokens) if token != token.lower()]
-        words[sorted(set(capitalised) - set(new_vocabulary.special_ids))] += (
-            CAPITAL_OFFSET * model.get_input_embeddings().weight.std() * torch.randn(words.shape[1])
-        )
+        capitalised = {index for index, token in enumerate(tokens) if token != token.lower()}
+        capitalised -= set(new_vocabulary.special_ids)
+        words[sorted(capitalised)] += CAPITAL_OFFSET * old_words.std() * torch.randn(words.shape[1])
+        made_up |= capitalised
+    words[sorted(made_up)] = _at_usual_distance(words[sorted(made_up)], old_words)
     return renewed
+
+
+def _at_usual_distance(rows: Tensor, old_words: Tensor) -> Tensor:
+    """A mean of embeddings lies nearer to the centre than a real one, so it is moved out to where those lie."""
+    centre = old_words.mean(0)
+    distance: Tensor = (old_words - centre).norm(dim=1).mean()
+    return centre + distance * normalize(rows - centre, dim=1)
 
 
 def _splitter(old: Tokenizer) -> Callable[[str], list[int]]:
@@ -87,6 +98,7 @@ def _with_config_for(vocabulary: Vocabulary, model: Any) -> tuple[Any, int]:
     return type(model)(type(model.config).from_dict(config)), dropped_positions
 
 
-def _has_a_row_for_each_token(name: str) -> bool:
+def has_a_row_for_each_token(name: str) -> bool:
+    """Tells by its name whether a weight is the word embeddings, the decoder or the decoder's bias."""
     owners = ("word_embeddings.", "tok_embeddings.", "decoder.", "vocab_projector.", "predictions.bias", "lm_head.bias")
     return any(owner in name for owner in owners)

@@ -28,6 +28,7 @@ from training.export.huggingface import export, model_of_checkpoint
 from training.jobs import MODEL, TrainJob, WorkerJob, schedules
 from training.model.build import pooler_of, pretraining_model
 from training.model.costs import RunSize, training_flops
+from training.model.new_vocabulary import has_a_row_for_each_token
 from training.model.sizes import CPU_MICRO_BATCH_TOKENS, ModelShape
 from training.objectives.heads import Pretrainer
 
@@ -102,7 +103,8 @@ class MaskedLM(Objective):
             model = model_of_checkpoint(checkpoint)
         share = job.settings.train.start_share if job.start.folder and exported != "start" else None
         if share:
-            averaged = _averaged(model, self._starting_model(), share)
+            start = self._starting_model()
+            averaged = _averaged(model, start, share, has_new_vocabulary=bool(job.start.replaced_tokenizer))
             measured = self._measured(deepcopy(averaged), point.step)
             if measured.heldout_loss <= max(point.heldout_loss, candidates["start"].heldout_loss):
                 model, point = averaged, measured
@@ -201,8 +203,11 @@ class MaskedLM(Objective):
 
 
 @torch.no_grad()
-def _averaged(model: Any, start: Any, share: float) -> Any:
-    """Returns `start`, moved most of the way to `model`. It keeps more of what it knew before it was adapted."""
-    for first, trained in zip(start.parameters(), model.parameters(), strict=True):
-        first.lerp_(trained, 1 - share)
+def _averaged(model: Any, start: Any, share: float, *, has_new_vocabulary: bool) -> Any:
+    """Returns `start`, moved most of the way to `model`. It keeps more of what it knew before it was adapted.
+
+    The first embeddings of a new vocabulary were only guesses, so they get no share.
+    """
+    for (name, first), trained in zip(start.named_parameters(), model.parameters(), strict=True):
+        first.lerp_(trained, 1 if has_new_vocabulary and has_a_row_for_each_token(name) else 1 - share)
     return start

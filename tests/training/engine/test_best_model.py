@@ -112,3 +112,14 @@ def test_an_adapted_bert_is_averaged_with_its_start_and_keeps_its_pooler(tmp_pat
     assert torch.equal(exported["bert.pooler.dense.weight"], start["bert.pooler.dense.weight"])
     assert result["last_heldout_loss"] < result["heldout_loss"] < result["start_heldout_loss"]
     assert "an average of the starting model (25%)" in PretrainMetrics(**result).export_note
+
+
+def test_the_embeddings_of_a_new_vocabulary_are_left_out_of_the_average(tmp_path):
+    train(first := train_job(tmp_path / "first", "train.steps=2", documents=40))
+    settings = ["samples.objective=mlm", "train.steps=20", "train.start_share=0.25", "train.export=last"]
+    job = train_job(tmp_path / "adapted", *settings, documents=40)
+    start = Start(folder=first.folder / "model", replaced_tokenizer=first.tokenizer)
+    train(job := job.model_copy(update={"start": start}))
+    exported, trained = weights(job), load_file(job.checkpoints / "step-00000020/model.safetensors")
+    unchanged = {name for name in trained if torch.equal(exported[name], trained[name])}
+    assert unchanged == {"bert.embeddings.word_embeddings.weight", "cls.predictions.bias"}

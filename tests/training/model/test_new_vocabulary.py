@@ -48,7 +48,9 @@ def test_each_token_starts_from_its_old_pieces_and_the_model_reads_known_words_a
     assert (after.config.model_type, len(rows), rows.isfinite().all()) == (family, len(TOKENS), True)
     pieces = old.encode(" bakerx", add_special_tokens=False).ids
     assert len(pieces) > 1
-    torch.testing.assert_close(rows[TOKENS.index("bakerx")], old_rows[pieces].mean(0))
+    centre = old_rows.mean(0)
+    direction, distance = old_rows[pieces].mean(0) - centre, (old_rows - centre).norm(dim=1).mean()
+    torch.testing.assert_close(rows[TOKENS.index("bakerx")], centre + direction * distance / direction.norm())
     torch.testing.assert_close(rows[TOKENS.index("##x")], old_rows[pieces[-1]])
     assert not torch.allclose(rows[TOKENS.index("Baker")], rows[TOKENS.index("baker")])
 
