@@ -72,7 +72,9 @@ def preprocess(job: PreprocessJob) -> Counters:
     if job.tokenizer_key:
         tokenizer = store.get("tokenizer", job.tokenizer_key)
     else:
-        tokenizer = train_tokenizer(store, settings.tokenizer, texts, corpus_digest(job.files))
+        # A vocabulary for a new model is the same for every task, so that stored runs still find theirs.
+        dev_texts = job.evaluation_sentences if settings.tokenizer.relearn else ()
+        tokenizer = train_tokenizer(store, settings.tokenizer, texts, corpus_digest(job.files), dev_texts)
     scratch = start_or_resume(job.folder, tokenizer)
     vocabulary = load_vocabulary(job.folder / TOKENIZER)
     parts = _tokenized_parts(job, tokenizer, texts, [piece.file.weight for piece in pieces], scratch)

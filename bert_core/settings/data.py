@@ -65,7 +65,7 @@ class TokenizerSettings(Section):
     relearn: bool | None = None
     """Give the `--init-from` model [a new vocabulary](training.md#a-new-language), from the corpus. Unset: false."""
     min_count: PositiveInt | None = None
-    """A trained vocabulary has only pieces that occur this often, so a small corpus gets a small one. Unset: 1."""
+    """Beside single letters, a trained vocabulary has only pieces that occur this often. Unset: 1."""
     vocab_size: int = Field(30522, ge=64, le=1_000_000)
     """A trained vocabulary has at most this many tokens."""
     lowercase: bool = True

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from bert_core.errors import UserError
 from bert_core.recipes import built_in_recipes, read_recipe
 from bert_core.settings import LATER_PHASES, RUN_LENGTHS, PhaseSettings, Section, Settings, deepspeed
-from bert_core.settings.after_training import START, WORD_ORDER
+from bert_core.settings.after_training import WORD_ORDER
 
 Values = dict[str, object]
 """Values by the dotted names of their settings, such as `train.steps`."""
@@ -43,6 +43,7 @@ _DISPLACED_BY_FINETUNING = [
     "corpus.weights",
     *(f"{phase}.{key}" for phase in LATER_PHASES for key in PhaseSettings.model_fields),
 ]
+_OF_THE_DEMOS_TASK = ("evaluate.tasks", "evaluate.baselines", "evaluate.epochs")
 
 
 def from_recipe(recipe: str, overrides: Values) -> Settings:
@@ -123,17 +124,21 @@ def _overridden(values: Values, overrides: Values) -> Values:
     dropped = {key for name, displaced in _DISPLACED.items() if overrides.get(name) for key in displaced}
     if only_fine_tunes := overrides.get("train.mode") == "finetune":
         dropped.update(_DISPLACED_BY_FINETUNING)
-    names_a_task = any(overrides.get(f"evaluate.{name}") for name in ("tasks", "mrpc", "glue"))
-    if values.get("evaluate.tasks") == [WORD_ORDER] and (names_a_task or only_fine_tunes):
-        # This is the demo's evaluation. It gives way to the user's, in which the default task is MRPC.
-        dropped.add("evaluate.tasks")
-        if values.get("evaluate.baselines") == [START]:
-            dropped.add("evaluate.baselines")
+    if values.get("evaluate.tasks") == [WORD_ORDER] and (only_fine_tunes or _names_another_task(overrides)):
+        # The demo's evaluation gives way to the user's, in which the default task is MRPC.
+        demo = read_recipe("demo")
+        dropped.update(key for key in _OF_THE_DEMOS_TASK if values.get(key) == demo[key])
     values = {key: value for key, value in values.items() if key not in dropped} | overrides
     for names in _RUN_LENGTHS:
         if len(given := [name for name in names if values.get(name)]) > 1:
             raise UserError(f"{' and '.join(given)} each give the run's length. Keep one.")
     return values
+
+
+def _names_another_task(overrides: Values) -> bool:
+    if tasks := overrides.get("evaluate.tasks"):
+        return tasks not in (WORD_ORDER, [WORD_ORDER])
+    return bool(overrides.get("evaluate.mrpc") or overrides.get("evaluate.glue"))
 
 
 def _validate(values: Values, recipe: str) -> Settings:

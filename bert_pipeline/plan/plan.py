@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from attrs import Factory, frozen
 
 from bert_core.backup.destinations import open_destination
-from bert_core.cluster.inputs import Input
 from bert_core.errors import Problems
 from bert_core.events import say
 from bert_core.files import json_digest
@@ -181,9 +180,6 @@ def _starting_point(settings: Settings, pins: dict[str, Any], workspace: Workspa
     tokenizer = _given_tokenizer(settings, folder, pins, store)
     model = check_start(settings, folder, tokenizer, store)
     pinned = {"tokenizer": tokenizer.manifest.key if tokenizer else None, "start_from": str(folder) if folder else None}
-    if tokenizer and settings.tokenizer.relearn:
-        renewed = model.model_copy(update={"replaced_tokenizer": Input.of(tokenizer)})
-        return _StartingPoint(renewed, None, pinned | {"tokenizer": None})
     if tokenizer and settings.tokenizer.new_words:
         tokenizer = with_new_words(store, tokenizer, Path(settings.tokenizer.new_words).expanduser().absolute())
     return _StartingPoint(model, tokenizer, pinned)
@@ -205,7 +201,7 @@ def _model_folder(settings: Settings, pins: dict[str, Any], workspace: Workspace
 
 def _given_tokenizer(settings: Settings, model: Path | None, pins: dict[str, Any], store: Store) -> Output | None:
     if not (source := settings.tokenizer.source):
-        return import_tokenizer(store, str(model)) if model else None
+        return import_tokenizer(store, str(model)) if model and not settings.tokenizer.relearn else None
     pinned = (
         pins.get("tokenizer") and _is_pinnable(source) and Output.find(store.folder("tokenizer", pins["tokenizer"]))
     )

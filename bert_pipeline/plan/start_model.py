@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from bert_core.cluster.inputs import Input
 from bert_core.errors import UserError
 from bert_core.families import FAMILIES, Family, family_name, family_of, longest_sequence, reads_segments
 from bert_core.files import json_digest
@@ -27,6 +28,8 @@ def check_start(settings: Settings, folder: Path | None, tokenizer: Output | Non
         config = read_model_config(Path(settings.model.config).expanduser().absolute())
         check_config(config, settings.model.config, settings)
         return Start(config=config, digest=json_digest(config), positions=longest_sequence(config))
+    if folder and settings.tokenizer.relearn:
+        tokenizer = import_tokenizer(store, str(folder))
     if not folder or not tokenizer:
         return Start()
 
@@ -42,7 +45,8 @@ def check_start(settings: Settings, folder: Path | None, tokenizer: Output | Non
     if not (weights := weights_in(folder)):
         raise UserError(f"{name} holds no weights. Check --init-from.")
     digest = json_digest([config, list(store.digests_of(weights).values())])
-    return Start(folder=folder, digest=digest, positions=longest_sequence(config))
+    replaced = Input.of(tokenizer) if settings.tokenizer.relearn else None
+    return Start(folder=folder, digest=digest, positions=longest_sequence(config), replaced_tokenizer=replaced)
 
 
 def _check_padding_id(config: dict[str, Any], tokenizer: Output, name: str) -> None:

@@ -24,11 +24,11 @@ OVERLAP_BYTES, SHORTEST_SENTENCE_BYTES = 64, 40
 def find_overlap(corpus: FilterInput) -> Iterable[DroppedRows]:
     if not corpus.dev_texts:
         return []
-    find = functools.partial(_quoting_rows, corpus.dev_texts)
+    find = functools.partial(quoting_rows, corpus.dev_texts)
     return corpus.search_texts(find, VERSION, {"dev": json_digest(corpus.dev_texts)}, "Decontaminating")
 
 
-def _quoting_rows(dev_texts: tuple[str, ...], texts: list[str]) -> list[int]:
+def quoting_rows(dev_texts: tuple[str, ...], texts: list[str]) -> list[int]:
     documents = list(map(letters_of, texts))
     return _dev_texts(dev_texts).quoted_by(documents, PassageIndex(documents))
 

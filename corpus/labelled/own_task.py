@@ -200,7 +200,7 @@ def _numbered(names: list[str], rows: int | None, path: Path) -> dict[str, int]:
 
 
 def _with_test_rows(task: Task, test: list[Row], train: list[Row]) -> Task:
-    """Labels the test rows as the others are. A class or a tag that only they have is added after the known ones."""
+    """Labels the test rows as the others are. A class or a tag that only they have is numbered after the known ones."""
     if _columns_of(test) != _columns_of(train):
         raise UserError("Its columns differ from those of the training file.")
     labels = list(task.labels)
@@ -223,7 +223,9 @@ def _with_test_rows(task: Task, test: list[Row], train: list[Row]) -> Task:
     unknown = sum(label >= len(task.labels) for label in given) if labels else 0
     if None in given or len(set(given)) < 2 or 2 * unknown > len(given) or len(labels) > MOST_CLASSES:
         raise UserError("Its labels are missing, all the same, or unlike those of the training file.")
-    return task.model_copy(update={"test": examples, "labels": tuple(labels)})
+    if own := tuple(labels[len(task.labels) :]):
+        warn(f"Only the test rows of {task.name} have {', '.join(map(repr, own[:5]))}. No model can get those right.")
+    return task.model_copy(update={"test": examples, "test_only_labels": own})
 
 
 def _without_scored_rows(task: Task, path: Path) -> Task:

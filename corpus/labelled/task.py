@@ -46,6 +46,8 @@ class Task(BaseModel):
     dropped_rows: int = Field(0, exclude_if=(0).__eq__)
     """This many training rows were left out because they are dev or test rows too."""
     test: list[Example] = Field([], exclude_if=[].__eq__)
+    test_only_labels: tuple[str, ...] = Field((), exclude_if=().__eq__)
+    """These are numbered after `labels`. A model cannot answer with them, so their rows count as wrong."""
 
     @property
     def kind(self) -> Literal["classes", "score", "tags"]:
@@ -58,13 +60,14 @@ class Task(BaseModel):
 
     @property
     def digest_without_test(self) -> str:
-        """The test rows decide nothing in training, so checkpoints are identified without them."""
-        return self.model_copy(update={"test": []}).digest
+        """Training never reads the test rows, so checkpoints are identified without them."""
+        return self.model_copy(update={"test": [], "test_only_labels": ()}).digest
 
     @property
     def on_test(self) -> Self | None:
         """Returns the task with its test rows in the place of the dev rows, if it has any."""
-        return self.model_copy(update={"dev": self.test, "test": []}) if self.test else None
+        swapped = {"dev": self.test, "labels": self.labels + self.test_only_labels, "test": [], "test_only_labels": ()}
+        return self.model_copy(update=swapped) if self.test else None
 
     def row_counts(self) -> dict[str, int]:
         """Returns the sizes of both splits, and those counts of their overlap that are above zero."""

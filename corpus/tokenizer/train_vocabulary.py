@@ -6,9 +6,11 @@ from pathlib import Path
 from tokenizers import Tokenizer, normalizers, trainers
 
 from bert_core.events import say
+from bert_core.files import json_digest
 from bert_core.settings import TokenizerSettings
 from bert_core.storage.manifest import Counters
 from bert_core.storage.store import Output, Spec, Store
+from corpus.filters.overlap import quoting_rows
 from corpus.samples.part_files import read_part
 from corpus.tokenizer.files import BERT_SPECIALS, save_tokenizer, wordpiece
 
@@ -17,16 +19,22 @@ LONGEST_WORD = 400
 """BERT gives up on a word at 100 characters, and in Thai or Khmer a whole clause is one."""
 
 
-def train_tokenizer(store: Store, settings: TokenizerSettings, texts: list[Output], corpus_digest: str) -> Output:
-    """Trains a tokenizer and stores it as an output of its own, since the same text never gives it twice."""
+def train_tokenizer(
+    store: Store, settings: TokenizerSettings, texts: list[Output], corpus_digest: str, dev_texts: tuple[str, ...]
+) -> Output:
+    """Trains a tokenizer and stores it as an output of its own, since the same text never gives it twice.
+
+    It learns nothing from the documents that quote one of `dev_texts`.
+    """
 
     def build(folder: Path) -> Counters:
         say(f"Training a WordPiece vocabulary of up to {settings.vocab_size:,} tokens")
-        tokenizer = trained_on(_sample(texts), settings)
+        tokenizer = trained_on(_sample(texts, dev_texts), settings)
         save_tokenizer(tokenizer, BERT_SPECIALS, folder)
         return {"size": tokenizer.get_vocab_size()}
 
-    return store.build(Spec("tokenizer", 1, settings.keyed(), {"corpus": corpus_digest}), build)
+    inputs = {"corpus": corpus_digest} | ({"dev": json_digest(dev_texts)} if dev_texts else {})
+    return store.build(Spec("tokenizer", 1, settings.keyed(), inputs), build)
 
 
 def trained_on(texts: Iterable[str], settings: TokenizerSettings) -> Tokenizer:
@@ -45,13 +53,16 @@ def trained_on(texts: Iterable[str], settings: TokenizerSettings) -> Tokenizer:
     return tokenizer
 
 
-def _sample(texts: list[Output]) -> Iterator[str]:
+def _sample(texts: list[Output], dev_texts: tuple[str, ...]) -> Iterator[str]:
     """Yields the paragraphs of evenly spaced documents, up to about `SAMPLE_CHARACTERS` in all."""
     stride = 1 + sum(text.counters["characters"] for text in texts) // SAMPLE_CHARACTERS
     seen = 0
     for text in texts:
         for part in text.read():
             column = read_part(part)["text"]
-            for document in column[-seen % stride :: stride].to_pylist():
-                yield from document.split("\n")  # The trainer buffers texts by count, not by size.
+            documents = column[-seen % stride :: stride].to_pylist()
+            quoting = set(quoting_rows(dev_texts, documents)) if dev_texts else set()
+            for row, document in enumerate(documents):
+                if row not in quoting:
+                    yield from document.split("\n")  # The trainer buffers texts by count, not by size.
             seen += len(column)

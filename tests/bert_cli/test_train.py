@@ -12,6 +12,7 @@ from tests.support import texts
 from tests.support.commands import Command, run, wait_until
 from tests.support.listeners import beyond_loopback, listening
 from tests.support.prepared import TINY
+from tests.support.public_models import write_model
 
 NODE = """
 import os, sys, pathlib
@@ -42,6 +43,16 @@ def test_the_workers_meet_in_a_private_folder_and_nothing_listens_beyond_loopbac
         assert (folder / "nodes").exists()
         assert stat.S_IMODE(folder.stat().st_mode) == 0o700
     assert "Paused, with a checkpoint" in training.stderr
+
+
+@pytest.mark.slow
+def test_a_run_finds_the_model_that_train_adapted_to_a_new_language(tmp_path, server):
+    options = ["--recipe=new-language", "--init-from", write_model(tmp_path / "given", "distilbert"), "--steps=2"]
+    options += ["--corpus", texts.write_corpus(tmp_path / "a.jsonl", texts.documents(60)), "--home", tmp_path / "home"]
+    options += ["--set=samples.length=32", "--set=evaluate.tasks=[]", "--workers=1", "--json"]
+    assert run("run", *options, "--until=balance", **server.environment).status == 0
+    trained, found = run("train", *options).json, run("run", *options, **server.environment).json
+    assert (found["stages"]["train"]["cached"], found["model"]) == (True, trained["model"])
 
 
 def test_the_nodes_folder_outlives_the_first_node_and_is_emptied_for_the_next_group(tmp_path):

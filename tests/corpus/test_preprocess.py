@@ -99,6 +99,18 @@ def test_a_trained_tokenizer_keeps_every_script_whole_and_is_trained_once(tmp_pa
     assert digests(tmp_path / "first") == digests(tmp_path / "second")
 
 
+def test_a_relearned_vocabulary_has_no_word_from_a_document_that_quotes_the_dev_set(tmp_path):
+    quoted = "The ferry to Zanzibar left the old harbour long before the baker had opened his shop."
+    corpus = texts.write_corpus(tmp_path / "corpus.jsonl", [*texts.documents(50), quoted])
+    settings = tiny_settings(*LONG_CHUNKS, "tokenizer.relearn=true", f"model.init_from={tmp_path}")
+
+    def words(name, *dev):
+        preprocess(preprocess_job(tmp_path, [corpus], settings, name, train_tokenizer=True, evaluation_sentences=dev))
+        return load_tokenizer(tmp_path / name / "tokenizer").get_vocab()
+
+    assert ("zanzibar" in words("all"), "zanzibar" in words("clean", quoted)) == (True, False)
+
+
 @pytest.mark.parametrize(("lowercase", "expected"), [("true", ["the", "the"]), ("false", ["The", "the"])])
 def test_lowercase_decides_whether_a_trained_tokenizer_keeps_the_case(tmp_path, lowercase, expected):
     corpus = texts.write_corpus(tmp_path / "corpus.jsonl", texts.documents(20))

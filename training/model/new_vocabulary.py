@@ -12,8 +12,8 @@ from torch.nn.functional import normalize
 from bert_core.families import FAMILIES, family_name, token_ids_for
 from corpus.tokenizer.files import Vocabulary
 
-CARRIER = "7"
-"""A token is spelt after this digit, which hardly any BPE or Unigram vocabulary joins with a letter."""
+DIGIT, LETTER = "7", "q"
+"""A token is spelt after one of these, since hardly any BPE or Unigram vocabulary joins a digit with a letter."""
 CAPITAL_OFFSET = 1.5
 """If the old vocabulary has no capitals, tokens with one share an offset of this size, relative to an embedding's."""
 
@@ -45,10 +45,13 @@ def with_new_vocabulary(
             weight.copy_(torch.stack([before[own].mean(0) for own in pieces]))
 
     words, old_words = renewed.get_input_embeddings().weight, model.get_input_embeddings().weight
-    made_up = {index for index, own in enumerate(pieces) if len(own) > 1}
+    ordinary = set(range(len(tokens))) - set(new_vocabulary.special_ids)
+    # The tokens of a script that the old vocabulary lacks would otherwise all start alike.
+    unknown = sorted(index for index in ordinary if pieces[index] == fallback)
+    words[unknown] += old_words.std() * torch.randn(len(unknown), words.shape[1])
+    made_up = {*unknown, *(index for index in ordinary if len(pieces[index]) > 1)}
     if split("A") == split("a"):
-        capitalised = {index for index, token in enumerate(tokens) if token != token.lower()}
-        capitalised -= set(new_vocabulary.special_ids)
+        capitalised = {index for index in ordinary if tokens[index] != tokens[index].lower()}
         words[sorted(capitalised)] += CAPITAL_OFFSET * old_words.std() * torch.randn(words.shape[1])
         made_up |= capitalised
     words[sorted(made_up)] = _at_usual_distance(words[sorted(made_up)], old_words)
@@ -83,8 +86,9 @@ def _splitter(old: Tokenizer) -> Callable[[str], list[int]]:
 
 def _pieces_in_running_text(old: Tokenizer, token: str) -> list[int]:
     """BPE and Unigram tell a word's start by the space before it, so the token is spelt as it would stand in a text."""
-    before = CARRIER + " " * token[0].isalnum()
-    encoded = old.encode(before + token.removeprefix("##"), add_special_tokens=False)
+    text = token.removeprefix("##")
+    before = (LETTER if text[:1].isdigit() else DIGIT) + " " * token[0].isalnum()
+    encoded = old.encode(before + text, add_special_tokens=False)
     return [index for index, (_, end) in zip(encoded.ids, encoded.offsets, strict=True) if end > len(before)]
 
 

@@ -162,7 +162,10 @@ class Tagger(Classifier):
 
 
 def _repeat_loss(hidden: Tensor, labels: Tensor) -> Tensor:
-    """The first number of a token's state serves as its logit, so the model needs no further weights."""
+    """The first number of a token's state serves as its logit, so the model needs no further weights.
+
+    That number is normalised to a size of about 1, and is doubled so that the model can be sure of itself.
+    """
     losses = binary_cross_entropy_with_logits(2 * hidden[:, 0].float(), (labels == 1).float(), reduction="none")
     return (losses * (labels != IGNORED)).sum()
 

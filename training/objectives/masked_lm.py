@@ -37,6 +37,8 @@ SIZING_ROWS = 8192
 LONGEST_CHECKPOINT_INTERVAL = 1000
 BLOW_UP = 1.5
 """A held-out loss this many times that of blind guessing has diverged, though it is still a number."""
+RISE_FROM_AVERAGING = 1.25
+"""An average with the start may have this many times the adapted model's loss. About 1.1 is usual."""
 
 
 def pretraining_runner(
@@ -106,7 +108,8 @@ class MaskedLM(Objective):
             start = self._starting_model()
             averaged = _averaged(model, start, share, has_new_vocabulary=bool(job.start.replaced_tokenizer))
             measured = self._measured(deepcopy(averaged), point.step)
-            if measured.heldout_loss <= max(point.heldout_loss, candidates["start"].heldout_loss):
+            limit = min(candidates["start"].heldout_loss, RISE_FROM_AVERAGING * point.heldout_loss)
+            if measured.heldout_loss <= max(point.heldout_loss, limit):
                 model, point = averaged, measured
             else:  # The two models have grown too far apart for anything between them to work.
                 share = None
@@ -206,7 +209,7 @@ class MaskedLM(Objective):
 def _averaged(model: Any, start: Any, share: float, *, has_new_vocabulary: bool) -> Any:
     """Returns `start`, moved most of the way to `model`. It keeps more of what it knew before it was adapted.
 
-    The first embeddings of a new vocabulary were only guesses, so they get no share.
+    If the whole vocabulary is new, its first embeddings were only guesses, so they get no share.
     """
     for (name, first), trained in zip(start.named_parameters(), model.parameters(), strict=True):
         first.lerp_(trained, 1 if has_new_vocabulary and has_a_row_for_each_token(name) else 1 - share)

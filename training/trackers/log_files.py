@@ -43,7 +43,7 @@ class DlLogger(Tracker):
             }
             lines.append(self._line("LOG", step=step.step, data=data))
         if interval.ends_training:
-            totals = {"throughput_train": state.samples / state.seconds, "total_loss": sum(interval.losses[-1])}
+            totals = {"throughput_train": state.samples / state.seconds, "total_loss": sum(interval.losses[-1][:2])}
             lines += [self._line("LOG", step=[], data={name: value}) for name, value in totals.items()]
         with self.file.open("a") as file:
             file.writelines(lines)
@@ -80,7 +80,7 @@ class IntelResults(Tracker):
         if not interval.ends_training:
             return
         throughput = float(f"{self._sequences / self._seconds:.8g}")
-        latency, loss = len(interval.steps[-1].lengths) / throughput, round(sum(interval.losses[-1]), 3)
+        latency, loss = len(interval.steps[-1].lengths) / throughput, round(sum(interval.losses[-1][:2]), 3)
         results = [
             {"key": "throughput", "value": throughput, "unit": "sent/s"},
             {"key": "latency", "value": latency if self.workers == 1 else "N/A", "unit": "s"},

@@ -27,7 +27,7 @@ from bert_core.storage.record import RunRecord, in_phase, latest_run
 from bert_core.storage.recorder import RunRecorder
 from bert_core.storage.store import Output
 from bert_core.workspace import Workspace
-from bert_pipeline.plan.start_model import check_start
+from bert_pipeline.plan.start_model import check_start, with_chosen_rate
 from bert_pipeline.plan.training_plan import LabelledData, TrainingPlan
 from bert_pipeline.stage_results import Samples, Shards
 from training.jobs import MODEL
@@ -97,7 +97,7 @@ def _plan(settings: Settings, record: RunRecord, workspace: Workspace) -> Traini
     except (KeyError, DamagedOutput):
         raise UserError(f"The data of the run {record.name} is not all there. {_PREPARE}") from None
     start = check_start(settings, pins["start_from"] and Path(pins["start_from"]), tokenizer, store)
-    return TrainingPlan(settings, start, data, store)
+    return TrainingPlan(with_chosen_rate(settings, start), start, data, store)
 
 
 def _workers_here(plan: TrainingPlan) -> Workers:

@@ -72,6 +72,11 @@ def test_where_and_how_fast_are_not_keyed():
     assert resolve_settings("demo", task="mrpc", steps=3).keyed() != plain
 
 
+def test_the_demos_baseline_and_epochs_go_with_its_task():
+    own, same = (resolve_settings("demo", task=task).evaluate for task in ("mrpc", "word-order"))
+    assert (own.baselines, own.epochs, same) == (None, None, resolve_settings("demo").evaluate)
+
+
 def test_three_given_epochs_are_told_from_the_default():
     assert resolve_settings("adapt", "evaluate.epochs=3").keyed() != resolve_settings("adapt").keyed()
 

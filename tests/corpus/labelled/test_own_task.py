@@ -232,8 +232,15 @@ def with_test_file(folder, test, header=("text", "label")):
 
 def test_a_labelled_test_file_is_read_and_kept_out_of_training_and_of_the_corpus(tmp_path):
     task = with_test_file(tmp_path, [("New.", "GOOD"), ("Newer.", "awful"), ROWS[0]])
-    assert [task.labels[example.label] for example in task.test] == ["good", "awful", "bad"]
+    assert [task.on_test.labels[example.label] for example in task.test] == ["good", "awful", "bad"]
     assert (len(task.train), task.dropped_rows, "Newer." in task.scored_texts()) == (23, 1, True)
+
+
+def test_a_class_that_only_the_test_file_has_is_named_and_changes_nothing_in_training(tmp_path, notices):
+    plain = with_test_file(tmp_path, [("New.", "good"), ("Newer.", "bad")])
+    misspelt = with_test_file(tmp_path, [("New.", "good"), ("Newer.", "bda")])
+    assert (misspelt.labels, misspelt.digest_without_test) == (plain.labels, plain.digest_without_test)
+    assert any("have 'bda'" in notice for notice in notices)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from training.export.huggingface import export
 from training.jobs import Start
 from training.model.build import pretraining_model
 
-TOKENS = [*BERT_SPECIALS.values(), "the", "old", "baker", "Baker", "bakerx", "##x", "☃"]
+TOKENS = [*BERT_SPECIALS.values(), "the", "old", "baker", "Baker", "bakerx", "##x", "☃", "☂"]
 
 
 def write_any_model(folder, family, store):
@@ -52,7 +52,7 @@ def test_each_token_starts_from_its_old_pieces_and_the_model_reads_known_words_a
     direction, distance = old_rows[pieces].mean(0) - centre, (old_rows - centre).norm(dim=1).mean()
     torch.testing.assert_close(rows[TOKENS.index("bakerx")], centre + direction * distance / direction.norm())
     torch.testing.assert_close(rows[TOKENS.index("##x")], old_rows[pieces[-1]])
-    assert not torch.allclose(rows[TOKENS.index("Baker")], rows[TOKENS.index("baker")])
+    assert len(rows[TOKENS.index("the") :].unique(dim=0)) == len(TOKENS) - TOKENS.index("the")
 
     ours = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")("the old baker", return_tensors="pt")
     theirs = torch.tensor([old.encode(" the old baker").ids])
