@@ -19,7 +19,7 @@ from corpus.preprocess import TOKEN_COUNTS, TOKENIZER, corpus_digest, step_versi
 from corpus.readers.options import ReadOptions
 from corpus.shards import HELDOUT_DOCUMENTS, TRAIN
 
-VERSIONS = {"download": 1, "preprocess": 1, "balance": 1, "emit": 1, "model": 1, "evaluate": 4, "rescore": 1}
+VERSIONS = {"download": 1, "preprocess": 1, "balance": 1, "emit": 1, "model": 1, "evaluate": 5, "rescore": 1}
 UNKEYED_IN_EVALUATE = ("tasks", "text_columns", "label_column", "regression", "baselines")
 """The tasks' digests stand for the first four of these settings, and each baseline has an output of its own."""
 

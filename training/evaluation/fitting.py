@@ -25,6 +25,10 @@ SEARCHED_RATE_STEPS = (0, 1, -1)
 CHEAP_FLOPS = 2e12
 """Rates are searched if one fine-tuning takes at most this many operations, about half a minute of one core."""
 BYTES_PER_TOKEN = 4
+WIDEST_NARROW_MODEL = 256
+"""A model up to this width learns with Muon. In a wider one, its update would take as long as the rest of a step."""
+MOST_ROWS_FOR_TWO_PASSES = 1500
+"""A narrow model is trained adversarially on up to this many rows, where it overfits most and time matters least."""
 
 
 class Schedule(NamedTuple):
@@ -76,6 +80,10 @@ def searches_rates(task: Task, shape: ModelShape, settings: EvaluateSettings) ->
         return False
     tokens = Schedule.of(len(task.train), settings.batch_size).most_epochs * likely_tokens(task.train)
     return RunSize(steps=0, tokens=tokens).flops(shape) <= CHEAP_FLOPS and bool(with_validation_rows(task, 0).dev)
+
+
+def trains_adversarially(rows: int, width: int) -> bool:
+    return rows <= MOST_ROWS_FOR_TWO_PASSES and width <= WIDEST_NARROW_MODEL
 
 
 def clear_winner(scores: Sequence[float], validation_rows: int) -> int:

@@ -10,10 +10,11 @@ from corpus.labelled.task import Task
 from corpus.samples.ragged_arrays import flatten
 from corpus.shards import INPUT_IDS
 from training.data.batch import long_tensor
+from training.engine.adversarial_runner import AdversarialRunner
 from training.engine.checkpoints import TrainingState
 from training.engine.objective import Figures, Objective
 from training.engine.phase import Phase
-from training.evaluation.fitting import Schedule, class_weights
+from training.evaluation.fitting import WIDEST_NARROW_MODEL, Schedule, class_weights, trains_adversarially
 from training.evaluation.scores import SeedResult, metrics_of
 from training.model.seen_words import SeenWords
 from training.objectives.fine_tuning import FineTuning
@@ -21,8 +22,6 @@ from training.optim.optimizer import RateFactors, make_optimizer
 from training.optim.weight_average import WeightAverage
 
 WARMUP_EPOCHS = 0.5
-WIDEST_FOR_MUON = 256
-"""Muon is used up to this width. Above it, its update would take about as long as the rest of a step."""
 MUON_RATES = RateFactors(layers=3, words=0.3, classifier=10)
 """The word embeddings learn slowly, since through them a small model would learn its rows by heart."""
 
@@ -43,8 +42,13 @@ class EarlyStopping(Objective):
         if not self.path.is_padded:
             seen = long_tensor(np.unique(flatten(tuning.train_rows[INPUT_IDS])[0]))
             self.model.set_input_embeddings(SeenWords(self.model.get_input_embeddings(), seen))
-        self.runner = self.path.runner(tuning.head, tuning.train, tuning.ranks)
-        if chose_rate and self.model.config.hidden_size <= WIDEST_FOR_MUON and not self.path.is_padded:
+        width, is_free_to_choose = self.model.config.hidden_size, chose_rate and not self.path.is_padded
+        is_eager = not (self.path.execution.compiler or self.path.replays_graphs)
+        if is_free_to_choose and is_eager and trains_adversarially(len(tuning.task.train), width):
+            self.runner = AdversarialRunner(tuning.head, tuning.train, tuning.ranks, self.path.precision)
+        else:
+            self.runner = self.path.runner(tuning.head, tuning.train, tuning.ranks)
+        if is_free_to_choose and width <= WIDEST_NARROW_MODEL:
             muon = plain.settings.model_copy(update={"optimizer": "muon"})
             self.runner.optimizer = make_optimizer(tuning.head, muon, MUON_RATES)
         self.average = WeightAverage(self.runner.optimizer)
