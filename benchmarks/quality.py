@@ -1,7 +1,8 @@
 """Scores what the pipeline's default settings give, on real tasks and over three seeds.
 
 Each case is one command, as a user would type it. All of them together take about an hour on two recent cores,
-apart from `distilbert`, which takes hours and runs only if it is named. Results are printed as they come.
+and results are printed as they come. `distilbert` runs only if it is named. It is the one case that changes the
+defaults: it shortens adapting and fine-tuning and uses two seeds, so that two cores finish it in another hour.
 """
 
 import json
@@ -30,7 +31,7 @@ CASES = {
     "--task mrpc --task stsb --mrpc DATA/mrpc --set evaluate.glue=DATA/glue",
     "demo": "run --set evaluate.seeds=3",
     "distilbert": f"{ADAPT} distilbert/distilbert-base-uncased {ABSTRACTS} {SCIERC} "
-    "--set train.tokens=1e6 --set evaluate.epochs=3",
+    "--set train.tokens=5e5 --set evaluate.epochs=2 --set evaluate.seeds=2",
 }
 
 
