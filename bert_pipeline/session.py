@@ -87,9 +87,11 @@ class Session:
                 kept.parent.mkdir(exist_ok=True)
                 shutil.copyfile(self.workspace.log_file, kept)
 
-    def add_to_report(self, section: str, markdown: str) -> None:
+    def add_to_report(self, section: str, markdown: str, *, leads: bool = False) -> None:
         """Adds or replaces a section. A run that stops before an earlier attempt did leaves that one's report alone."""
         if self.recorder and not self.recorder.is_revisit:
+            if leads:
+                self._report_sections = {section: markdown} | self._report_sections
             self._report_sections[section] = markdown
             sections = [f"# Run {self.recorder.record.name}", *self._report_sections.values()]
             write_text(self.recorder.folder / REPORT, "\n\n".join(sections) + "\n")

@@ -6,6 +6,7 @@ from bert_core.errors import UserError
 from bert_pipeline.nightly.model_line import Attempt
 from bert_pipeline.plan.plan import Plan
 from bert_pipeline.plan.training_plan import absolute
+from bert_pipeline.reports.markdown_text import escape
 from bert_pipeline.reports.run_reports import copy_card, write_reports
 from bert_pipeline.reports.saved_results import SavedResults
 from bert_pipeline.session import current_session
@@ -37,6 +38,7 @@ def report(model: TrainedModel, scores: Scores | None, attempt: Attempt | None, 
             gate=attempt.summary if attempt else None,
             stages=session.stages,
         )
+    session.add_to_report("verdict", escape(saved.verdict), leads=True)
     if not plan.night and (output_dir := absolute(plan.settings.train.output_dir)):
         copy_card(recorder.folder, output_dir / MODEL)
     return Report(recorder.folder, saved.verdict, saved.inputs)

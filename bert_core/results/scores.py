@@ -164,6 +164,11 @@ class TaskScores(WithMetrics):
         return sum(seed.one_answer for seed in self.seeds)
 
     @property
+    def seeds_that_learned_nothing(self) -> int:
+        floor = self.floor[self.main_metric]
+        return sum(seed.one_answer or seed.metrics[self.main_metric] <= floor for seed in self.seeds)
+
+    @property
     def compute_paths(self) -> str:
         """Lists how the seeds were run, which may differ between machines. It is empty if that was not recorded."""
         return "; or ".join(dict.fromkeys(seed.compute_path for seed in self.seeds if seed.compute_path))
@@ -214,9 +219,7 @@ class TaskScores(WithMetrics):
                 f"{dropped:,} training rows were left out, because they are {' or '.join(self.splits)} rows too."
             )
         if self.unanswered_classes and not self.seeds_with_one_answer:
-            sentences.append(
-                f"{self.unanswered_classes} of the dev rows' classes were never answered, by one seed at least."
-            )
+            sentences.append(f"At least one seed's model never answers {self.unanswered_classes} of the classes.")
         return [*filter(None, sentences), *filter(None, [self.method])]
 
     def _seed_caveats(self) -> Iterator[str]:

@@ -100,10 +100,10 @@ class PretrainMetrics(HeldoutScores, TrainingMetrics):
         which = f"the checkpoint of step {self.step_of_model:,}" if self.step_of_model else "the starting model"
         if self.start_share:
             which = f"an average of the starting model ({self.start_share:.0%}) and {which}"
-        note = f"The exported and scored model is {which}, not that of the last step, {self.steps:,}"
-        if self.last_heldout_loss is not None:
-            note += f", whose held-out loss is {self.last_heldout_loss:.3f}"
-        return f"{note}."
+        note = f"The exported and scored model is {which}."
+        if self.last_heldout_loss is None:
+            return note
+        return f"{note} Training ended at step {self.steps:,}, with a held-out loss of {self.last_heldout_loss:.3f}."
 
 
 class FinetuneMetrics(TrainingMetrics):

@@ -35,7 +35,7 @@ class CorpusSettings(Section):
     deduplicate: bool = True
     """Remove copies of documents, whatever their case, spacing and Unicode form."""
     decontaminate: bool = True
-    """Remove documents that quote the dev set."""
+    """Remove documents that quote a task's dev or test set."""
     language: str | None = None
     """Sentences are split by the rules of this language. Unset: the wiki's, or `en`."""
     heldout_fraction: float = Field(0.02, gt=0, le=0.5)

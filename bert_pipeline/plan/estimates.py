@@ -24,14 +24,7 @@ from corpus.sources.files import SourceFile
 from corpus.tokenizer.files import load_tokenizer, load_vocabulary
 from corpus.tokenizer.fit import TokenizerFit
 from corpus.tokenizer.train_vocabulary import trained_on
-from training.evaluation.fitting import (
-    SEARCHED_RATE_STEPS,
-    VALIDATION_SHARE,
-    Schedule,
-    likely_tokens,
-    searches_rates,
-    trains_adversarially,
-)
+from training.evaluation.fitting import SEARCHED_RATE_STEPS, likely_tokens, most_passes, searches_rates
 from training.jobs import Start
 from training.model.costs import RunSize
 from training.model.sizes import (
@@ -264,9 +257,7 @@ def _evaluation(name: str, task: Task | None, settings: EvaluateSettings, shape:
     """Returns the size of all fine-tuning of one model on one task, if none of it stops early."""
     rows, tokens = _rows_and_tokens(name, task)
     other_rates = len(SEARCHED_RATE_STEPS) - 1 if task and searches_rates(task, shape, settings) else 0
-    epochs = (settings.seeds + other_rates) * (settings.epochs or Schedule.of(rows, settings.batch_size).most_epochs)
-    is_fitted = not (settings.epochs or settings.learning_rate)
-    passes = epochs * (2 if is_fitted and trains_adversarially(int(rows * (1 - VALIDATION_SHARE)), shape.width) else 1)
+    passes = (settings.seeds + other_rates) * most_passes(rows, shape.width, settings)
     return RunSize(steps=passes * math.ceil(rows / settings.batch_size), tokens=passes * tokens)
 
 

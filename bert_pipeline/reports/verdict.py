@@ -3,7 +3,7 @@
 from itertools import islice
 
 from bert_core.hub import is_path
-from bert_core.results.scores import ScoresByTask, TaskScores
+from bert_core.results.scores import Gain, ScoresByTask, TaskScores
 from bert_core.results.training import PretrainMetrics
 from bert_core.settings import name_of_model
 from bert_core.settings.after_training import START
@@ -30,29 +30,53 @@ def public_name(model: str) -> str:
 
 
 def _task_clause(task: str, scores: TaskScores, baselines: dict[str, ScoresByTask]) -> str:
-    clause = f"on the task {task}, {scores.main_metric_name} is {scores.main_score:.3f}"
+    theirs = {name: by_task[task] for name, by_task in baselines.items()}
+    clauses = [f"on the task {task}, {_dev_clause(scores, theirs)}"]
     if scores.test:
-        clause += f" on the dev set ({scores.test.main_score:.3f} on the test set)"
+        clauses.append(_test_clause(scores, scores.test, theirs))
+    for name, baseline in theirs.items():
+        if failed := baseline.seeds_that_learned_nothing:
+            clauses.append(f"{public_name(name)} did not learn the task with {failed} of {len(baseline.seeds)} seeds")
+    return "; ".join(clauses)
+
+
+def _dev_clause(scores: TaskScores, baselines: dict[str, TaskScores]) -> str:
+    clause = f"{scores.main_metric_name} is {scores.main_score:.3f}{' on the dev set' if scores.test else ''}"
     if scores.seeds_with_one_answer == len(scores.seeds):
         return f"{clause}: the model gives one answer to every row, so it has not learned the task"
     if scores.seeds_with_one_answer:
         clause += f", with one answer to every row from {scores.seeds_with_one_answer} of {len(scores.seeds)} seeds"
     if not scores.gain_over_floor:
         return f"{clause}, and the majority floor's is {scores.floor[scores.main_metric]:.3f}"
-    comparisons = [scores.gain_over_floor.relative_to("the majority floor")]
-    if scores.gain_over_bag_of_words:
-        comparisons.append(scores.gain_over_bag_of_words.relative_to("a bag of words"))
-    for name, theirs in baselines.items():
-        if gain := theirs[task].gain:
-            comparisons.append(gain.relative_to(public_name(name)))
-    *earlier, last = comparisons
-    return f"{clause}: {', '.join(earlier)} and {last}" if earlier else f"{clause}: {last}"
+    return f"{clause}: {_listed(_gains(scores, baselines))}"
+
+
+def _test_clause(dev: TaskScores, test: TaskScores, baselines: dict[str, TaskScores]) -> str:
+    """Repeats only the comparisons that end differently on the test set."""
+    on_dev = {(name, gain.verdict) for name, gain in _gains(dev, baselines)}
+    on_test = _gains(test, {name: scores.splits["test"] for name, scores in baselines.items()})
+    changed = [(name, gain) for name, gain in on_test if (name, gain.verdict) not in on_dev]
+    clause = f"on the test set it is {test.main_score:.3f}"
+    return f"{clause}, and there it is {_listed(changed)}" if changed else f"{clause}, with the same verdicts"
+
+
+def _gains(scores: TaskScores, baselines: dict[str, TaskScores]) -> list[tuple[str, Gain]]:
+    """Returns each rival's name with the gain over it. Two baselines may have the same public name."""
+    gains = [("the majority floor", scores.gain_over_floor), ("a bag of words", scores.gain_over_bag_of_words)]
+    gains += [(public_name(name), theirs.gain) for name, theirs in baselines.items()]
+    return [(name, gain) for name, gain in gains if gain]
+
+
+def _listed(gains: list[tuple[str, Gain]]) -> str:
+    *earlier, last = (gain.relative_to(name) for name, gain in gains)
+    return f"{', '.join(earlier)} and {last}" if earlier else last
 
 
 def _what_to_try(task: str, scores: TaskScores, baselines: dict[str, ScoresByTask]) -> str | None:
     """Answers the most basic comparison that the model did not win."""
     if scores.gain_over_floor and scores.gain_over_floor.verdict != "better":
-        return "Next, label more rows, or start from a larger public model with --recipe adapt."
+        longer = "" if scores.method else "fine-tune for more epochs, "
+        return f"Next, {longer}label more rows, or start from a larger public model."
     for name, theirs in baselines.items():
         verdict = gain.verdict if (gain := theirs[task].gain) else None
         if verdict == "unclear":

@@ -59,7 +59,7 @@ def read_own_task(given: str, settings: Settings) -> Task:
         if path.is_dir() and (file := find_file(path, "test")) and file not in files:
             task = _with_test_rows(task, read(file), train)
     except UserError as error:  # Many data sets come with a test file that has no labels.
-        warn(f"The test file in {path} is not scored. {error}")
+        warn(f"The test file of {task.name} is not scored. {error}")
     task = _without_scored_rows(task, path)
     _check_splits(task, path)
     what = "a score" if task.kind == "score" else f"{len(task.labels)} {task.kind}"
@@ -134,7 +134,9 @@ def _columns(file: TextFile, sample: list[Record], settings: EvaluateSettings) -
         except UserError:
             raise unclear("it is not plain which column holds the text", "text_columns") from None
     others = [name for name in names if name not in (*texts, "id", "idx", "index")]
-    if not label and len(others) != 1:
+    if not label and not others:
+        raise file.error(f"it has no labels, only the columns {', '.join(map(repr, names))}.")
+    if not label and len(others) > 1:
         raise unclear("it is not plain which column holds the label", "label_column")
     label = label or others[0]
     say(f"In {Path(file.name).name}, {label!r} is taken as the label of {' and '.join(map(repr, texts))}")
@@ -202,7 +204,7 @@ def _numbered(names: list[str], rows: int | None, path: Path) -> dict[str, int]:
 def _with_test_rows(task: Task, test: list[Row], train: list[Row]) -> Task:
     """Labels the test rows as the others are. A class or a tag that only they have is numbered after the known ones."""
     if _columns_of(test) != _columns_of(train):
-        raise UserError("Its columns differ from those of the training file.")
+        raise UserError("Its rows have another number of texts, or another kind of label, than the training rows.")
     labels = list(task.labels)
     numbers = {class_name(name): number for number, name in enumerate(labels)} | {
         name: number for number, name in enumerate(labels)
@@ -221,8 +223,12 @@ def _with_test_rows(task: Task, test: list[Row], train: list[Row]) -> Task:
     examples = [Example(*row[:2], label_of(row.label)) for row in test]
     given = [label for row in examples for label in (row.label if isinstance(row.label, list) else [row.label])]
     unknown = sum(label >= len(task.labels) for label in given) if labels else 0
-    if None in given or len(set(given)) < 2 or 2 * unknown > len(given) or len(labels) > MOST_CLASSES:
-        raise UserError("Its labels are missing, all the same, or unlike those of the training file.")
+    if None in given:
+        raise UserError("Some of its labels are not numbers, as the training file's are.")
+    if len(set(given)) < 2:
+        raise UserError("All its rows have the same label.")
+    if 2 * unknown > len(given) or len(labels) > MOST_CLASSES:
+        raise UserError(f"It has labels such as {labels[len(task.labels)]!r}, which the training file lacks.")
     if own := tuple(labels[len(task.labels) :]):
         warn(f"Only the test rows of {task.name} have {', '.join(map(repr, own[:5]))}. No model can get those right.")
     return task.model_copy(update={"test": examples, "test_only_labels": own})

@@ -1,5 +1,6 @@
 """Trains a WordPiece vocabulary on a bounded sample of the corpus."""
 
+import string
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -41,11 +42,15 @@ def trained_on(texts: Iterable[str], settings: TokenizerSettings) -> Tokenizer:
     tokenizer = wordpiece(None, lowercase=settings.lowercase, strip_accents=settings.strip_accents)
     # Composed and decomposed accents must be one letter, as they are to a reader.
     tokenizer.normalizer = normalizers.Sequence([normalizers.NFC(), tokenizer.normalizer])
+    # A model that loses its own vocabulary should still read the signs that a small corpus happens to lack.
+    signs = list(string.punctuation) if settings.relearn else []
+    letters = (settings.vocab_size - len(signs)) // 3  # Each letter can take two entries, with and without "##".
     trainer = trainers.WordPieceTrainer(
         vocab_size=settings.vocab_size,
         min_frequency=settings.min_count or 0,
         special_tokens=list(BERT_SPECIALS.values()),
-        limit_alphabet=settings.vocab_size // 3,  # Each letter can take two entries, with and without "##".
+        initial_alphabet=signs,
+        limit_alphabet=len(signs) + letters,
         show_progress=False,
     )
     tokenizer.train_from_iterator(texts, trainer)

@@ -56,7 +56,8 @@ def test_a_run_goes_through_all_six_stages_and_leaves_no_process(first, s3):
     assert [task["name"] for task in first.tasks] == ["check", *STAGES[:-1], "report", "backup"]
     assert (result["metrics"]["steps"], result["metrics"]["workers"]) == (200, 2)
     assert result["metrics"]["tasks"]["mrpc"].keys() >= {"accuracy", "f1", "floor"}
-    assert "Held-out loss" in Path(result["report"]).read_text()
+    assert "Held-out loss" in (report := Path(result["report"]).read_text())
+    assert report.split("\n\n")[1].startswith("On the task mrpc, accuracy is")
     assert first.started("raylet")
     assert first.survivors() == []
 

@@ -159,8 +159,8 @@ def _fine_tuning(job: EvaluateJob, trial: Trial) -> FineTuning:
         speedups=job.speedups,
     )
     objective = OBJECTIVE_OF_TASK_KIND[task.kind](job.model.read(), task, ranks, train, settings.length)
-    objective.label = f"Fine-tuning on {task.name}, seed {trial.seed}"
     rate = settings.learning_rate or fine_tuning_rate(objective.model.config.hidden_size) * RATE_STEP**trial.rate_steps
+    objective.label = f"Fine-tuning on {task.name}, seed {trial.seed}, rate {rate:.2g}"
     (phase,) = objective.phases
     schedule = phase.settings.model_copy(update={"learning_rate": rate})
     # The epochs are not saved, so a short evaluation writes no checkpoint at all.

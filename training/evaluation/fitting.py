@@ -78,8 +78,16 @@ def class_weights(task: Task) -> np.ndarray:
 def searches_rates(task: Task, shape: ModelShape, settings: EvaluateSettings) -> bool:
     if settings.epochs or settings.learning_rate:
         return False
-    tokens = Schedule.of(len(task.train), settings.batch_size).most_epochs * likely_tokens(task.train)
+    tokens = most_passes(len(task.train), shape.width, settings) * likely_tokens(task.train)
     return RunSize(steps=0, tokens=tokens).flops(shape) <= CHEAP_FLOPS and bool(with_validation_rows(task, 0).dev)
+
+
+def most_passes(rows: int, width: int, settings: EvaluateSettings) -> int:
+    """Returns how often one fine-tuning runs the model on each of a task's rows, if it does not stop early."""
+    if settings.epochs:
+        return settings.epochs
+    is_adversarial = not settings.learning_rate and trains_adversarially(int(rows * (1 - VALIDATION_SHARE)), width)
+    return Schedule.of(rows, settings.batch_size).most_epochs * (2 if is_adversarial else 1)
 
 
 def trains_adversarially(rows: int, width: int) -> bool:

@@ -107,8 +107,8 @@ def test_a_model_with_one_answer_has_not_learned(results, evaluated):
     results.tasks = parse_scores(evaluated(np.ones_like(LABELS)).counters)
     assert results.verdict == (
         "On the task toy, accuracy is 0.500: the model gives one answer to every row, so it has not learned the task; "
-        "the held-out loss fell from 9.00 to 4.00. Next, label more rows, or start from a larger public model with "
-        "--recipe adapt."
+        "the held-out loss fell from 9.00 to 4.00. Next, fine-tune for more epochs, label more rows, or start from a "
+        "larger public model."
     )
     results.tasks = parse_scores(evaluated(np.ones_like(LABELS), right_on(180)).counters)
     assert "is 0.700, with one answer to every row from 1 of 2 seeds: not clearly different" in results.verdict
@@ -126,10 +126,24 @@ def test_the_test_set_and_the_bag_of_words_stand_in_every_place(results, evaluat
     assert (test.bag_of_words["accuracy"], test.gain_over_bag_of_words.verdict) == (1, "worse")
     gain_on_test = results.baselines["start"]["toy"].test.gain
     assert (gain_on_test.difference, gain_on_test.verdict) == (pytest.approx(0.2), "better")
-    assert "is 0.800 on the dev set (0.700 on the test set)" in results.verdict
+    assert "is 0.800 on the dev set: better than the majority floor" in results.verdict
+    assert "; on the test set it is 0.700, with the same verdicts; " in results.verdict
     assert results.verdict.endswith("A bag of words may be enough.")
     for text in every_place(results, capsys):
         assert all(gain.figures in text for gain in (dev.gain_over_bag_of_words, test.gain_over_floor, gain_on_test))
+
+
+def test_the_verdict_names_a_comparison_that_ends_differently_on_the_test_set(evaluated):
+    task = TASK.model_copy(update={"test": [row._replace(first=f"other {row.first}") for row in TASK.dev]})
+    tasks = parse_scores(evaluated(right_on(160), task=task, on_test=right_on(60)).counters)
+    lost = tasks["toy"].test.gain_over_floor.figures
+    assert verdict_on(None, tasks, {}).endswith(f"it is 0.300, and there it is worse than the majority floor ({lost}).")
+
+
+def test_the_verdict_names_a_baseline_that_learned_nothing(evaluated):
+    own, theirs = evaluated(*[right_on(180)] * 3), evaluated(np.ones_like(LABELS), right_on(95), right_on(150))
+    verdict = verdict_on(None, parse_scores(own.counters), {"start": baseline_scores(own, theirs)})
+    assert "; the model it started from did not learn the task with 2 of 3 seeds." in verdict
 
 
 def test_a_seed_far_behind_the_others_is_named(evaluated):
@@ -155,7 +169,7 @@ def test_an_earlier_model_is_named_beside_its_scores(results, step, which):
     results.train = pretraining(steps=90, exported_step=step, last_heldout_loss=5)
     pages = html_report(results, {}, "model"), model_card(results, resolve_settings("demo"))
     for text in (*pages, stage_reports.train(results.train, "model")):
-        assert f"scored model is {which}, not that of the last step, 90, whose held-out loss is 5.000." in text
+        assert f"scored model is {which}. Training ended at step 90, with a held-out loss of 5.000." in text
 
 
 def test_the_report_says_which_path_training_and_fine_tuning_took(results, evaluated):

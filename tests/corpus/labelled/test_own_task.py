@@ -244,18 +244,18 @@ def test_a_class_that_only_the_test_file_has_is_named_and_changes_nothing_in_tra
 
 
 @pytest.mark.parametrize(
-    ("header", "rows"),
+    ("header", "rows", "cause"),
     [
-        (["id", "text"], [(1, "A new text."), (2, "A newer text.")]),
-        (["text", "label"], [("A new text.", -1), ("A newer text.", -1)]),
-        (["text", "author"], [("A new text.", "a"), ("A newer text.", "b")]),
-        (["text", "label"], [("A new text.", ""), ("A newer text.", "")]),
+        (["id", "text"], [(1, "A new text."), (2, "A newer text.")], "no labels, only the columns 'id', 'text'"),
+        (["text", "label"], [("A new text.", -1), ("A newer text.", -1)], "the same label"),
+        (["text", "author"], [("A new text.", "a"), ("A newer text.", "b")], "labels such as 'a'"),
+        (["text", "label"], [("A new text.", ""), ("A newer text.", "")], "label"),
     ],
 )
-def test_a_test_file_without_labels_is_passed_over(tmp_path, notices, header, rows):
+def test_a_test_file_without_labels_is_passed_over(tmp_path, notices, header, rows, cause):
     task = with_test_file(tmp_path, rows, header)
     assert (task.test, task.labels) == ([], ("bad", "good", "so so"))
-    assert any("is not scored" in notice for notice in notices)
+    assert any("is not scored" in notice and cause in notice for notice in notices)
 
 
 def test_a_test_file_with_no_dev_file_beside_it_is_the_dev_set(tmp_path):

@@ -53,6 +53,11 @@ def test_a_vocabulary_has_only_pieces_that_occur_often_enough():
     assert ("baker" in tokens, "miner" in tokens) == (True, False)
 
 
+def test_a_new_vocabulary_reads_signs_that_the_corpus_lacks():
+    tokenizer = trained_on(["baker " * 10], TokenizerSettings(relearn=True, vocab_size=64))
+    assert tokenizer.encode("baker & %", add_special_tokens=False).tokens == ["baker", "&", "%"]
+
+
 def test_a_new_vocabulary_excludes_a_given_one():
     with pytest.raises(UserError, match="leave out --tokenizer"):
         resolve_settings("new-language", tokenizer="words.txt")
