@@ -46,12 +46,12 @@ def test_the_workers_meet_in_a_private_folder_and_nothing_listens_beyond_loopbac
 
 
 @pytest.mark.slow
-def test_a_run_finds_the_model_that_train_adapted_to_a_new_language(tmp_path, server):
+def test_a_run_finds_the_model_that_train_adapted_to_a_new_language(tmp_path):
     options = ["--recipe=new-language", "--init-from", write_model(tmp_path / "given", "distilbert"), "--steps=2"]
     options += ["--corpus", texts.write_corpus(tmp_path / "a.jsonl", texts.documents(60)), "--home", tmp_path / "home"]
     options += ["--set=samples.length=32", "--set=evaluate.tasks=[]", "--workers=1", "--json"]
-    assert run("run", *options, "--until=balance", **server.environment).status == 0
-    trained, found = run("train", *options).json, run("run", *options, **server.environment).json
+    assert run("run", *options, "--until=balance").status == 0
+    trained, found = run("train", *options).json, run("run", *options).json
     assert (found["stages"]["train"]["cached"], found["model"]) == (True, trained["model"])
 
 

@@ -23,7 +23,7 @@ def test_the_report_stands_alone_fits_the_screen_and_keeps_text_as_text(results,
         for summary in page.locator("summary").all():
             summary.click()
         screenshot(page, f"hostile-report-{width}", full_page=True)
-        assert page.inner_text("body").count(HOSTILE) == 8
+        assert page.inner_text("body").count(HOSTILE) == 9
         assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
         assert (page.locator("script").count(), page.refused) == (0, [])
         assert page.evaluate("document.documentElement.scrollWidth") <= width
