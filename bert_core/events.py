@@ -41,7 +41,14 @@ class Curve(BaseModel):
     rows: list[dict[str, int | float | None]]
 
 
-Event = Progress | Notice | Curve
+class Scalars(BaseModel):
+    """Holds one point of each of some curves, under the names that trackers show."""
+
+    step: int
+    values: dict[str, float]
+
+
+Event = Progress | Notice | Curve | Scalars
 Listener = Callable[[Event], None]
 
 _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())

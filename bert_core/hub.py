@@ -4,14 +4,18 @@ Files are fetched by name, as transformers does, because many mirrors of the Hub
 """
 
 import json
+import re
+import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bert_core.errors import TransientError, UserError
 
-MODEL_FILES = ["*.json", "*.txt", "*.model", "*.safetensors"]
 MODEL_CARD = "README.md"
 OLD_WEIGHTS = "pytorch_model*.bin"
+ONNX_FILE = "model.onnx"
+MODULES, TEXT_OPTIONS, PROMPTS = "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"
+"""These files of sentence-transformers say how an encoder's states become one vector for a text."""
 
 _CONFIG = "config.json"
 _TOKENIZER_FILES = [
@@ -20,6 +24,8 @@ _TOKENIZER_FILES = [
 ]
 _WEIGHTS = ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"]
 """The first of these that a repository has is fetched. An index names the files of a sharded model."""
+_MODULE_FILES = [_CONFIG, "model.safetensors", "pytorch_model.bin"]
+_OTHER_TOKENIZER_FILES = ["*.model", "bpe.codes", "emoji.json", "entity_vocab.json", "word_*.json"]
 _NOT_OFFERED = (401, 403, 404)
 
 
@@ -31,6 +37,33 @@ def is_path(name: str) -> bool:
 def weights_in(folder: Path) -> list[Path]:
     """Returns the files of a model's weights that transformers would load."""
     return sorted(folder.glob("*.safetensors")) or sorted(folder.glob(OLD_WEIGHTS))
+
+
+def model_files(folder: Path) -> list[Path]:
+    """Returns the files that a model consists of, and none that merely lie beside them, as its training data may."""
+    names = [_CONFIG, *_TOKENIZER_FILES, *_OTHER_TOKENIZER_FILES, "*.index.json", f"{ONNX_FILE}*"]
+    weights = [file for file in weights_in(folder) if not file.name.startswith("optimizer")]
+    files = {file for name in names for file in folder.glob(name) if file.is_file()}
+    return sorted({*files, *weights, *pooling_files(folder)})
+
+
+def pooling_files(folder: Path) -> list[Path]:
+    """Returns the files that make an encoder a model of sentence-transformers. Any other model has none."""
+    if not (folder / MODULES).is_file():
+        return []
+    return [file for name in _pooling_names(folder / MODULES) if (file := folder / name).is_file()]
+
+
+def copy_files(files: list[Path], source: Path, target: Path) -> None:
+    """Keeps each file's path below `source`. The copies follow the umask, even if the files are private."""
+    for file in files:
+        (copy := target / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+
+
+def _pooling_names(modules: Path) -> list[str]:
+    folders = re.findall(r'"path"\s*:\s*"(\w[\w-]*)"', modules.read_text(encoding="utf-8", errors="replace"))
+    return [MODULES, TEXT_OPTIONS, PROMPTS, *(f"{folder}/{name}" for folder in folders for name in _MODULE_FILES)]
 
 
 def locate(name: str, files: list[str], what: str) -> Path:
@@ -56,8 +89,11 @@ def locate_model(name: str, check_config: Callable[[Path], None] | None = None) 
         check_config(config)
     if not repository:
         return folder
-    list(repository.fetch([_CONFIG, *_TOKENIZER_FILES]))
-    weights = next(repository.fetch(_WEIGHTS))
+    if (modules := config.with_name(MODULES)) in list(repository.fetch([_CONFIG, *_TOKENIZER_FILES, MODULES])):
+        list(repository.fetch(_pooling_names(modules)))
+    weights = next(repository.fetch([*_WEIGHTS, ONNX_FILE]))
+    if weights.name == ONNX_FILE:
+        list(repository.fetch([ONNX_FILE, f"{ONNX_FILE}.data"]))
     if weights.suffix == ".json":
         for shard in sorted(set(json.loads(weights.read_bytes())["weight_map"].values())):
             next(repository.fetch([shard]))
@@ -99,7 +135,7 @@ class _Repository:
                 if self._is_reachable and not _is_not_offered(error):
                     raise unreachable from None
                 continue
-            self._commit = path.parent.name
+            self._commit = path.parents[file.count("/")].name
             yield path
         if path:
             return

@@ -14,6 +14,7 @@ from bert_core.storage.store import Output, Store
 from bert_pipeline.plan import keys
 from bert_pipeline.plan.plan import Plan
 from bert_pipeline.plan.task_choice import Tasks, given_tasks, model_to_score, refuse_word_order
+from bert_pipeline.reports.model_card import write_task_cards
 from bert_pipeline.results import EvaluationResult
 from bert_pipeline.session import current_session
 from bert_pipeline.stage_results import Corpus, Samples, Scores
@@ -85,6 +86,7 @@ def evaluate_given_model(settings: Settings) -> EvaluationResult:
         name: baseline_scores(own, evaluator.score(each, "evaluate-baseline")) for name, each in baselines.items()
     }
     scores = Scores(own, theirs)
+    write_task_cards(own, theirs, settings, run=None)
     warn_of_one_answer(scores)
     return scores.summary()
 

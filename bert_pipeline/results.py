@@ -91,6 +91,11 @@ class RunResult(PrintableResult):
         return self.evaluation.tasks if self.evaluation else {}
 
     @property
+    def fine_tuned(self) -> dict[str, Path]:
+        """Returns the folder of the model that was fine-tuned on each task, if it was kept."""
+        return self.evaluation.fine_tuned if self.evaluation else {}
+
+    @property
     def heldout_loss(self) -> float | None:
         return self.training.heldout_loss if isinstance(self.training, PretrainMetrics) else None
 

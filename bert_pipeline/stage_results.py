@@ -12,12 +12,13 @@ from attrs import frozen
 from bert_core.results.data import BalanceCounts, ImportCounts, TextCounts, parse_samples
 from bert_core.results.scores import ScoresByTask, parse_scores
 from bert_core.results.training import AnyTrainingMetrics, parse_training
+from bert_core.storage.kept_models import kept_models
 from bert_core.storage.store import Output
 from bert_pipeline.results import EvaluationResult
 from corpus.preprocess import TOKENIZER
 from corpus.shards import EMITTED
 from corpus.sources.files import CorpusFile
-from training.jobs import KEPT_MODELS, MODEL
+from training.jobs import MODEL
 
 
 @frozen
@@ -107,11 +108,8 @@ class Scores(StageResult):
 
     @property
     def fine_tuned(self) -> dict[str, Path]:
-        """Returns the folder of each task's fine-tuned model, if `evaluate.keep_model` kept them."""
-        folders = {task: f"{KEPT_MODELS}/{task}" for task in self.output.counters}
-        return {
-            task: self.output.read_folder(name) for task, name in folders.items() if self.output.entries(f"{name}/")
-        }
+        """Returns the folder of each task's fine-tuned model, if it was kept."""
+        return kept_models(self.output)
 
     def summary(self) -> EvaluationResult:
         return EvaluationResult(tasks=self.tasks, baselines=self.baselines, fine_tuned=self.fine_tuned)

@@ -23,6 +23,7 @@ from corpus.readers.files.pieces import is_worth_cutting, pieces_of
 from corpus.readers.files.text_file import WHOLE, Piece, TextFile
 from corpus.readers.files.verified_file import block_checksums, open_verified
 from corpus.samples.part_files import write_part
+from corpus.samples.queries import with_query_in_text
 from corpus.samples.ragged_arrays import offsets_of, to_arrow
 from corpus.sources.files import CorpusFile
 
@@ -66,7 +67,10 @@ def extract(store: Store, work: FilePiece) -> Output:
         documents = characters = 0
         with _open(file, work.checksums) as stream:
             text = TextFile(stream, file.name, file.options, drops, work.piece)
-            for index, part in enumerate(_in_parts(islice(read_documents(text), file.max_documents))):
+            read = islice(read_documents(text), file.max_documents)
+            for index, part in enumerate(
+                _in_parts(map(with_query_in_text, read) if file.options.finds_queries else read)
+            ):
                 write_part(_table(part), folder / f"part-{index:05}.arrow")
                 documents += len(part)
                 characters += sum(len(document.text) for document in part)

@@ -126,7 +126,8 @@ def _tokenized_parts(
     text_parts = [encode.TextPart(text, entry) for text in texts for entry in text.manifest.files]
     part_weights = [weight for text, weight in zip(texts, weights, strict=True) for _ in text.manifest.files]
     language = job.settings.corpus.sentence_language if job.settings.samples.objective == "mlm-nsp" else None
-    tokens = map_parts(partial(encode.encode, job.store, tokenizer, language), text_parts, "Tokenizing", "parts")
+    encode_part = partial(encode.encode, job.store, tokenizer, language, has_queries=job.settings.trains_embedder)
+    tokens = map_parts(encode_part, text_parts, "Tokenizing", "parts")
     verdicts = [scratch / f"verdicts-{number}" for number in range(len(text_parts))]
     return [TokenizedPart(*fields) for fields in zip(text_parts, tokens, part_weights, verdicts, strict=True)]
 

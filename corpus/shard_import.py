@@ -89,6 +89,7 @@ def check_settings(settings: Settings, shard: str) -> None:
     """Refuses the settings that need text, in a message that names `shard`."""
     given = {
         "corpus.max_documents": settings.corpus.max_documents,
+        "an embedder": settings.trains_embedder,
         "corpus.weights": settings.corpus.weights,
         "tokenizer.relearn": settings.tokenizer.relearn,
         "nightly=continue": settings.nightly == "continue",

@@ -25,6 +25,8 @@ NEXT_SENTENCE_LABEL = "next_sentence_label"
 """The label is 1 if the second segment is random, and 0 if it follows the first."""
 MASKED_POSITIONS, MASKED_LABELS = "masked_positions", "masked_labels"
 """With stored masks, `input_ids` are already corrupted, and the labels are the original ids."""
+IS_PAIR = "is_pair"
+"""In an embedder's samples, this is 1 if the first segment is the user's query, and 0 if it is a title or empty."""
 BIN = "bin"
 PAIR_COLUMNS, MASK_COLUMNS = [SECOND_SEGMENT, NEXT_SENTENCE_LABEL], [MASKED_POSITIONS, MASKED_LABELS]
 COLUMNS = [INPUT_IDS, *PAIR_COLUMNS, BIN, *MASK_COLUMNS]
@@ -33,6 +35,7 @@ _NUMBERS = pa.list_(pa.int32())
 _TYPES = {
     SECOND_SEGMENT: pa.int32(),
     NEXT_SENTENCE_LABEL: pa.int8(),
+    IS_PAIR: pa.int8(),
     BIN: pa.int16(),
     **dict.fromkeys((INPUT_IDS, MASKED_POSITIONS, MASKED_LABELS), _NUMBERS),
 }

@@ -18,6 +18,7 @@ from bert_pipeline.reports.model_card import CARD
 from bert_pipeline.results import RunResult, StageSummary
 from bert_pipeline.session import current_session
 from bert_pipeline.stage_results import Report, Scores, Shards, TrainedModel
+from bert_pipeline.tracking import tracking
 from tasks.runtime.artifacts import name_flow_run, publish_markdown
 from training.jobs import MODEL
 
@@ -36,8 +37,10 @@ def recorded(plan: Plan, run_stages: Callable[[Plan], RunResult]) -> RunResult:
         before_sleep=_warn_of_damage,
         reraise=True,
     )
-    with current_session().recording(plan.record):
+    session = current_session()
+    with session.recording(plan.record), tracking(plan.record, plan.settings, session.workspace) as tracked:
         result = repairing(run_stages, plan)
+        tracked.note_result(result)
     if result.verdict:
         publish_markdown("verdict", stage_reports.verdict(result))
     get_run_logger().info("%s", "\n".join(closing_lines(result)))

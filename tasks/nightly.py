@@ -8,6 +8,7 @@ from bert_core.errors import UserError
 from bert_core.events import say, warn
 from bert_core.results.data import parse_samples
 from bert_core.results.training import PretrainMetrics, UnseenCounts
+from bert_core.storage.kept_models import kept_tasks
 from bert_core.storage.store import Output
 from bert_pipeline.evaluation import Evaluator
 from bert_pipeline.nightly.gate import Measured, decide
@@ -56,7 +57,7 @@ def gate(model: TrainedModel, scores: Scores | None, corpus: Corpus, plan: Plan)
     counts = UnseenCounts.model_validate(unseen.counters) if unseen else None
     if counts and not counts.unseen:
         decision.notes.append("no held-out sample is new to the earlier models, so the losses favour those")
-    tasks = scores.tasks if scores else {}
+    tasks, fine_tuned = (scores.tasks, kept_tasks(scores.output)) if scores else ({}, [])
     attempt = night.attempt(
         plan.record,
         decision.reasons,
@@ -67,6 +68,8 @@ def gate(model: TrainedModel, scores: Scores | None, corpus: Corpus, plan: Plan)
         metrics={name: each.main_metric for name, each in tasks.items()},
         best={} if decision.reasons else decision.best,
         train=model.output.manifest.key,
+        evaluate=scores.output.manifest.key if scores and fine_tuned else None,
+        fine_tuned=fine_tuned,
     )
     describe("gate", gate_report(attempt, decision.comparisons, counts))
     return attempt

@@ -107,8 +107,10 @@ def _warn_of_poor_training(metrics: PretrainMetrics, samples: Samples, train: Tr
     loss, first, last = metrics.heldout_loss, metrics.curve[0].heldout_loss, metrics.curve[-1].heldout_loss
     if (tokens := samples.counts.heldout_tokens) < FEW_HELDOUT_TOKENS:
         warn(f"Only {tokens:,} tokens are held out, so that loss is rough. Raise corpus.heldout_fraction, or add text.")
-    if loss >= metrics.unigram_loss:
-        warn("The model does no better than guessing by word frequency. Train for more steps, or on more text.")
+    if loss >= metrics.guessing.loss:
+        warn(
+            f"The model does no better than guessing by {metrics.guessing.name}. Train for more steps, or on more text."
+        )
     if metrics.exported == "start":
         warn(
             f"Training raised the held-out loss from {loss:.3f} to {last:.3f}, so the starting model is exported. "

@@ -18,7 +18,7 @@ from tests.support.released import specs_of
 from training.jobs import Start
 
 RELEASED = json.loads((Path(__file__).parent / "fixtures/release-1/keys.json").read_text())
-RAISED_VERSIONS = {"text": 3, "overlap": 2, "evaluate": 5}
+RAISED_VERSIONS = {"text": 3, "overlap": 2, "evaluate": 6}
 """The stages, and the steps inside preprocess, whose results were corrected since. CHANGELOG.md says why."""
 RELEASED_VALUES = {
     "adapt": ["train.epochs=3", "train.learning_rate=5e-5", "train.start_share=null"],

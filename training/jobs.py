@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 # These name the files and folders in the outputs of training and of evaluation.
 MODEL, METRICS, TENSORBOARD, LOGS = "model", "metrics.json", "tensorboard", "logs"
-SCORES, KEPT_MODELS = "scores.json", "models"
+SCORES, DEV_ROWS = "scores.json", "dev"
 INTEL_LOG = "intel.log"
 _RANDOM_STATE_LOCK = threading.Lock()
 
@@ -56,6 +56,8 @@ class Start(BaseModel):
     config: dict[str, Any] | None = None
     digest: str | None = None
     """This identifies the content of the folder or of the config."""
+    pooling: str | None = None
+    """This identifies the pooling of a model that is an embedder already."""
     positions: int | None = None
     """The model can read sequences of at most this many tokens."""
     knows_new_words: bool = False
@@ -106,15 +108,16 @@ class WorkerJob(Job):
 
 
 class TrainJob(WorkerJob):
-    """Pre-trains a masked language model."""
+    """Trains a masked language model or an embedder on a corpus."""
 
     data: list[PhaseData]
     token_counts: Input
 
     def objective(self, ranks: "Ranks") -> "Objective":
+        from training.objectives.contrastive import Contrastive
         from training.objectives.masked_lm import MaskedLM
 
-        return MaskedLM(self, ranks)
+        return (Contrastive if self.settings.trains_embedder else MaskedLM)(self, ranks)
 
 
 class FinetuneJob(WorkerJob):
@@ -131,7 +134,7 @@ class FinetuneJob(WorkerJob):
 
 
 class EvaluateJob(Job):
-    """Scores a model by fine-tuning it on each task with each seed. It resumes from its `folder`."""
+    """Scores a model on each task, by fine-tuning it with each seed or by searching. It resumes from its `folder`."""
 
     settings: EvaluateSettings
     model: Input
@@ -180,7 +183,7 @@ class RescoreJob(Job):
 
     model: Input
     heldout: Input
-    with_pairs: bool
+    objective: str
     use_gpu: bool
 
     def run(self) -> Counters:
@@ -217,6 +220,8 @@ def deciding_settings(settings: Settings, start: Start, extension: Extension | N
     }
     if settings.is_finetuning and settings.evaluate.length:
         deciding["evaluate"] = {"length": settings.evaluate.length}
+    if settings.trains_embedder and start.pooling:
+        deciding["pooling"] = start.pooling
     if extension:
         deciding[EXTENDS] = extension.model_dump()
     return deciding

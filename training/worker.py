@@ -17,7 +17,7 @@ from training.engine.trainer import Trainer
 from training.jobs import LOGS, METRICS, TENSORBOARD, WorkerJob, deciding_settings
 from training.trackers.log_files import LOG_FILES
 from training.trackers.tensorboard import TensorBoard
-from training.trackers.tracker import Tracker
+from training.trackers.tracker import ScalarEvents, Tracker
 
 
 def run_worker(job: WorkerJob, device: torch.device) -> None:
@@ -31,6 +31,7 @@ def run_worker(job: WorkerJob, device: torch.device) -> None:
         job.store,
         keep=job.settings.train.keep_checkpoints,
         tokenizer=job.tokenizer.read(),
+        write_pooling=objective.write_pooling,
         identity=_identity(job, objective),
     )
     trainer = Trainer(objective, checkpoints, job.extension)
@@ -65,6 +66,8 @@ def _open_trackers(job: WorkerJob, resumed_step: int, workers: int) -> list[Trac
     """Opens trackers in the checkpoints' folder, which is backed up with them, and in any that the user named."""
     folders = filter(None, [job.checkpoints / TENSORBOARD, job.tensorboard_dir])
     trackers: list[Tracker] = [TensorBoard(folder, resumed_step) for folder in folders]
+    if job.settings.track:
+        trackers.append(ScalarEvents())
     if kind := job.settings.train.log:
         folders = filter(None, [job.checkpoints / LOGS, job.output_dir])
         trackers += [LOG_FILES[kind](folder, resumed_step, workers) for folder in folders]

@@ -1,8 +1,10 @@
 """Prints what a command ends on: a result's summary, a table, or a JSON document."""
 
 import json
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
@@ -28,7 +30,7 @@ def print_result(result: RunResult | EvaluationResult | SweepResult, as_json: bo
         _print_run(result)
     elif isinstance(result, EvaluationResult):
         _console().print(Text(f"\n{result.verdict}"))
-        print_rows(_score_rows(result))
+        print_rows(_score_rows(result) + _fine_tuned_rows(result.fine_tuned))
     else:
         _console().print(Text(f"\n{ranking_sentence(result)}", "bold"))
         print_table(*ranking_table(result), when_empty="")
@@ -75,7 +77,7 @@ def _print_run(result: RunResult) -> None:
         _print_guesses(training.filled_in)
         start = training.start_heldout_loss or training.curve[0].heldout_loss
         loss = f"{training.heldout_loss:.2f} after {training.step_of_model:,} steps, from {start:.2f}"
-        rows.append(("Held-out loss", f"{loss} (guessing by word frequency: {training.unigram_loss:.2f})"))
+        rows.append(("Held-out loss", f"{loss} (guessing by {training.guessing.name}: {training.guessing.loss:.2f})"))
         rows.append(("  note", training.export_note))
     if training:
         rows.append(("Trained on", training.trained_on))
@@ -84,6 +86,7 @@ def _print_run(result: RunResult) -> None:
     rows += [("Report", result.report_html or result.report), ("Log", result.log), ("Card", result.card)]
     last_output = [stage.path for stage in result.stages.values() if stage.path][-1]
     rows.append(("Model", result.model) if result.model else ("Output", last_output))
+    rows += _fine_tuned_rows(result.fine_tuned, result.name or result.run)
 
     title = f"{result.name} ({result.run})" if result.name else result.run
     console.print(Text(f"\nRun {title} completed", "bold"))
@@ -114,7 +117,14 @@ def _score_rows(result: EvaluationResult) -> Rows:
                 verdict = f". This model's {ours.main_metric_name} is {gain}" if gain else ""
                 rows.append(("  against", f"{name}: {figures}{verdict}"))
         rows += [("  note", sentence) for sentence in scores.caveats(task)]
-        rows.append(("  fine-tuned", result.fine_tuned.get(task)))
+    return rows
+
+
+def _fine_tuned_rows(folders: dict[str, Path], run: str | None = None) -> Rows:
+    rows: Rows = []
+    for task, folder in folders.items():
+        model = shlex.quote(f"{run}/{task}" if run else str(folder))
+        rows += [(f"Fine-tuned on {task}", folder), ("  to use it", f"bert-pipeline predict {model} FILE")]
     return rows
 
 

@@ -19,7 +19,7 @@ LINE_INTERVAL_SECONDS = 15
 
 
 @contextmanager
-def showing_progress(log: Path) -> Iterator[None]:
+def showing_progress(log: Path, *, has_bars: bool = True) -> Iterator[None]:
     """Draws events on standard error, and sends all other output of this process, even from C, to `log`."""
     with ExitStack() as stack:
         screen = stack.enter_context(os.fdopen(os.dup(2), "w", encoding=sys.stderr.encoding, errors="replace"))
@@ -27,7 +27,7 @@ def showing_progress(log: Path) -> Iterator[None]:
         for descriptor in (1, 2):
             stack.enter_context(_redirected(descriptor, log_file.fileno()))
         display = Display(Console(file=screen, highlight=False, soft_wrap=True))
-        if display.console.is_terminal:
+        if display.console.is_terminal and has_bars:
             stack.enter_context(display.bars)
         stack.enter_context(listening(display))
         yield

@@ -18,6 +18,7 @@ from bert_core.events import say, warn
 from bert_core.files import file_digest, files_under, locked, replacing, write_text
 from bert_core.settings.value_types import Name
 from bert_core.storage.copier import in_parallel
+from bert_core.storage.kept_models import kept_models
 from bert_core.storage.kinds import IRREPLACEABLE
 from bert_core.storage.manifest import MANIFEST, FileEntry, Manifest
 from bert_core.storage.record import RECORD, RunRecord, checkpoints_in
@@ -45,6 +46,8 @@ class Restored(NamedTuple):
     """The step of the newest whole checkpoint."""
     damaged: dict[str, str]
     """What is wrong with each file that was left out, by its path in the backup."""
+    fine_tuned: dict[str, Path]
+    """The folder of the model that was fine-tuned on each task."""
 
 
 def restore(workspace: Workspace, url: str) -> Restored:
@@ -120,7 +123,8 @@ def _restore(workspace: Workspace, source: Destination, manifest: Manifest, *, k
     if damaged:
         warn(f"{damage_report} All that is whole is restored.")
     model = workspace.store.folder("train", keys["train"]) / "model" if is_finished else None
-    return Restored(run, model, step, damaged)
+    scores = Output.find(workspace.store.folder("evaluate", keys["evaluate"])) if "evaluate" in keys else None
+    return Restored(run, model, step, damaged, kept_models(scores) if scores else {})
 
 
 def _unfinished_record(manifest: Manifest, source: Destination) -> RunRecord:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from fnmatch import fnmatch
 
 from pydantic import BaseModel
 
@@ -14,13 +15,15 @@ from bert_core.errors import TransientError
 from bert_core.files import files_under
 from bert_core.hub import MODEL_CARD
 from bert_core.storage.copier import in_parallel
+from bert_core.storage.kept_models import KEPT_MODELS
 from bert_core.storage.kinds import IRREPLACEABLE
 from bert_core.storage.manifest import MANIFEST, FileEntry, Manifest
 from bert_core.storage.record import RECORD, STATUS_MARKER, RunRecord, checkpoints_in
 from bert_core.storage.store import Output
 from bert_core.workspace import Workspace
 
-CARD = f"train/model/{MODEL_CARD}"
+CARDS = {"train": f"model/{MODEL_CARD}", "evaluate": f"{KEPT_MODELS}/*/{MODEL_CARD}"}
+"""The models' cards lie at these places in the outputs, and are in no output's manifest."""
 TRIES = 3
 """A backup starts again if another writer changes its folder meanwhile."""
 
@@ -82,8 +85,9 @@ def _items(workspace: Workspace, record: RunRecord) -> list[Item]:
         for file in files_under(run_folder)
         if file.name != STATUS_MARKER and not file.name.startswith(".")
     ]
-    if (card := outputs["train"].folder / "model" / MODEL_CARD).is_file():
-        items.append(Item(card, FileEntry.of(card, CARD)))
+    for kind, pattern in CARDS.items():
+        for card in outputs[kind].folder.glob(pattern) if kind in outputs else []:
+            items.append(Item(card, FileEntry.of(card, f"{kind}/{card.relative_to(outputs[kind].folder)}")))
     return items + items_of(outputs)
 
 
@@ -130,7 +134,7 @@ def _send(
             return earlier, False
         if earlier and earlier.sha256 == item.entry.sha256:
             owned = earlier.location
-        elif path.startswith("train/") and path not in (CLAIM, CARD):  # The claim lists these bytes.
+        elif path.startswith("train/") and path != CLAIM and not _is_card(path):  # The claim lists these bytes.
             owned = path
         return item.send(destination, place, owned=owned, avoided=being_deleted)
 
@@ -171,8 +175,12 @@ def _listing(entries: Iterable[FileEntry]) -> dict[str, str]:
 
 
 def _contents(entries: Iterable[FileEntry]) -> dict[str, dict[str, str]]:
-    """Returns each part's digests, without its manifest and the card, which differ between equal outputs."""
+    """Returns each part's digests, without its manifest and the cards, which differ between equal outputs."""
     return {
-        part: {entry.path: entry.sha256 for entry in files if entry.path not in (f"{part}/{MANIFEST}", CARD)}
-        for part, files in by_part(entries).items()
+        part: {entry.path: entry.sha256 for entry in files if entry.path != f"{part}/{MANIFEST}"}
+        for part, files in by_part(entry for entry in entries if not _is_card(entry.path)).items()
     }
+
+
+def _is_card(path: str) -> bool:
+    return any(fnmatch(path, f"{kind}/{pattern}") for kind, pattern in CARDS.items())

@@ -21,7 +21,7 @@ from pydantic import (
 
 from bert_core.errors import UserError
 from bert_core.files import file_digest, files_under, json_digest
-from bert_core.hub import MODEL_FILES, OLD_WEIGHTS
+from bert_core.hub import model_files
 from bert_core.storage.manifest import Counters
 from bert_core.storage.store import Output, Spec, Store
 
@@ -84,13 +84,13 @@ class Input(BaseModel, frozen=True):
             files, digests = {"data": self.path}, {self.path: self.digest}
             spec = Spec("file", 2, inputs={"copy of": self.digest})
         else:
-            patterns = MODEL_FILES if any(self.path.glob("*.safetensors")) else [*MODEL_FILES, OLD_WEIGHTS]
-            files = {file.name: file for pattern in patterns for file in self.path.glob(pattern) if file.is_file()}
+            files = {file.relative_to(self.path).as_posix(): file for file in model_files(self.path)}
             digests = store.digests_of(files.values())
             spec = Spec("model", 2, inputs={name: digests[file] for name, file in files.items()})
 
         def copy(folder: Path) -> Counters:
             for name, file in files.items():
+                (folder / name).parent.mkdir(exist_ok=True)
                 shutil.copyfile(file, folder / name)
                 if file_digest(folder / name) != digests[file]:
                     raise UserError(f"{file} changed during the run. Run again once it is fully written.")

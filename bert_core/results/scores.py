@@ -11,13 +11,18 @@ from bert_core.results.base import Result
 METRIC_NAMES = {
     "accuracy": "accuracy",
     "f1": "F1",
+    "micro_f1": "micro F1",
     "macro_f1": "macro F1",
     "entity_f1": "entity F1",
     "matthews": "Matthews",
     "pearson": "Pearson",
     "spearman": "Spearman",
+    "ndcg_at_10": "nDCG@10",
+    "recall_at_100": "recall@100",
+    "mrr_at_10": "MRR@10",
 }
 """Each metric's name for readers, by its stored name."""
+RANKING_METRICS = ("ndcg_at_10", "recall_at_100", "mrr_at_10")
 
 FAILED_SEED_GAP = 0.05
 """A seed counts as failed if it is this far behind the median, and nearer to the floor than to that."""
@@ -107,6 +112,10 @@ class Reference(NamedTuple):
     metrics: dict[str, float]
     gain: Gain | None
 
+    @property
+    def title(self) -> str:
+        return self.name[0].upper() + self.name[1:]
+
 
 class TaskScores(WithMetrics):
     """A model's scores on a task's dev set. Its `metrics` are the means over the seeds."""
@@ -114,13 +123,17 @@ class TaskScores(WithMetrics):
     spread: dict[str, float | None] = Field(default={})
     """Each metric's standard deviation over the seeds. It is None for a single seed."""
     floor: dict[str, float]
-    """The scores of always giving the majority answer. The main metric comes first."""
+    """The scores of always giving the majority answer, or of ranking at random. The main metric comes first."""
     gain_over_floor: Gain | None = None
     bag_of_words: dict[str, float] | None = None
     """These are the scores of a linear classifier on the rows' words. Only a task with classes has them."""
     gain_over_bag_of_words: Gain | None = None
+    bm25: dict[str, float] | None = None
+    """These are the scores of a search by keywords. Only a retrieval task has them."""
+    gain_over_bm25: Gain | None = None
     rows: RowCounts | None = None
     seeds: list[SeedScores]
+    """A retrieval task has none, since the model is scored as it is."""
     unanswered_classes: int = 0
     """The most classes of the dev rows that one seed's model never gave as an answer."""
     length: int | None = None
@@ -137,6 +150,9 @@ class TaskScores(WithMetrics):
 
     @property
     def references(self) -> list[Reference]:
+        if self.bm25:
+            by_chance = Reference("a random order", self.floor, self.gain_over_floor)
+            return [by_chance, Reference("BM25", self.bm25, self.gain_over_bm25)]
         floor = Reference("always the majority answer", self.floor, self.gain_over_floor)
         if not self.bag_of_words:
             return [floor]
@@ -162,6 +178,11 @@ class TaskScores(WithMetrics):
     @property
     def seeds_with_one_answer(self) -> int:
         return sum(seed.one_answer for seed in self.seeds)
+
+    @property
+    def has_one_answer(self) -> bool:
+        """Tells whether every seed's model gave one answer to all rows."""
+        return bool(self.seeds) and self.seeds_with_one_answer == len(self.seeds)
 
     @property
     def seeds_that_learned_nothing(self) -> int:
@@ -192,7 +213,7 @@ class TaskScores(WithMetrics):
     @property
     def method(self) -> str | None:
         """Says in a sentence what fine-tuning chose, if it chose its own length."""
-        if not (first := self.seeds[0]).best_epoch:
+        if not self.seeds or not (first := self.seeds[0]).best_epoch:
             return None
         rates = " or ".join(dict.fromkeys(f"{seed.learning_rate:.2g}" for seed in self.seeds))
         if not first.validation_rows:
@@ -204,6 +225,9 @@ class TaskScores(WithMetrics):
 
     def caveats(self, task: str) -> list[str]:
         """Returns a sentence for each thing that bears on the scores, to be shown wherever they are."""
+        if self.bm25:
+            long = self.cut_rows.dev if self.cut_rows else 0
+            return [f"{long:,} documents were cut at {self.length:,} tokens. BM25 reads them whole."] if long else []
         sentences = [self.one_answer_warning(task), *self._seed_caveats()]
         for split, scores in self.splits.items():
             rows, cut = scores.rows, scores.cut_rows

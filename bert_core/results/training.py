@@ -1,6 +1,6 @@
 """What training measures, in each of its modes, and what the nightly gate measures of a trained model."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -39,6 +39,14 @@ class FilledIn(Result):
     guesses: list[str]
 
 
+class Guessing(NamedTuple):
+    """The held-out scores that need no model, and that a model must beat."""
+
+    name: str
+    loss: float
+    accuracy: float | None
+
+
 class TrainingMetrics(ComputePath):
     """What both pre-training and fine-tuning record."""
 
@@ -72,7 +80,10 @@ class PretrainMetrics(HeldoutScores, TrainingMetrics):
     """The share of the starting weights in the exported ones."""
     best_step: int | None = None
     best_heldout_loss: float | None = None
-    unigram_loss: float
+    chance_loss: float | None = None
+    """An embedder has this held-out loss of guessing a query's passage at random, and no unigram scores."""
+    chance_accuracy: float | None = None
+    unigram_loss: float | None = None
     """The held-out loss of guessing by word frequency."""
     unigram_perplexity: float | None = None
     unigram_accuracy: float | None = None
@@ -84,6 +95,16 @@ class PretrainMetrics(HeldoutScores, TrainingMetrics):
     parameters: int
     curve: list[HeldoutPoint]
     filled_in: list[FilledIn]
+
+    @property
+    def is_of_embedder(self) -> bool:
+        return self.chance_loss is not None
+
+    @property
+    def guessing(self) -> Guessing:
+        if self.unigram_loss is None:
+            return Guessing("chance", self.chance_loss or 0, self.chance_accuracy)
+        return Guessing("word frequency", self.unigram_loss, self.unigram_accuracy)
 
     @property
     def at_start(self) -> HeldoutScores | None:
@@ -129,7 +150,7 @@ class LoaderTiming(Result):
 
 
 class BlockLosses(Result):
-    """A model's summed loss and number of masked words, for each block of the gate's samples."""
+    """A model's summed loss and number of masked words or queries, for each block of the gate's samples."""
 
     sums: list[float]
     targets: list[float]

@@ -7,13 +7,15 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from bert_core.files import write_text
-from bert_core.results.scores import Gain, ScoresByTask, TaskScores, parse_scores
+from bert_core.results.scores import RANKING_METRICS, Gain, ScoresByTask, TaskScores, parse_scores
 from bert_core.scores.bootstrap import Side, compare
 from bert_core.scores.metrics import METRICS
 from bert_core.storage.manifest import require_known_version
 from bert_core.storage.store import Output
 
 FORMAT_VERSION = 1
+
+ByRow = list[int | float] | list[list[int | float]]
 
 
 class Answers(BaseModel):
@@ -22,8 +24,8 @@ class Answers(BaseModel):
     format_version: int = FORMAT_VERSION
     dev: str = Field(description="The digest of the dev rows. Answers can be paired only if it is the same.")
     metric: str = Field(description="The task's main metric.")
-    labels: list[int | float]
-    seeds: list[list[int | float] | list[list[int]]] = Field(description="Each seed's answers, row by row.")
+    labels: ByRow
+    seeds: list[ByRow] = Field(description="Each seed's answers, row by row.")
 
     @classmethod
     def find(cls, output: Output, task: str, split: str = "dev") -> Self | None:
@@ -33,6 +35,11 @@ class Answers(BaseModel):
         answers = cls.model_validate_json(file.read_bytes())
         require_known_version(answers.format_version, FORMAT_VERSION, file)
         return answers
+
+    @property
+    def side(self) -> Side:
+        """A search is not fine-tuned, so it depends on no seed."""
+        return Side(np.array(self.seeds), is_fixed=self.metric in RANKING_METRICS)
 
     def write(self, folder: Path, task: str, split: str) -> None:
         write_text(folder / _path(task, split), self.model_dump_json())
@@ -47,8 +54,7 @@ def compare_outputs(ours: Output, theirs: Output, task: str, split: str = "dev")
     first, second = Answers.find(ours, task, split), Answers.find(theirs, task, split)
     if not first or not second or (first.dev, first.metric) != (second.dev, second.metric):
         return None
-    our_side, their_side = Side(np.array(first.seeds)), Side(np.array(second.seeds))
-    return compare(METRICS[first.metric], our_side, their_side, np.array(first.labels))
+    return compare(METRICS[first.metric], first.side, second.side, np.array(first.labels))
 
 
 def baseline_scores(ours: Output, baseline: Output) -> ScoresByTask:

@@ -8,6 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from bert_core.results.scores import RANKING_METRICS
+
 Metric = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 ROUNDING = 1e-12
 """A variance below this share of the mean square is rounding error, and the values are all the same."""
@@ -23,11 +25,14 @@ def f1(answers: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarr
     return _divide(2 * weights @ (found & wanted), weights @ found + weights @ wanted)
 
 
+def micro_f1(answers: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    right, occurrences = _counts_by_class(answers, labels, weights)
+    return _divide(2 * right.sum(1), occurrences.sum(1))
+
+
 def macro_f1(answers: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Returns the mean F1 score of the classes that occur among the answers or the labels."""
-    classes = int(max(answers.max(), labels.max())) + 1
-    right = _sums_by(labels, weights * (answers == labels), classes)
-    occurrences = _sums_by(answers, weights, classes) + _sums_by(labels, weights, classes)
+    right, occurrences = _counts_by_class(answers, labels, weights)
     return _divide(_divide(2 * right, occurrences).sum(1), np.count_nonzero(occurrences, axis=1))
 
 
@@ -47,6 +52,11 @@ def entity_f1(answers: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> n
     return _divide(2 * weights @ answers[:, 0], weights @ (answers[:, 1] + labels))
 
 
+def mean_of_column(column: int) -> Metric:
+    """In retrieval, a query's answer is its own value of each metric."""
+    return lambda answers, labels, weights: _divide(weights @ answers[:, column], weights.sum(1))
+
+
 def ratio(sums: np.ndarray, counts: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Divides one total by another, such as the summed loss by the number of masked words."""
     return _divide(weights @ sums, weights @ counts)
@@ -55,11 +65,13 @@ def ratio(sums: np.ndarray, counts: np.ndarray, weights: np.ndarray) -> np.ndarr
 METRICS: dict[str, Metric] = {
     "accuracy": accuracy,
     "f1": f1,
+    "micro_f1": micro_f1,
     "macro_f1": macro_f1,
     "matthews": pearson,
     "pearson": pearson,
     "spearman": spearman,
     "entity_f1": entity_f1,
+    **{name: mean_of_column(column) for column, name in enumerate(RANKING_METRICS)},
 }
 
 
@@ -71,6 +83,18 @@ def measure(metric: Metric, answers: np.ndarray, labels: np.ndarray) -> float:
 def _divide(above: np.ndarray, below: np.ndarray) -> np.ndarray:
     quotients: np.ndarray = np.divide(above, below, out=np.zeros(above.shape), where=below > 0)
     return quotients
+
+
+def _counts_by_class(answers: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Counts each class's right answers, and its answers and labels together.
+
+    A row has either the number of its one class, or a 0 or a 1 for every class.
+    """
+    if labels.ndim == 2:
+        return weights @ (answers * labels).astype(float), weights @ (answers + labels).astype(float)
+    classes = int(max(answers.max(), labels.max())) + 1
+    right = _sums_by(labels, weights * (answers == labels), classes)
+    return right, _sums_by(answers, weights, classes) + _sums_by(labels, weights, classes)
 
 
 def _sums_by(groups: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:

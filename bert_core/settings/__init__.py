@@ -3,7 +3,7 @@
 from operator import attrgetter
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from bert_core.families import FAMILIES
 from bert_core.settings.after_training import (
@@ -26,7 +26,7 @@ from bert_core.settings.training import (
     Speedup,
     TrainSettings,
 )
-from bert_core.settings.value_types import Location
+from bert_core.settings.value_types import Location, as_list
 
 __all__ = [
     "LATER_PHASES",
@@ -49,6 +49,7 @@ __all__ = [
     "Speedup",
     "Stage",
     "TokenizerSettings",
+    "TrackingService",
     "TrainSettings",
     "name_of_model",
     "name_of_task",
@@ -58,6 +59,7 @@ Stage = Literal["download", "preprocess", "balance", "train", "evaluate", "backu
 STAGES: tuple[Stage, ...] = get_args(Stage)
 
 Nightly = Literal["retrain", "continue"]
+TrackingService = Literal["mlflow", "wandb"]
 
 AnySection = TypeVar("AnySection", bound=Section)
 
@@ -83,6 +85,16 @@ class Settings(Section):
         "evaluate.baselines",
     )
     """A run that only fine-tunes has no use for these settings, and refuses them."""
+    MASKED_LM_ONLY: ClassVar[tuple[str, ...]] = (
+        "tokenizer.new_words",
+        "tokenizer.relearn",
+        "samples.static_masks",
+        "samples.bin_size",
+        "balance.emit",
+        "train.detect_repeats",
+        "train.log",
+    )
+    """A run that trains an embedder refuses these."""
 
     recipe: str
     note: str | None = None
@@ -99,6 +111,8 @@ class Settings(Section):
     """The [stages' outputs](storage.md#a-store-on-s3) are kept under this `s3://` URL. Unset: the workspace."""
     credentials_block: str | None = Field(None, pattern=r"^(aws-credentials|minio-credentials|secret)/[a-z0-9-]+$")
     """S3's credentials come from this [Prefect block](storage.md#credentials), given as `TYPE/NAME`."""
+    track: Annotated[list[TrackingService], BeforeValidator(as_list)] = Field([])
+    """`--track` sends the run to [`mlflow` or `wandb`](serving.md#tracking-runs)."""
     corpus: CorpusSettings = CorpusSettings()
     tokenizer: TokenizerSettings = TokenizerSettings()
     samples: SampleSettings = SampleSettings()
@@ -125,6 +139,10 @@ class Settings(Section):
     @property
     def is_finetuning(self) -> bool:
         return self.train.mode == "finetune"
+
+    @property
+    def trains_embedder(self) -> bool:
+        return self.samples.objective == "contrastive" and not self.is_finetuning
 
     @property
     def only_times_loader(self) -> bool:
@@ -194,6 +212,20 @@ class Settings(Section):
             raise ValueError("a nightly run pre-trains, and goes through all stages. Leave out until and train.mode")
         if self.train.workers and (self.train.min_workers or 1) > self.train.workers:
             raise ValueError("train.min_workers is above --workers, which is the most")
+        return self
+
+    @model_validator(mode="after")
+    def _embedding_fits(self) -> Self:
+        if not self.trains_embedder:
+            return self
+        if not self.model.init_from:
+            raise ValueError("an embedder is made from a pre-trained encoder. Give one with --init-from")
+        unusable = {name: attrgetter(name)(self) for name in self.MASKED_LM_ONLY}
+        unusable |= {"train.mode=loader": self.only_times_loader, "train.precision=fp8": self.train.precision == "fp8"}
+        if name := next((name for name, value in unusable.items() if value), None):
+            raise ValueError(f"{name} is for masked language models, and this run trains an embedder. Leave it out")
+        if min(phase.train.batch_size for phase in self.phases) < 2:
+            raise ValueError("an embedder learns to tell a batch's texts apart, so train.batch_size must be 2 or more")
         return self
 
     @model_validator(mode="after")

@@ -41,7 +41,7 @@ class EvaluateSettings(Section):
     length: Length | None = None
     """A row is cut to this many tokens. Unset: as many as the model reads."""
     keep_model: bool | None = None
-    """Keep the first seed's fine-tuned model of each task. Unset: false."""
+    """Keep the first seed's fine-tuned model of each task. Unset: only of your own tasks."""
     text_columns: Annotated[Annotated[tuple[ColumnName, ...], Field(max_length=2)] | None, BeforeValidator(as_list)] = (
         None
     )
@@ -50,6 +50,8 @@ class EvaluateSettings(Section):
     """This column of your own task holds the label. Unset: derived."""
     regression: bool | None = None
     """Treat your own task's labels as scores, and not as classes. Unset: derived."""
+    multi_label: bool | None = None
+    """Treat each cell of your own task's labels as a list, such as `sport,politics`. Unset: derived."""
 
     def keyed(self) -> dict[str, Any]:
         """Returns what goes into cache keys, with the names of tasks and baselines in place of their paths."""

@@ -75,8 +75,10 @@ class TokenizerSettings(Section):
 
 
 class SampleSettings(Section):
-    objective: Literal["mlm", "mlm-nsp"] = "mlm"
-    """`mlm` trains on masked words alone, and `mlm-nsp` adds next-sentence prediction."""
+    objective: Literal["mlm", "mlm-nsp", "contrastive"] = "mlm"
+    """`mlm` trains on masked words alone, `mlm-nsp` adds next-sentence prediction, and `contrastive` trains
+    [an embedder](search.md).
+    """
     length: Length = 128
     """A sample has at most this many tokens, special ones included."""
     duplicates: PositiveInt = 1

@@ -26,6 +26,7 @@ from bert_core.settings.value_types import refuse_credentials
 __all__ = ["EvaluationOptions", "RunOptions", "SweepOptions", "resolve_settings", "takes"]
 
 MAX_COMBINATIONS = 64
+MODEL_HELP = "A folder, a Hub name, a run's name, RUN/TASK for its fine-tuned model, or LINE@latest."
 
 RECIPE = Option(
     f"{', '.join(built_in_recipes())}, or the path of a YAML recipe. The other options override it.",
@@ -45,7 +46,7 @@ INIT_FROM = Option(
 )
 TASK = Option(
     "What to evaluate on, in place of MRPC: GLUE's cola, sst2, mrpc, stsb, qqp, mnli, qnli, rte or wnli, "
-    "or your own labelled file or folder (CSV, TSV, JSON Lines, Parquet, CoNLL). Several can be given.",
+    "or your own labelled file or folder (CSV, TSV, JSON Lines, Parquet, CoNLL, BEIR). Several can be given.",
     "NAME|PATH",
     "evaluate.tasks",
 )
@@ -88,7 +89,13 @@ RAY_ADDRESS = Option(
     "ADDRESS",
     "ray_address",
 )
+TRACK = Option(
+    "mlflow or wandb, which then gets the run's settings, curves, scores and the model's place.", "SERVICE", "track"
+)
 HOME = Option("The workspace. Without it, BERT_PIPELINE_HOME, or a folder in your data directory.", "DIR")
+KEEP = Option(
+    "Keep the fine-tuned models of GLUE's tasks too, beside those of your own.", setting="evaluate.keep_model"
+)
 SWEEP = Option(
     "A setting and the values to try, such as train.learning_rate=1e-4,3e-4. Several can be given. "
     f"Each combination gets a run, up to {MAX_COMBINATIONS}, and the runs are ranked.",
@@ -115,6 +122,7 @@ class RunOptions(Options):
     nightly: Annotated[Nightly | None, NIGHTLY] = None
     ray_address: Annotated[str | None, RAY_ADDRESS] = None
     home: Annotated[Place, HOME] = None
+    track: Annotated[Places, TRACK] = None
 
     def settings(self, recorded: Mapping[str, Any] | None = None) -> Settings:
         """Lays `set` over the recipe, and the named options over both.
@@ -134,7 +142,7 @@ class SweepOptions(RunOptions):
 
 @dataclass(frozen=True)
 class EvaluationOptions(Options):
-    model: Annotated[str | Path, Option("A run's name, a folder or a Hub name.", "MODEL", "model.init_from")]
+    model: Annotated[str | Path, Option(MODEL_HELP, "MODEL", "model.init_from")]
     task: Annotated[Places, TASK] = None
     baseline: Annotated[Places, BASELINE] = None
     seeds: Annotated[int | None, Option("How many times to fine-tune (3).", "N", "evaluate.seeds")] = None
@@ -145,7 +153,7 @@ class EvaluationOptions(Options):
     learning_rate: Annotated[
         float | None, Option("The peak rate. Without it, one is chosen.", "X", "evaluate.learning_rate")
     ] = None
-    keep: Annotated[bool | None, Option("Keep each task's fine-tuned model.", setting="evaluate.keep_model")] = None
+    keep: Annotated[bool | None, KEEP] = None
     set: Annotated[Assignments, SET] = None
     mrpc: Annotated[Place, MRPC] = None
     recipe: Annotated[Place, RECIPE] = None

@@ -91,6 +91,17 @@ class RunRecord(BaseModel):
         return self.status in (RunStatus.UNFINISHED, RunStatus.STOPPED, RunStatus.RESTORED)
 
     @property
+    def flat_settings(self) -> dict[str, Any]:
+        """Returns the settings by names such as `train.steps`."""
+        flat: dict[str, Any] = {}
+        for section, values in self.settings.items():
+            if isinstance(values, dict):
+                flat |= {f"{section}.{name}": value for name, value in values.items()}
+            else:
+                flat[section] = values
+        return flat
+
+    @property
     def has_model(self) -> bool:
         return "train" in self.outputs
 

@@ -89,7 +89,7 @@ def decide(
         if candidate.losses and theirs.losses
     ]
     decision.best[LOSS] = _judge_against_rivals(losses, "the held-out loss", history, decision, sign=-1) or key
-    loss, floor, guessing = metrics.heldout_loss, metrics.unigram_loss, "guessing by word frequency"
+    loss, floor, guessing = metrics.heldout_loss, metrics.guessing.loss, f"guessing by {metrics.guessing.name}"
     decision.add(Comparison("the held-out loss", loss, guessing, floor, floor, None, _result(loss < floor)))
     if metrics.exported == "start":
         decision.reasons.append("training made the model no better than it was at its start")
@@ -173,14 +173,13 @@ def _judge_against_floor(
     """
     gain, *earlier_gains = map(_gain_over_floor, [scores, *earlier])
     has_learned = gain.verdict == "better"
-    has_one_answer = scores.seeds_with_one_answer == len(scores.seeds)
+    has_one_answer = scores.has_one_answer
     is_at_floor = has_one_answer or gain.difference <= 0
     has_lost_it = (is_at_floor and any(each.verdict == "better" for each in earlier_gains)) or (
         has_one_answer and any(each.difference > settings.score_tolerance for each in earlier_gains)
     )
-    row = Comparison(
-        what, scores.main_score, "the commonest answer", scores.floor[scores.main_metric], None, gain, "passes"
-    )
+    floor = "a random order" if scores.bm25 else "the commonest answer"
+    row = Comparison(what, scores.main_score, floor, scores.floor[scores.main_metric], None, gain, "passes")
     if not has_learned:
         row = row._replace(result="fails" if has_lost_it else "not learned")
         finding = f"the classifier gives one answer to every row of {task}" if has_one_answer else str(row)

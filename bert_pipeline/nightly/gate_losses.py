@@ -14,7 +14,7 @@ from bert_core.events import warn
 from bert_core.families import longest_sequence, reads_segments
 from bert_core.files import json_digest, replacing
 from bert_core.results.data import ImportCounts
-from bert_core.results.training import BlockLosses
+from bert_core.results.training import BlockLosses, PretrainMetrics
 from bert_core.settings import Settings
 from bert_core.storage.record import RunRecord
 from bert_core.storage.store import Output
@@ -31,12 +31,14 @@ from training.jobs import MODEL, RescoreJob
 
 
 def can_read(trained: Output, samples: Samples, settings: Settings) -> bool:
-    """Returns whether a model has the vocabulary, the positions and the segments that tonight's samples need."""
+    """Returns whether a model has the objective, vocabulary, positions and segments that tonight's samples need."""
     model, counts = trained.read_folder(MODEL), samples.counts
     theirs, ours = (load_tokenizer(folder).get_vocab() for folder in (model, samples.tokenizer))
     config = read_json_object(model / "config.json")
     longest = counts.longest if isinstance(counts, ImportCounts) else settings.phases[-1].samples.length
-    has_segments = reads_segments(config) or settings.samples.objective == "mlm"
+    has_segments = reads_segments(config) or settings.samples.objective != "mlm-nsp"
+    if PretrainMetrics.model_validate(trained.counters).is_of_embedder != settings.trains_embedder:
+        return False
     return theirs == ours and longest <= (longest_sequence(config) or longest) and has_segments
 
 
@@ -66,7 +68,7 @@ def losses_of(trained: Output, unseen: Output, settings: Settings, name: str) ->
     job = RescoreJob(
         model=Input.of(trained, MODEL),
         heldout=Input.of(unseen),
-        with_pairs=settings.samples.objective == "mlm-nsp",
+        objective=settings.samples.objective,
         use_gpu=settings.train.device != "cpu",
     )
     spec = spec_of("rescore", {"step": "losses"}, {"model": trained.digest(f"{MODEL}/"), HELDOUT: unseen.digest()})

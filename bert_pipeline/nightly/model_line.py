@@ -4,7 +4,9 @@ import json
 import os
 import uuid
 from datetime import UTC, datetime, timedelta
-from typing import Literal
+from itertools import starmap
+from pathlib import Path
+from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, BaseModel, Field
 
@@ -16,6 +18,7 @@ from bert_core.events import warn
 from bert_core.files import locked, write_text
 from bert_core.settings import Settings
 from bert_core.settings.value_types import Name
+from bert_core.storage.kept_models import KEPT_MODELS, kept_models
 from bert_core.storage.manifest import MANIFEST, require_known_version
 from bert_core.storage.record import RunRecord, find_run, slug_of
 from bert_core.storage.recorder import release_pins_of
@@ -27,6 +30,8 @@ HISTORY, POINTER, LINK = "history.json", "latest.json", "latest"
 LOSS = "held-out loss"
 """The gate's other measures are named after the tasks. No task's name has a space, so none can clash with this one."""
 _TICK = timedelta(microseconds=1)
+
+TaskName = Annotated[str, Field(pattern=r"^[^./]+$")]
 
 
 class Attempt(BaseModel):
@@ -54,6 +59,9 @@ class Attempt(BaseModel):
     """How many nights, up to this one, replayed a share of the old documents."""
     train: Name | None = None
     """The model's key in the store. A run that diverged has none."""
+    evaluate: Name | None = None
+    """The key of the scores, if they hold the models that were fine-tuned on the tasks in `fine_tuned`."""
+    fine_tuned: list[TaskName] = []
     place: Name | None = None
     """The run's folder in the backup."""
 
@@ -181,8 +189,7 @@ class ModelLine:
             if self.history.attempts != theirs.attempts:
                 write(destination, f"{there}/{HISTORY}", self.history.model_dump_json(indent=2))
             if latest and is_there:
-                model = f"{latest.place}/train/model"
-                pointer = json.dumps({"format_version": FORMAT_VERSION, "run": latest.run, "model": model}, indent=2)
+                pointer = _pointer_to(latest)
                 if destination.read(f"{there}/{POINTER}") != pointer.encode():
                     write(destination, f"{there}/{POINTER}", pointer)
             # The path of the workspace's own backups is not stored, since the workspace may be moved.
@@ -195,22 +202,41 @@ class ModelLine:
         try:
             return self.open(attempt)
         except (DamagedOutput, FileNotFoundError, ValueError):
-            restore(self.workspace, f"{self.backup_url}/{attempt.place}")
-            # A restored run pins its sources, which would keep tonight from fetching newer ones.
-            release_pins_of(self.workspace.runs / attempt.run)
+            self._restore(attempt)
             return self.open(attempt)
 
+    def fetch_fine_tuned(self, attempt: Attempt) -> dict[str, Path]:
+        """Returns an attempt's verified models by task, and restores them first if the workspace has lost them."""
+        if not attempt.evaluate:
+            return {}
+        store = Workspace(self.workspace.home, self.fetch(attempt)[0].settings.get("store")).store
+        try:
+            return kept_models(store.get("evaluate", attempt.evaluate))
+        except DamagedOutput:
+            self._restore(attempt)
+            return kept_models(store.get("evaluate", attempt.evaluate))
+
     def link_latest(self) -> None:
-        """Points the link `latest` at the latest model. It is replaced atomically, so a reader always finds one."""
+        """Points the link `latest` at the latest model, and `latest-TASK` at each model that was fine-tuned from it."""
         with locked(self.folder / HISTORY):
             if not (latest := ModelLine(self.workspace, self.name).history.latest):
                 return
             model = self.workspace.store.folder("train", str(latest.train)) / "model"
-            if (self.folder / LINK).resolve() != model.resolve() or not model.exists():
+            if not _leads_to(self.folder / LINK, model):
                 self.fetch(latest)
-                temporary = self.folder / f".{uuid.uuid4().hex}.tmp"
-                temporary.symlink_to(os.path.relpath(model, self.folder))
-                temporary.replace(self.folder / LINK)
+                _link(self.folder / LINK, model)
+            scores = self.workspace.store.folder("evaluate", str(latest.evaluate))
+            links = {self.folder / f"{LINK}-{task}": scores / KEPT_MODELS / task for task in latest.fine_tuned}
+            try:
+                if not all(starmap(_leads_to, links.items())):
+                    self.fetch_fine_tuned(latest)
+                    for link, target in links.items():
+                        _link(link, target)
+            except (DamagedOutput, UserError) as loss:
+                warn(f"The fine-tuned models of {latest.run} are lost. {loss}")
+                links = {}
+            for stale in (link for link in self.folder.glob(f"{LINK}-*") if link.is_symlink() and link not in links):
+                stale.unlink()
 
     def record(self, *attempts: Attempt, judged_by: History | None = None) -> None:
         """Merges both histories, adds any attempts to them, and moves the workspace's `latest` link."""
@@ -238,6 +264,11 @@ class ModelLine:
         trained.read_folder("model")
         return record, trained
 
+    def _restore(self, attempt: Attempt) -> None:
+        restore(self.workspace, f"{self.backup_url}/{attempt.place}")
+        # A restored run pins its sources, which would keep tonight from fetching newer ones.
+        release_pins_of(self.workspace.runs / attempt.run)
+
     def _bring_to(self, destination: Destination, attempt: Attempt) -> bool:
         """Backs a model up if `destination` lacks it, as after a change of URL. Returns whether it is there now."""
         if destination.read(f"{attempt.place}/{MANIFEST}") is not None:
@@ -249,3 +280,26 @@ class ModelLine:
             return False
         attempt.place = back_up(self.workspace, attempt.run, destination).url.rpartition("/")[2]
         return True
+
+
+def _pointer_to(latest: Attempt) -> str:
+    """Returns the backup's `latest.json`, whose paths start at the backup's root."""
+    fields: dict[str, object] = {
+        "format_version": FORMAT_VERSION,
+        "run": latest.run,
+        "model": f"{latest.place}/train/model",
+    }
+    if latest.fine_tuned:
+        fields["fine_tuned"] = {task: f"{latest.place}/evaluate/{KEPT_MODELS}/{task}" for task in latest.fine_tuned}
+    return json.dumps(fields, indent=2)
+
+
+def _leads_to(link: Path, folder: Path) -> bool:
+    return folder.exists() and link.resolve() == folder.resolve()
+
+
+def _link(link: Path, folder: Path) -> None:
+    """Replaces the link atomically, so that a reader always finds one."""
+    temporary = link.with_name(f".{uuid.uuid4().hex}.tmp")
+    temporary.symlink_to(os.path.relpath(folder, link.parent))
+    temporary.replace(link)

@@ -18,7 +18,7 @@ from bert_pipeline.plan.start_model import planned_shape
 from corpus.formats.shard_files import Candidate, ShardFile, a_shard_among
 from corpus.formats.survey import Survey
 from corpus.labelled.glue import GLUE
-from corpus.labelled.task import MRPC, Task
+from corpus.labelled.task import MRPC, Example, Task
 from corpus.sources.corpus_size import CorpusSize, measure
 from corpus.sources.files import SourceFile
 from corpus.tokenizer.files import load_tokenizer, load_vocabulary
@@ -222,7 +222,7 @@ def _disk_bytes(
         case "train":
             return model_and_checkpoints if settings.trains else 0
         case "evaluate":
-            return 0
+            return model_bytes * len(settings.evaluate.tasks)
         case "backup":
             return 0 if settings.backup.url else model_and_checkpoints
         case _:
@@ -249,12 +249,17 @@ def _training(settings: Settings, corpus: _MeasuredCorpus, tasks: Mapping[str, T
     if settings.is_finetuning:
         return RunSize.of(settings, [_rows_and_tokens(name, task) for name, task in tasks.items()])
     rows = [max(1, int(corpus.sample_tokens(phase) / phase.samples.length)) for phase in settings.phases]
+    if settings.trains_embedder:  # A short document is a sample by itself.
+        count = max(rows[0], int(corpus.text.documents))
+        return RunSize.of(settings, [(count, max(count, int(corpus.weighted_tokens)))] * len(rows))
     data = [(count, count * phase.samples.length) for count, phase in zip(rows, settings.phases, strict=True)]
     return RunSize.of(settings, data)
 
 
 def _evaluation(name: str, task: Task | None, settings: EvaluateSettings, shape: ModelShape) -> RunSize:
     """Returns the size of all fine-tuning of one model on one task, if none of it stops early."""
+    if task and task.kind == "retrieval":  # Reading a token costs a third of training on it.
+        return RunSize(steps=0, tokens=likely_tokens([Example(text, None, 0) for text in task.documents]) // 3)
     rows, tokens = _rows_and_tokens(name, task)
     other_rates = len(SEARCHED_RATE_STEPS) - 1 if task and searches_rates(task, shape, settings) else 0
     passes = (settings.seeds + other_rates) * most_passes(rows, shape.width, settings)

@@ -19,9 +19,9 @@ from corpus.preprocess import TOKEN_COUNTS, TOKENIZER, corpus_digest, step_versi
 from corpus.readers.options import ReadOptions
 from corpus.shards import HELDOUT_DOCUMENTS, TRAIN
 
-VERSIONS = {"download": 1, "preprocess": 1, "balance": 1, "emit": 1, "model": 1, "evaluate": 5, "rescore": 1}
-UNKEYED_IN_EVALUATE = ("tasks", "text_columns", "label_column", "regression", "baselines")
-"""The tasks' digests stand for the first four of these settings, and each baseline has an output of its own."""
+VERSIONS = {"download": 1, "preprocess": 1, "balance": 1, "emit": 1, "model": 1, "evaluate": 6, "rescore": 1}
+UNKEYED_IN_EVALUATE = ("tasks", "text_columns", "label_column", "regression", "multi_label", "baselines")
+"""The tasks' digests stand for the first five of these settings, and each baseline has an output of its own."""
 
 
 def spec_of(kind: str, settings: dict[str, object], inputs: dict[str, str]) -> Spec:
@@ -41,7 +41,8 @@ def corpus_in(downloaded: Output, plan: Plan, store: Store) -> Corpus:
     """Finds the files that the download stage's output lists. With `max_documents` it may list fewer than the plan."""
     downloader = Downloader(store, plan.settings.corpus, plan.sources)
     pairs = zip(plan.sources, DownloadCounts.model_validate(downloaded.counters).files, strict=False)
-    return Corpus(downloaded, [downloader.corpus_file(source, file.key, file.max_documents) for source, file in pairs])
+    files = [downloader.corpus_file(source, file.key, file.max_documents) for source, file in pairs]
+    return Corpus(downloaded, [file.finding_queries() for file in files] if plan.settings.trains_embedder else files)
 
 
 def dev_sentences(corpus: Corpus, plan: Plan) -> tuple[str, ...]:

@@ -2,16 +2,17 @@
 
 import glob
 import tempfile
-from importlib.util import find_spec
 from pathlib import Path
 
 from bert_core.errors import Problems, UserError
+from bert_core.extras import require_extra
 from bert_core.hardware.devices import may_have_gpu, require_gpu_if_needed
 from bert_core.hub import is_path
 from bert_core.settings import Settings
 from bert_core.storage.record import latest_run
 from bert_core.storage.recorder import check_alias
 from bert_pipeline.plan.request import Request
+from bert_pipeline.tracking.services import check_service
 from corpus.formats.shard_files import Candidate, a_shard_among
 from corpus.readers import read_documents
 from corpus.readers.files.text_file import TextFile
@@ -30,8 +31,11 @@ def check_locally(request: Request) -> None:
     if settings.trains and not settings.ray_address and not (earlier and earlier.has_model):
         with problems.noted():
             require_gpu_if_needed(settings.train, may_have_gpu(), "this machine")
-            if settings.train.precision == "fp8" and not find_spec("torchao"):
-                raise UserError("fp8 needs torchao: pip install 'bert-pipeline[fp8]'.")
+            if settings.train.precision == "fp8":
+                require_extra("fp8", "fp8")
+    for service in settings.track:
+        with problems.noted():
+            check_service(service)
     if not settings.is_finetuning:
         with problems.noted():
             _check_corpus(settings)
@@ -87,4 +91,7 @@ def _require_writable(folder: Path, setting: str) -> None:
 
 def _has_text(file: Path, settings: Settings) -> bool:
     with file.open("rb") as stream:
-        return any(read_documents(TextFile(stream, str(file), ReadOptions.of(settings.corpus, str(file)))))
+        options = ReadOptions.of(settings.corpus, str(file)).model_copy(
+            update={"finds_queries": settings.trains_embedder}
+        )
+        return any(read_documents(TextFile(stream, str(file), options)))

@@ -21,7 +21,7 @@ from bert_pipeline.nightly.night import Night
 from bert_pipeline.plan.extension import extend, require_same_corpus
 from bert_pipeline.plan.local_checks import check_locally
 from bert_pipeline.plan.request import Request
-from bert_pipeline.plan.start_model import check_config, check_start, with_chosen_rate
+from bert_pipeline.plan.start_model import check_config, check_start, fitted_to_start
 from bert_pipeline.plan.task_choice import Tasks, choose_baselines, choose_tasks, given_tasks
 from bert_pipeline.runs.resolve_model import resolve_model
 from corpus.readers.files.small_files import read_json_object
@@ -104,7 +104,7 @@ def make_plan(request: Request) -> Plan:
         baselines = choose_baselines(settings, Start() if problems.found else start.model, workspace)
     problems.raise_any()
 
-    settings = with_chosen_rate(settings, start.model)
+    settings = fitted_to_start(settings, start.model)
     for source, dump in dumps.dumps.items():
         say(f"{source} is the dump of {dump.date}{', as pinned by an earlier run' if pins else ''}")
     content = [[each.identity for each in sources], start.tokenizer and start.tokenizer.digest(), start.model.digest]

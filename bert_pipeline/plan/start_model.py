@@ -7,7 +7,7 @@ from bert_core.cluster.inputs import Input
 from bert_core.errors import UserError
 from bert_core.families import FAMILIES, Family, family_name, family_of, longest_sequence, reads_segments
 from bert_core.files import json_digest
-from bert_core.hub import weights_in
+from bert_core.hub import pooling_files, weights_in
 from bert_core.settings import Settings
 from bert_core.storage.store import Output, Store
 from bert_pipeline.plan.model_support import check_plain_encoder
@@ -16,8 +16,9 @@ from corpus.tokenizer.files import load_tokenizer, load_vocabulary
 from corpus.tokenizer.importing import import_tokenizer
 from corpus.tokenizer.vocabulary_files import VOCABULARY_FILES
 from training.jobs import Start
+from training.model.pooling import Pooling
 from training.model.sizes import ModelShape, config_of
-from training.optim.rates import adapting_rate, fine_tuning_rate
+from training.optim.rates import EMBEDDERS_RATE, adapting_rate, fine_tuning_rate
 
 SIZE_KEYS = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
 
@@ -46,7 +47,11 @@ def check_start(settings: Settings, folder: Path | None, tokenizer: Output | Non
         raise UserError(f"{name} holds no weights. Check --init-from.")
     digest = json_digest([config, list(store.digests_of(weights).values())])
     replaced = Input.of(tokenizer) if settings.tokenizer.relearn else None
-    return Start(folder=folder, digest=digest, positions=longest_sequence(config), replaced_tokenizer=replaced)
+    pooling = json_digest(list(store.digests_of(files).values())) if (files := pooling_files(folder)) else None
+    if settings.trains_embedder:
+        Pooling.of(folder)  # This refuses one that cannot be trained.
+    positions = longest_sequence(config)
+    return Start(folder=folder, digest=digest, pooling=pooling, positions=positions, replaced_tokenizer=replaced)
 
 
 def _check_padding_id(config: dict[str, Any], tokenizer: Output, name: str) -> None:
@@ -69,13 +74,18 @@ def planned_shape(settings: Settings, start: Start, vocabulary: int) -> ModelSha
     return ModelShape.of(config | {"vocab_size": max(vocabulary, kept)})
 
 
-def with_chosen_rate(settings: Settings, start: Start) -> Settings:
-    """Gives training the rate for the model's width, if the recipe leaves it open."""
-    if settings.train.learning_rate:
-        return settings
+def fitted_to_start(settings: Settings, start: Start) -> Settings:
+    """Gives training the rate for the model's width, if the recipe leaves it open.
+
+    A model that is an embedder already has much to lose, so it gets a low rate, and no more passes than were asked for.
+    """
     rule = fine_tuning_rate if settings.is_finetuning else adapting_rate
-    rate = rule(planned_shape(settings, start, vocabulary=0).width)
-    return settings.model_copy(update={"train": settings.train.model_copy(update={"learning_rate": rate})})
+    changes: dict[str, float | None] = {}
+    if settings.trains_embedder and start.pooling:
+        changes = {"min_tokens": None, "learning_rate": settings.train.learning_rate or EMBEDDERS_RATE}
+    elif not settings.train.learning_rate:
+        changes = {"learning_rate": rule(planned_shape(settings, start, vocabulary=0).width)}
+    return settings.model_copy(update={"train": settings.train.model_copy(update=changes)})
 
 
 def read_model_config(file: Path) -> dict[str, Any]:
@@ -117,5 +127,9 @@ def check_config(config: dict[str, Any], name: str, settings: Settings) -> None:
     if with_pairs and not reads_segments(config):
         raise UserError(f"{name} has no second segment, which pairs need. Set samples.objective=mlm.")
     limit = longest_sequence(config)
-    if limit is not None and limit < max(phase.samples.length for phase in settings.phases):
+    if (
+        limit is not None
+        and not settings.trains_embedder
+        and limit < max(phase.samples.length for phase in settings.phases)
+    ):
         raise UserError(f"{name} reads {limit} tokens at most. Lower samples.length.")

@@ -52,7 +52,7 @@ def choose_tasks(settings: Settings, store: Store) -> Tasks:
     if settings.is_finetuning:
         refuse_word_order(tasks)
     if settings.is_finetuning and any(_has_no_classes(*each) for each in tasks.items()):
-        raise UserError("train.mode=finetune takes a task with classes. For any other, see evaluate.keep_model.")
+        raise UserError("train.mode=finetune takes a task with classes. For any other, leave that mode out.")
     for name in [name for name, task in tasks.items() if not task and not _can_fetch(name, settings, store)]:
         del tasks[name]
         if _needs_tasks(settings):

@@ -57,7 +57,9 @@ class TrainingPlan:
 
     @cached_property
     def spec(self) -> Spec:
-        """Returns the model's spec. Its key is the checkpoints', unless it has test scores or is a correction."""
+        """Returns the model's spec. Its key is the checkpoints', but for pooling, test scores or a correction."""
+        if self.start.pooling and self.settings.is_pretraining:
+            return replace(self._first_spec, inputs=self._first_spec.inputs | {"with pooling": self.start.pooling})
         if isinstance(self.data, LabelledData) and (task := self._task(self.data)).test:
             return replace(self._first_spec, inputs=self._first_spec.inputs | {"with test rows": task.digest})
         corrected = replace(self._first_spec, version=CORRECTED_VERSION)

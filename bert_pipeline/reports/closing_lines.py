@@ -9,7 +9,7 @@ def closing_lines(result: RunResult | EvaluationResult | SweepResult) -> list[st
         case RunResult():
             return _labelled(
                 {"Verdict": result.verdict, "Nightly": result.nightly, "Model": result.model}
-                | _fine_tuned_models(result.evaluation)
+                | _fine_tuned_models(result)
                 | {"Report": result.report_html or result.report, "Backup": result.backup}
             )
         case EvaluationResult():
@@ -21,8 +21,8 @@ def closing_lines(result: RunResult | EvaluationResult | SweepResult) -> list[st
             return [ranking_sentence(result), *ranking, *(closing_lines(result.best) if result.best else [])]
 
 
-def _fine_tuned_models(evaluation: EvaluationResult | None) -> dict[str, object]:
-    return {f"Fine-tuned on {task}": folder for task, folder in evaluation.fine_tuned.items()} if evaluation else {}
+def _fine_tuned_models(result: RunResult | EvaluationResult) -> dict[str, object]:
+    return {f"Fine-tuned on {task}": folder for task, folder in result.fine_tuned.items()}
 
 
 def _labelled(values: dict[str, object]) -> list[str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bert_core.results.training import Guessing
 from corpus.formats.base import Refused
 from corpus.formats.tfrecord import records
 
@@ -33,7 +34,7 @@ def read_scalars(files: list[Path]) -> dict[str, Points]:
 
 
 def loss_picture(
-    rows: list[dict[str, int | float | None]], unigram_loss: float | None = None, train: Points | None = None
+    rows: list[dict[str, int | float | None]], guessing: Guessing | None = None, train: Points | None = None
 ) -> str:
     """Draws the losses in the rows of a loss table. `train` replaces their training loss with a finer curve."""
 
@@ -41,7 +42,7 @@ def loss_picture(
         return {int(row["step"] or 0): value for row in rows if (value := row.get(name)) is not None}
 
     lines = {"training": train or column("train_loss"), "held-out": column("heldout_loss")}
-    return picture("Loss", lines, ("word frequency", unigram_loss) if unigram_loss else None)
+    return picture("Loss", lines, (guessing.name, guessing.loss) if guessing else None)
 
 
 def picture(title: str, lines: dict[str, Points], level: tuple[str, float] | None = None) -> str:

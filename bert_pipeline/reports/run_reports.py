@@ -9,12 +9,14 @@ from bert_core.files import write_text
 from bert_core.hub import MODEL_CARD
 from bert_core.results.data import DownloadCounts
 from bert_core.results.scores import ScoresByTask
+from bert_core.scores.breakdown import Breakdown
 from bert_core.settings import Settings
+from bert_core.storage.kept_models import kept_models
 from bert_core.storage.record import HTML_REPORT, RESULTS, RunRecord
 from bert_core.storage.store import Output, Store
 from bert_pipeline.reports.curves import read_scalars
 from bert_pipeline.reports.html_report import html_report
-from bert_pipeline.reports.model_card import CARD, model_card, without_stamp, write_card
+from bert_pipeline.reports.model_card import CARD, model_card, without_stamp, write_card, write_task_cards
 from bert_pipeline.reports.saved_results import SavedResults
 from bert_pipeline.results import StageSummary
 from corpus.labelled.task import task_file
@@ -40,10 +42,13 @@ def write_reports(
     gate: str | None,
     stages: Mapping[str, StageSummary],
 ) -> SavedResults:
-    """Writes into the run's `folder`, and puts the card beside the model too. `samples` are the last phase's."""
+    """Writes into the run's `folder`, and puts a card beside each model. `samples` are the last phase's."""
     results, earlier = SavedResults.of(record, store), SavedResults.find(folder)
     results.inputs |= _input_digests(download, samples, scores, start_digest)
     results.baselines, results.gate = baselines, gate
+    breakdowns = {task: Breakdown.find(scores or trained, task) for task in results.tasks}
+    results.breakdowns = {task: breakdown for task, breakdown in breakdowns.items() if breakdown}
+    fine_tuned = kept_models(scores) if scores else {}
 
     worked = {name: stage.seconds for name, stage in stages.items() if not stage.cached and not stage.skipped}
     results.seconds = (earlier.seconds if earlier else {}) | worked
@@ -53,12 +58,14 @@ def write_reports(
 
     if results != earlier or not (folder / HTML_REPORT).exists():
         scalars = read_scalars(trained.read(f"{TENSORBOARD}/"))
-        write_text(folder / HTML_REPORT, html_report(results, scalars, trained.folder / MODEL))
+        write_text(folder / HTML_REPORT, html_report(results, scalars, trained.folder / MODEL, fine_tuned))
         write_text(folder / RESULTS, results.model_dump_json(indent=2) + "\n")
     card = model_card(results, settings)
     # The card is in no manifest: it describes what came after training, and must not change the model's digest.
     for file in (folder / CARD, trained.folder / MODEL / MODEL_CARD):
         write_card(file, card, results.run)
+    if scores:
+        write_task_cards(scores, baselines, settings, results.run)
     return results
 
 

@@ -11,6 +11,7 @@ from bert_core.results.base import Result
 from bert_core.results.data import DownloadCounts, ImportCounts, TextCounts
 from bert_core.results.scores import ScoresByTask
 from bert_core.results.training import AnyTrainingMetrics, PretrainMetrics
+from bert_core.scores.breakdown import Breakdown
 from bert_core.storage.manifest import require_known_version
 from bert_core.storage.record import RESULTS, RunRecord
 from bert_core.storage.store import Store
@@ -32,6 +33,8 @@ class SavedResults(BaseModel):
     train: AnyTrainingMetrics | None
     tasks: ScoresByTask
     baselines: dict[str, ScoresByTask] = {}
+    breakdowns: dict[str, Breakdown] = {}
+    """Where the first seed's model goes wrong on each task's dev set."""
     gate: str | None = None
     """The gate's decision on a nightly run's model."""
     seconds: dict[str, float] = {}
@@ -53,16 +56,10 @@ class SavedResults(BaseModel):
         download, data, train, scores = (
             store.counters(kind, record.outputs.get(kind)) for kind in ("download", "preprocess", "train", "evaluate")
         )
-        settings: dict[str, Any] = {}
-        for section, values in record.settings.items():
-            if isinstance(values, dict):
-                settings |= {f"{section}.{name}": value for name, value in values.items()}
-            else:
-                settings[section] = values
         files = DownloadCounts.model_validate(download).files if download else []
         inputs = {file.name: file.digest for file in files}
         tasks = scores or train.get("tasks", {})
-        return cls(run=record.name, settings=settings, inputs=inputs, data=data, train=train, tasks=tasks)
+        return cls(run=record.name, settings=record.flat_settings, inputs=inputs, data=data, train=train, tasks=tasks)
 
     @classmethod
     def find(cls, run_folder: Path) -> Self | None:

@@ -106,7 +106,7 @@ def _pretraining(metrics: PretrainMetrics, model: Path) -> str:
         ("Model", model),
         ("Held-out loss", f"{metrics.heldout_loss:.3f}"),
         ("The same at the start", f"{metrics.curve[0].heldout_loss:.3f}"),
-        ("Loss of guessing by word frequency", f"{metrics.unigram_loss:.3f}"),
+        (f"Loss of guessing by {metrics.guessing.name}", f"{metrics.guessing.loss:.3f}"),
         ("Steps", metrics.steps),
         ("Exported step", metrics.step_of_model),
         ("Resumed from step", metrics.resumed_from_step),
@@ -114,10 +114,11 @@ def _pretraining(metrics: PretrainMetrics, model: Path) -> str:
         ("Parameters", metrics.parameters),
         ("Trained on", metrics.trained_on),
     ]
+    right = "Own passage ranked first" if metrics.is_of_embedder else "Masked words guessed right"
     optional: list[tuple[str, float | None, Callable[..., object]]] = [
         ("Perplexity", metrics.heldout_perplexity, "{:,.1f}".format),
-        ("Masked words guessed right", metrics.heldout_accuracy, "{:.1%}".format),
-        ("The same by word frequency", metrics.unigram_accuracy, "{:.1%}".format),
+        (right, metrics.heldout_accuracy, "{:.1%}".format),
+        (f"The same by {metrics.guessing.name}", metrics.guessing.accuracy, "{:.1%}".format),
         ("Next sentences told right", metrics.next_sentence_accuracy, "{:.1%}".format),
         ("Real tokens a second", metrics.tokens_per_second, round),
         ("Sequences a second", metrics.sequences_per_second, "{:,.1f}".format),
@@ -128,8 +129,8 @@ def _pretraining(metrics: PretrainMetrics, model: Path) -> str:
     ]
     rows += [(label, show(value)) for label, value, show in optional if value]
     examples = [(f"{each.before} ___ {each.after}", each.word, ", ".join(each.guesses)) for each in metrics.filled_in]
-    excerpts = table(["Held-out text", "Hidden", "Guesses"], examples)
-    return _section("Train", table(["What", "Value"], rows), metrics.export_note, EXCERPTS, excerpts)
+    excerpts = [EXCERPTS, table(["Held-out text", "Hidden", "Guesses"], examples)] if examples else []
+    return _section("Train", table(["What", "Value"], rows), metrics.export_note, *excerpts)
 
 
 def _finetuning(metrics: FinetuneMetrics, model: Path) -> str:
@@ -163,6 +164,8 @@ def evaluate(result: EvaluationResult) -> str:
         parts += map(escape, scores.caveats(task))
         if scores.compute_paths:
             parts.append(f"Fine-tuning ran in {scores.compute_paths}.")
+        if folder := result.fine_tuned.get(task):
+            parts.append(escape(f"The model of seed 0 is kept in {folder}"))
     return _section("Evaluate", *parts)
 
 
@@ -190,7 +193,11 @@ def backup(saved: SavedBackup) -> str:
 
 def verdict(result: RunResult) -> str:
     """Names the backup's copy of the report too, since the reader may have no access to the worker's disk."""
-    sentences = [result.verdict or "", f"The whole report is {result.report_html}"]
+    models = [
+        f"The model that is fine-tuned on {task} is {result.name or result.run}/{task}, in {folder}"
+        for task, folder in result.fine_tuned.items()
+    ]
+    sentences = [result.verdict or "", *models, f"The whole report is {result.report_html}"]
     if result.backup:
         sentences.append(f"The backup's copy of it is {result.backup}/{HTML_REPORT}")
     return _section("Verdict", *map(escape, sentences))

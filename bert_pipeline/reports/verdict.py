@@ -42,7 +42,7 @@ def _task_clause(task: str, scores: TaskScores, baselines: dict[str, ScoresByTas
 
 def _dev_clause(scores: TaskScores, baselines: dict[str, TaskScores]) -> str:
     clause = f"{scores.main_metric_name} is {scores.main_score:.3f}{' on the dev set' if scores.test else ''}"
-    if scores.seeds_with_one_answer == len(scores.seeds):
+    if scores.has_one_answer:
         return f"{clause}: the model gives one answer to every row, so it has not learned the task"
     if scores.seeds_with_one_answer:
         clause += f", with one answer to every row from {scores.seeds_with_one_answer} of {len(scores.seeds)} seeds"
@@ -63,6 +63,8 @@ def _test_clause(dev: TaskScores, test: TaskScores, baselines: dict[str, TaskSco
 def _gains(scores: TaskScores, baselines: dict[str, TaskScores]) -> list[tuple[str, Gain]]:
     """Returns each rival's name with the gain over it. Two baselines may have the same public name."""
     gains = [("the majority floor", scores.gain_over_floor), ("a bag of words", scores.gain_over_bag_of_words)]
+    if scores.bm25:
+        gains = [(each.name, each.gain) for each in scores.references]
     gains += [(public_name(name), theirs.gain) for name, theirs in baselines.items()]
     return [(name, gain) for name, gain in gains if gain]
 
@@ -74,6 +76,8 @@ def _listed(gains: list[tuple[str, Gain]]) -> str:
 
 def _what_to_try(task: str, scores: TaskScores, baselines: dict[str, ScoresByTask]) -> str | None:
     """Answers the most basic comparison that the model did not win."""
+    if scores.gain_over_bm25:
+        return _what_to_try_in_search(scores.gain_over_bm25, [theirs[task].gain for theirs in baselines.values()])
     if scores.gain_over_floor and scores.gain_over_floor.verdict != "better":
         longer = "" if scores.method else "fine-tune for more epochs, "
         return f"Next, {longer}label more rows, or start from a larger public model."
@@ -90,15 +94,22 @@ def _what_to_try(task: str, scores: TaskScores, baselines: dict[str, ScoresByTas
     return None
 
 
+def _what_to_try_in_search(over_bm25: Gain, over_baselines: list[Gain | None]) -> str | None:
+    if all(gain.verdict == "better" for gain in filter(None, [over_bm25, *over_baselines])):
+        return None
+    return "Next, train on pairs of your own queries and passages with --recipe embed, or try a larger embedder."
+
+
 def _loss_clause(metrics: PretrainMetrics, *, has_tasks: bool) -> str:
     loss = metrics.heldout_loss
-    beside_floor = f"held-out loss is {loss:.2f}, and word frequency's {metrics.unigram_loss:.2f}"
+    beside_floor = f"held-out loss is {loss:.2f}, and {metrics.guessing.name}'s {metrics.guessing.loss:.2f}"
     # A falling loss says nothing about a task, so beside a task's score it is given without praise.
     opening = "the" if has_tasks else "the model learned: its"
     if metrics.exported == "start":
         return f"training did not help, so the starting model was exported, with its held-out loss of {loss:.2f}"
-    if loss >= metrics.unigram_loss:
-        return f"{'the language model' if has_tasks else 'the model'} has not learned: its {beside_floor}"
+    if loss >= metrics.guessing.loss:
+        subject = "the language model" if has_tasks and not metrics.is_of_embedder else "the model"
+        return f"{subject} has not learned: its {beside_floor}"
     if not metrics.at_start:
         return f"{opening} {beside_floor}"
     start = metrics.at_start.heldout_loss

@@ -11,6 +11,7 @@ from bert_core.backup.places import manifest_at, used_places
 from bert_core.errors import PipelineError, UserError
 from bert_core.events import warn
 from bert_core.files import bytes_in, file_digest, files_under
+from bert_core.storage.kept_models import KEPT_MODELS
 from bert_core.storage.kinds import COLLECTED, IRREPLACEABLE, PARTS, RESULT_KINDS
 from bert_core.storage.manifest import MANIFEST, Manifest
 from bert_core.storage.record import RUN_FILES, RunRecord, RunStatus, checkpoints_in, find_run, newest_first
@@ -62,6 +63,7 @@ def find_garbage(workspace: Workspace, keep: int, names: Collection[str] = ()) -
             kept[folder], garbage.spared[folder] = runs[folder], BEING_EXTENDED
     needed = _outputs_of(kept.values(), store) | _parts_of(kept.values(), store)
     needed |= {store.folder("train", each.train) for each in nights if each.train}
+    needed |= {store.folder("evaluate", each.evaluate) for each in nights if each.evaluate}
 
     # Any other run is freed if a backup has its results. If none has, it loses only what can be made again.
     freed, in_backups = {}, set[str]()
@@ -85,7 +87,7 @@ def find_garbage(workspace: Workspace, keep: int, names: Collection[str] = ()) -
     for folder in outputs:
         if folder in needed or (folder not in named and folder.suffix in suffixes_in_use):
             continue
-        if folder not in named and (reason := _why_spared(folder, is_of_freed_run=folder in of_freed_runs)):
+        if folder not in named and (reason := _why_spared(folder, in_backups, is_of_freed_run=folder in of_freed_runs)):
             garbage.spared[folder] = reason
         else:
             garbage.folders[folder] = _users_files_in_output(folder)
@@ -146,11 +148,12 @@ def _suffixes_in_use(kept: Iterable[RunRecord]) -> set[str]:
     return suffixes
 
 
-def _why_spared(folder: Path, *, is_of_freed_run: bool) -> str | None:
+def _why_spared(folder: Path, in_backups: set[str], *, is_of_freed_run: bool) -> str | None:
     if folder.suffix == ".partial":
         return None
-    if folder.parent.name == "evaluate" and (folder / "models").is_dir():
-        return KEPT_MODEL
+    if folder.parent.name == "evaluate" and (folder / KEPT_MODELS).is_dir():
+        manifest = Manifest.last_written(folder)
+        return None if manifest and {entry.sha256 for entry in manifest.files} <= in_backups else KEPT_MODEL
     is_model = folder.parent.name == "train" and (checkpoints_in(folder) or (folder / "model").is_dir())
     return IN_NO_BACKUP if is_model and not is_of_freed_run else None
 

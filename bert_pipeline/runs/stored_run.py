@@ -22,7 +22,7 @@ from bert_core.storage.store import Output
 from bert_core.workspace import Workspace
 from bert_pipeline.nightly.model_line import ModelLine
 from bert_pipeline.reports.saved_results import SavedResults
-from bert_pipeline.runs.resolve_model import model_of
+from bert_pipeline.runs.resolve_model import RunModels
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,9 @@ class StoredRun:
     def heldout_loss(self) -> float | None:
         return self.training.heldout_loss if isinstance(self.training, PretrainMetrics) else None
 
-    def fetch_model(self) -> Path:
-        """Returns the model's folder once each of its files is on this machine and has passed its checksum."""
-        return model_of(self._record, Workspace(self.folder.parents[1]))
+    def fetch_model(self, task: str | None = None) -> Path:
+        """Returns the folder of the model, or of the one fine-tuned on `task`, once it is here and verified."""
+        return RunModels.of(self._record, Workspace(self.folder.parents[1])).fetch(task)
 
 
 def list_runs(home: str | Path | None = None) -> list[StoredRun]:

@@ -4,9 +4,11 @@ import hashlib
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
+import numpy as np
 from pydantic import BaseModel, Field
 
 from bert_core.files import json_digest, write_text
+from bert_core.results.scores import RANKING_METRICS
 from bert_core.storage.manifest import require_known_version
 from bert_core.storage.store import Output
 from corpus.filters.normal_form import normal_form
@@ -15,14 +17,26 @@ FORMAT_VERSION = 1
 MRPC = "mrpc"
 YES_OR_NO, ACCURACY_AND_F1 = ("no", "yes"), ("accuracy", "f1")
 CORRELATIONS, ENTITY_F1 = ("pearson", "spearman"), ("entity_f1",)
+MICRO_AND_MACRO_F1 = ("micro_f1", "macro_f1")
+
+Kind = Literal["classes", "labels", "score", "tags", "retrieval"]
+"""A row of `classes` has one of them, and a row of `labels` has any number."""
+_KINDS: dict[tuple[str, ...], Kind] = {ENTITY_F1: "tags", MICRO_AND_MACRO_F1: "labels", RANKING_METRICS: "retrieval"}
 
 
 class Example(NamedTuple):
-    """One or two texts with a class's number or a score, or else a list of words with a tag's number for each."""
+    """One or two texts with their label, a list of words with a tag's number for each, or a query."""
 
     first: str | list[str]
     second: str | None
-    label: int | float | list[int]
+    label: int | float | list[int] | dict[int, int]
+    """This is a class's number, a score, the numbers of labels or of tags, or the relevant documents' grades."""
+
+    @property
+    def classes(self) -> list[int]:
+        """Returns the row's class, or its labels or tags, as a list."""
+        assert isinstance(self.label, int | list)
+        return self.label if isinstance(self.label, list) else [self.label]
 
     @property
     def texts(self) -> list[str]:
@@ -48,10 +62,12 @@ class Task(BaseModel):
     test: list[Example] = Field([], exclude_if=[].__eq__)
     test_only_labels: tuple[str, ...] = Field((), exclude_if=().__eq__)
     """These are numbered after `labels`. A model cannot answer with them, so their rows count as wrong."""
+    documents: list[str] = Field([], exclude_if=[].__eq__)
+    """A retrieval task searches these for each of its dev and test rows, and has no training rows."""
 
     @property
-    def kind(self) -> Literal["classes", "score", "tags"]:
-        return "tags" if self.metrics == ENTITY_F1 else "classes" if self.labels else "score"
+    def kind(self) -> Kind:
+        return _KINDS.get(self.metrics, "classes" if self.labels else "score")
 
     @property
     def digest(self) -> str:
@@ -76,6 +92,13 @@ class Task(BaseModel):
         overlap = {"dropped_from_train": self.dropped_rows, "dev_in_train": shared}
         return {"train": len(self.train), "dev": len(self.dev), **{name: n for name, n in overlap.items() if n}}
 
+    def label_table(self, examples: list[Example]) -> np.ndarray:
+        """Returns a row of 0 and 1 for each example, with a column for each of the task's labels."""
+        table = np.zeros((len(examples), len(self.labels)), np.int8)
+        for row, example in zip(table, examples, strict=True):
+            row[example.classes] = 1
+        return table
+
     def scored_texts(self) -> list[str]:
         """Returns the texts of the dev and the test rows."""
         return [text for example in self.dev + self.test for text in example.texts]
@@ -89,7 +112,7 @@ def write_task(task: Task, folder: Path) -> None:
     write_text(folder / task_file(task.name), task.model_dump_json())
 
 
-def read_task(output: Output, name: str) -> Task:
-    task = Task.model_validate_json((file := output.read_file(task_file(name))).read_bytes())
+def read_task(output: Output, name: str, folder: str = "") -> Task:
+    task = Task.model_validate_json((file := output.read_file(str(Path(folder, task_file(name))))).read_bytes())
     require_known_version(task.format_version, FORMAT_VERSION, file)
     return task

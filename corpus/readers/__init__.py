@@ -68,7 +68,15 @@ def read_documents(file: TextFile) -> Generator[Document, None, None]:
 
 
 def read_records(file: TextFile) -> Iterator[tuple[int, Record]]:
-    """Yields each record's line, and all its fields under their normalised names."""
+    """Yields each record's line, and all its fields under their normalised names, with bytes turned into text."""
+    return ((line, normal_record(record)) for line, record in records_as_written(file))
+
+
+def normal_record(record: Record) -> Record:
+    return {normal_name(name): _whole_characters(value) for name, value in record.items()}
+
+
+def records_as_written(file: TextFile) -> Iterator[tuple[int, Record]]:
     if not (records := format_of(file).records):
         raise file.error("this is no table. Give CSV or TSV with a header, JSON Lines or Parquet.")
     for line, record in records(file):
@@ -76,7 +84,7 @@ def read_records(file: TextFile) -> Iterator[tuple[int, Record]]:
             file.skip_record(BAD_BYTES, line)
             continue
         file.records += 1
-        yield line, {normal_name(name): _whole_characters(value) for name, value in record.items()}
+        yield line, record
     file.check_bad_share()
 
 

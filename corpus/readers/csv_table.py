@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from corpus.readers.document import Document
 from corpus.readers.files import text_file
 from corpus.readers.files.text_file import TextFile
-from corpus.readers.records import SAMPLE_RECORDS, TEXT_NAMES, Record, documents_of_records, normal_name
+from corpus.readers.records import QUERY_NAMES, SAMPLE_RECORDS, TEXT_NAMES, Record, documents_of_records, normal_name
 
 SEPARATORS = "\t,;|"
 MAX_TITLE_ROWS = 20
@@ -102,6 +102,8 @@ def _recurs(row: list[str], rows: list[list[str]]) -> bool:
 
 def _has_text_name(file: TextFile, row: list[str]) -> bool:
     wanted = {normal_name(name) for name in file.options.text_field or () if not name.isdecimal()} or TEXT_NAMES
+    if file.options.finds_queries:
+        wanted = wanted | set(QUERY_NAMES)
     return any(len(cell) < 80 and normal_name(cell) in wanted for cell in row)
 
 
@@ -179,7 +181,8 @@ def records(file: TextFile, layout: TableLayout) -> Iterator[tuple[int, Record]]
     names = [f"{name} {index + 1}" if name in given[:index] else name for index, name in enumerate(given)]
     for line, row in _rows(file, layout):
         row = _trimmed(row, width)
-        if not any(map(str.strip, row)) or row == header:  # Files joined by `cat` repeat their header.
+        is_wanted = any(map(str.strip, row)) or (row and file.keeps_every_row and not to_skip)
+        if not is_wanted or row == header:  # Files joined by `cat` repeat their header.
             continue
         if to_skip:
             to_skip, header = to_skip - 1, row

@@ -11,7 +11,9 @@ class Document(NamedTuple):
     """The document starts at this line, or is this row of a file that has no lines."""
     id: str | None = None
     title: str | None = None
-    """Only a wiki's articles have titles."""
+    """A wiki's articles have titles. Records have them only if the options ask for queries."""
+    is_pair: bool = False
+    """If this is true, the title is a query that the user gave, and the text answers it."""
 
 
 def join_paragraphs(lines: Iterable[str]) -> str:

@@ -90,3 +90,5 @@ def _as_record(file: TextFile, item: object, line: int) -> Iterator[tuple[int, R
         yield line, item
     elif item not in ({}, None):
         file.skip_record("this is JSON, but no object with a text field", line)
+    elif file.keeps_every_row:
+        yield line, {}

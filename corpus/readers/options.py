@@ -3,7 +3,7 @@
 import re
 from typing import Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from bert_core.settings import CorpusSettings
 
@@ -20,6 +20,8 @@ class ReadOptions(BaseModel, frozen=True):
     """The suffix is kept only where content cannot tell: Markdown, or a table with no header, looks like any text."""
     among_many: bool = False
     """It is true for a small file in a folder of several, which as plain text is taken for one document."""
+    finds_queries: bool = Field(False, exclude_if=False.__eq__)
+    """For an embedder, a record's title is read too, and a record with a query and a passage is a pair."""
 
     @classmethod
     def of(cls, corpus: CorpusSettings, name: str, *, among_many: bool = False) -> Self:

@@ -62,6 +62,7 @@ def _records(file: TextFile, stream: BinaryIO) -> Iterator[tuple[int, Record]]:
 def _batches(file: TextFile, stream: BinaryIO) -> Iterator[pa.RecordBatch]:
     """Refuses a file that expands past the limit, be it by compression or by repeating a value of its dictionary."""
     table, limit = open_parquet(stream), max(EXPANSION_FREE_BYTES, MAX_EXPANSION * stream.seek(0, 2))
+    file.parquet_schema = table.schema_arrow
 
     def require_within_limit(size: int) -> None:
         if size > limit:

@@ -14,6 +14,8 @@ from corpus.readers.wikiextractor import article
 Record = Mapping[str, Any]
 
 TEXT_NAMES = {"text", "content", "contents", "body", "article", "document", "full_text", "raw_content", "sentence"}
+QUERY_NAMES = ("query", "question", "anchor")
+PASSAGE_NAMES = ("positive", "passage", "answer", "document", "context", "text")
 SAMPLE_RECORDS = 200
 _DOMINANCE = 3
 """If no field has one of `TEXT_NAMES`, the text is in the field that is this many times as long as any other."""
@@ -31,7 +33,8 @@ def documents_of_records(
     first = [] if sample else list(islice(records, SAMPLE_RECORDS))
     if not (sample := sample or [record for _, record in first]):
         return
-    field = choose_text_field(file, sample)
+    query, passage = _pair_fields(file, sample)
+    field = passage or choose_text_field(file, sample)
     for line, record in chain(first, records):
         fields = record if field in record else {normal_name(name): value for name, value in record.items()}
         text = fields.get(field, ...)
@@ -50,10 +53,30 @@ def documents_of_records(
             document = article(lines, line, identifier, record["title"])
         else:
             document = Document(join_paragraphs(lines), line, identifier)
+        if file.options.finds_queries and not document.title:
+            document = _with_query(document, record, query)
         # JSON can spell half of a surrogate pair, as in a tweet cut short. UTF-8 cannot.
         if not file.met_bad_bytes and not document.text.isascii():
             document = document._replace(text=UNDECODED.sub("\ufffd", document.text))
         yield document
+
+
+def _pair_fields(file: TextFile, sample: Sequence[Record]) -> tuple[str | None, str | None]:
+    """Returns the fields of the query and of its passage, if the records are pairs for an embedder."""
+    names = {normal_name(name) for record in sample for name in record} if file.options.finds_queries else set()
+    passages = list(map(normal_name, file.options.text_field or PASSAGE_NAMES))
+    query, passage = (next((name for name in usual if name in names), None) for usual in (QUERY_NAMES, passages))
+    return (query, passage) if query and passage and query != passage else (None, None)
+
+
+def _with_query(document: Document, record: Record, query_field: str | None) -> Document:
+    """A text that begins with its title loses that beginning, which would give the title away."""
+    given = next((value for name, value in record.items() if normal_name(name) == (query_field or "title")), None)
+    if not (query := " ".join(UNDECODED.sub("\ufffd", given).split()) if isinstance(given, str) else ""):
+        return document
+    if query_field:
+        return document._replace(title=query, is_pair=True)
+    return document._replace(title=query, text=document.text.removeprefix(query).strip() or document.text)
 
 
 def choose_text_field(file: TextFile, sample: Sequence[Record]) -> str:

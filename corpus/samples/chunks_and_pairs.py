@@ -1,4 +1,4 @@
-"""Cuts tokenized documents into samples: chunks for masked LM alone, or pairs with a next-sentence label."""
+"""Cuts tokenized documents into samples: chunks for masked LM, next-sentence pairs, or passages for an embedder."""
 
 import random
 from bisect import bisect_left
@@ -8,8 +8,16 @@ import numpy as np
 import pyarrow as pa
 
 from bert_core.settings import SampleSettings
-from corpus.samples.ragged_arrays import flatten, join_spans, list_array, offsets_of, positions_within, to_arrow
-from corpus.shards import BIN, INPUT_IDS, NEXT_SENTENCE_LABEL, SECOND_SEGMENT
+from corpus.samples.ragged_arrays import (
+    flatten,
+    join_spans,
+    list_array,
+    offsets_of,
+    positions_within,
+    to_arrow,
+    to_numpy,
+)
+from corpus.shards import BIN, INPUT_IDS, IS_PAIR, NEXT_SENTENCE_LABEL, SECOND_SEGMENT
 from corpus.tokenizer.files import Vocabulary
 
 
@@ -33,6 +41,9 @@ def make_samples(documents: pa.Table, settings: SampleSettings, vocabulary: Voca
     columns: dict[str, np.ndarray] = {}
     if settings.objective == "mlm":
         segments, used = [_chunks(document_lengths, settings.length - 2)], len(ids)
+    elif settings.objective == "contrastive":
+        first, second, is_pair, used = _passages(documents, settings.length - 3)
+        segments, columns = [first, second], {SECOND_SEGMENT: first.lengths.astype(np.int32) + 2, IS_PAIR: is_pair}
     else:
         first, second, is_random = _pairs(documents, settings, draw)
         first, second = _shortened(first, second, settings.length - 3, rng)
@@ -65,6 +76,22 @@ def _chunks(document_lengths: np.ndarray, room: int) -> Segments:
     skipped = positions_within(counts) * room
     starts = np.repeat(offsets_of(document_lengths)[:-1], counts) + skipped
     return Segments(starts, np.minimum(np.repeat(document_lengths, counts) - skipped, room))
+
+
+def _passages(documents: pa.Table, room: int) -> tuple[Segments, Segments, np.ndarray, int]:
+    """Returns each sample's title or query, its passage and whether it is a pair, and then the tokens that are used.
+
+    A document is cut into even passages, which all have its title. A user's pair gives one sample, and loses the rest.
+    """
+    lengths, whole_queries, is_pair = (to_numpy(documents[name]) for name in ("length", "query_length", IS_PAIR))
+    starts, texts, queries = offsets_of(lengths)[:-1], lengths - whole_queries, np.minimum(whole_queries, room // 2)
+    counts = np.where(is_pair, texts > 0, -(-texts // (room - queries)))
+    sizes = np.minimum(-(-texts // counts.clip(1)), room - queries)
+    owner = np.repeat(np.arange(len(documents)), counts)
+    skipped = positions_within(counts) * sizes[owner]
+    passages = Segments((starts + whole_queries)[owner] + skipped, np.minimum(texts[owner] - skipped, sizes[owner]))
+    used = int(queries[counts > 0].sum() + passages.lengths.sum())
+    return Segments(starts[owner], queries[owner]), passages, (is_pair * (queries > 0))[owner].astype(np.int8), used
 
 
 def _pairs(documents: pa.Table, settings: SampleSettings, draw: random.Random) -> tuple[Segments, Segments, np.ndarray]:

@@ -64,6 +64,10 @@ class CorpusFile(BaseModel):
         """A download has this key in the store. The user's own file has none."""
         return self.content.output.name if self.content.output else None
 
+    def finding_queries(self) -> Self:
+        """Returns the file as an embedder reads it, with titles and pairs."""
+        return self.model_copy(update={"options": self.options.model_copy(update={"finds_queries": True})})
+
     def documents(self, drops: Drops) -> Iterator[Document]:
         with self.content.path.open("rb") as stream:
             yield from islice(read_documents(TextFile(stream, self.name, self.options, drops)), self.max_documents)

@@ -13,6 +13,8 @@ _NOT_TEXT = re.compile(
     re.IGNORECASE,
 )
 """Operating systems and tools leave files with these names beside the text."""
+JUDGMENTS = "qrels"
+"""A folder with this subfolder is a retrieval task. Only its documents are a corpus, and never its queries."""
 
 
 def is_stray(name: str) -> bool:
@@ -39,6 +41,8 @@ def _files_in(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     visible = [child for child in sorted(path.iterdir()) if not is_stray(child.name)]
+    if (path / JUDGMENTS).is_dir():
+        visible = [child for child in visible if child.name.lower().startswith("corpus")]
     return [file for child in visible if not _loops_back(child) for file in _files_in(child)]
 
 

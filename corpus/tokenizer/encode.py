@@ -11,8 +11,10 @@ import pyarrow as pa
 from bert_core.storage.manifest import Counters, FileEntry
 from bert_core.storage.store import Output, Spec, Store
 from corpus.samples.part_files import read_part, write_part
+from corpus.samples.queries import split_query
 from corpus.samples.ragged_arrays import rows_of, to_arrow
 from corpus.samples.sentences import split_document
+from corpus.shards import IS_PAIR
 from corpus.tokenizer.batch_tokenizer import BatchTokenizer
 
 VERSION = 1
@@ -29,8 +31,13 @@ class TextPart(NamedTuple):
         return read_part(self.output.read_file(self.entry.path))
 
 
-def encode(store: Store, tokenizer: Output, language: str | None, part: TextPart) -> Output:
-    """Stores each document's ids, in the text's order. With a `language` it also finds sentences, which pairs need."""
+def encode(
+    store: Store, tokenizer: Output, language: str | None, part: TextPart, *, has_queries: bool = False
+) -> Output:
+    """Stores each document's ids, in the text's order. With a `language` it also finds sentences, which pairs need.
+
+    With `has_queries`, a document's ids begin with those of its title or query, which are counted.
+    """
 
     def build(folder: Path) -> Counters:
         encoder = _encoder(tokenizer.read()[0].parent, tokenizer.digest())
@@ -46,6 +53,12 @@ def encode(store: Store, tokenizer: Output, language: str | None, part: TextPart
             sentence_lengths = rows_of(lengths[lengths > 0].astype(np.int32), sentence_counts)
             table = table.append_column("sentence_lengths", sentence_lengths)
             lengths = np.bincount(document_of_sentence, lengths, minlength=len(documents)).astype(np.int64)
+        elif has_queries:
+            queried = list(map(split_query, documents))
+            ids, lengths = encoder.encode([text for each in queried for text in (each.query, each.text)])
+            table = table.append_column("query_length", to_arrow(lengths[::2].astype(np.int32)))
+            table = table.append_column(IS_PAIR, to_arrow(np.array([each.is_pair for each in queried], np.int8)))
+            lengths = lengths[::2] + lengths[1::2]
         else:
             ids, lengths = encoder.encode(documents)
         table = table.append_column("length", to_arrow(lengths.astype(np.int32)))
@@ -53,7 +66,8 @@ def encode(store: Store, tokenizer: Output, language: str | None, part: TextPart
         return {"documents": len(table), "tokens": len(ids), "slow_because": encoder.fallback_reason}
 
     inputs = {"text": part.entry.sha256, "tokenizer": tokenizer.digest()}
-    return store.build(Spec("tokens", VERSION, {"language": language}, inputs), build)
+    settings = {"language": language, **({"has_queries": True} if has_queries else {})}
+    return store.build(Spec("tokens", VERSION, settings, inputs), build)
 
 
 @functools.lru_cache(maxsize=1)

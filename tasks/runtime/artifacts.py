@@ -21,7 +21,7 @@ from prefect.client.schemas.actions import ArtifactUpdate
 from prefect.runtime import flow_run
 
 from bert_core.events import Curve, Event, Progress
-from bert_core.results.training import AnyTrainingMetrics, PretrainMetrics
+from bert_core.results.training import AnyTrainingMetrics, Guessing, PretrainMetrics
 from bert_core.storage.record import in_phase
 from bert_pipeline.reports.curves import loss_picture
 from bert_pipeline.reports.stage_reports import without_excerpts
@@ -81,7 +81,7 @@ class TrainingArtifacts:
         curve = Curve(rows=[point.model_dump() for point in metrics.curve])
         self.show_progress(metrics.steps, metrics.steps)
         self._show_table(curve)
-        self._show_picture(curve, metrics.unigram_loss if isinstance(metrics, PretrainMetrics) else None)
+        self._show_picture(curve, metrics.guessing if isinstance(metrics, PretrainMetrics) else None)
 
     def show_progress(self, step: int, steps: int) -> None:
         self._sent_at = time.monotonic()
@@ -101,10 +101,10 @@ class TrainingArtifacts:
             else:
                 self._table = cast(UUID, create_table_artifact(rows, "train-loss", "Masked-LM loss"))
 
-    def _show_picture(self, curve: Curve, unigram_loss: float | None = None) -> None:
+    def _show_picture(self, curve: Curve, guessing: Guessing | None = None) -> None:
         self._drawn_at = time.monotonic()
         with _never_failing():
-            url = loss_picture(curve.rows, unigram_loss)
+            url = loss_picture(curve.rows, guessing)
             if self._picture:
                 _update(self._picture, url)
             else:

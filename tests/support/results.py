@@ -54,6 +54,7 @@ def evaluation_output(store, task, answers, name, cut_rows=(0, 0), on_test=None,
                 metrics_of(task, each), seed=seed, one_answer=len(set(each)) == 1, learning_rate=1, **path
             ),
             answers=each.tolist(),
+            confidences=[1] * len(each),
             length=512,
             cut_rows=RowCounts(train=cut_rows[0], dev=cut_rows[1]),
             test=result(task.on_test, seed, on_test) if task.test else None,

@@ -66,10 +66,6 @@ class Batch:
 
     def filled_to(self, capacity: Capacity) -> Self:
         """Adds unlabelled filler up to the capacity, so that compiled code always meets the same shapes."""
-
-        def filled(values: Tensor, size: int, filler: int = 0) -> Tensor:
-            return pad(values, (0, max(0, size - len(values))), value=filler)
-
         # Spare tokens form sequences of their own: the kernel leaves a token that is in none uninitialised.
         fillers, rest = divmod(max(0, capacity.tokens - len(self.input_ids)), FILLER_LENGTH)
         lengths = self.lengths + [FILLER_LENGTH] * fillers + [rest] * (rest > 0)
@@ -78,16 +74,16 @@ class Batch:
         labels, repeats = self.sequence_labels, self.repeat_labels
         return replace(
             self,
-            input_ids=filled(self.input_ids, capacity.tokens),
-            position_ids=filled(self.position_ids, capacity.tokens),
-            segment_ids=filled(self.segment_ids, capacity.tokens),
+            input_ids=with_filler(self.input_ids, capacity.tokens),
+            position_ids=with_filler(self.position_ids, capacity.tokens),
+            segment_ids=with_filler(self.segment_ids, capacity.tokens),
             boundaries=torch.cat([self.boundaries, filler_ends]),
             lengths=lengths,
-            first_positions=filled(self.first_positions, capacity.sequences),
-            masked_positions=filled(self.masked_positions, capacity.masked),
-            masked_labels=filled(self.masked_labels, capacity.masked, IGNORED),
-            sequence_labels=None if labels is None else filled(labels, capacity.sequences, IGNORED),
-            repeat_labels=None if repeats is None else filled(repeats, capacity.tokens, IGNORED),
+            first_positions=with_filler(self.first_positions, capacity.sequences),
+            masked_positions=with_filler(self.masked_positions, capacity.masked),
+            masked_labels=with_filler(self.masked_labels, capacity.masked, IGNORED),
+            sequence_labels=None if labels is None else with_filler(labels, capacity.sequences, IGNORED),
+            repeat_labels=None if repeats is None else with_filler(repeats, capacity.tokens, IGNORED),
         )
 
     def rounded(self) -> Self:
@@ -113,6 +109,15 @@ class Batch:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
 
 
+class Matches(NamedTuple):
+    """Says which passage answers each query of an embedder's global batch, in which the queries come first."""
+
+    passages: Tensor
+    """This has the number of each query's own passage."""
+    are_rivals: Tensor
+    """This has a row for each query, which is false for the other passages that answer it too."""
+
+
 class Step(NamedTuple):
     """One rank's share of the global batch of one optimiser step."""
 
@@ -121,6 +126,7 @@ class Step(NamedTuple):
     """For each of the objective's losses, this counts the labels in the micro-batches."""
     lengths: np.ndarray
     """These are the lengths of all ranks' sequences."""
+    matches: Matches | None = None
 
     @classmethod
     def of(cls, micro_batches: list[Batch], labels: Sequence[Sequence[Tensor | None]], lengths: np.ndarray) -> Self:
@@ -131,7 +137,12 @@ class Step(NamedTuple):
     def pinned(self) -> "Step":
         """Returns a copy in pinned memory, from which a device copies without making the host wait."""
         batches = [batch.mapped(Tensor.pin_memory) for batch in self.micro_batches]
-        return Step(batches, self.targets.pin_memory(), self.lengths)
+        return self._replace(micro_batches=batches, targets=self.targets.pin_memory())
+
+
+def with_filler(values: Tensor, rows: int, filler: int = 0) -> Tensor:
+    """Lengthens the first dimension to `rows`, unless it is that long already."""
+    return pad(values, (0, 0) * (values.ndim - 1) + (0, max(0, rows - len(values))), value=filler)
 
 
 def long_tensor(values: np.ndarray) -> Tensor:

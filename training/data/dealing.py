@@ -45,6 +45,12 @@ def deal(needs: np.ndarray, capacity: Capacity, rank: int = 0, ranks: int = 1) -
     return [order[places == place] for place in range(rank, each * ranks, ranks)]
 
 
+def capacity_for(needs: np.ndarray, most_tokens: int, *, is_padded: bool) -> Capacity:
+    """Returns a capacity of `most_tokens`, or more if a row is longer. With padding, each row costs the longest's."""
+    tokens = max(most_tokens, longest := int(needs[0].max()))
+    return Capacity(tokens, sequences=tokens // longest) if is_padded else Capacity(tokens)
+
+
 def tightest_capacity(needs: np.ndarray, batch_size: int, ranks: int, most_tokens: int) -> Capacity:
     """Finds the capacity that needs the least filler, by dealing trial batches of rows like these.
 

@@ -1,25 +1,39 @@
 """Turns a task's examples into rows of token ids, with the tokenizer of whichever model is fine-tuned."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import transformers
+from pydantic import BaseModel
 from transformers.tokenization_utils_base import LARGE_INTEGER
 
 from bert_core.errors import UserError
 from corpus.labelled.task import Example
+from corpus.samples.ragged_arrays import flatten, offsets_of
 from corpus.shards import INPUT_IDS, SECOND_SEGMENT
 from corpus.tokenizer.files import TOKENIZER_FILE, read_specials_as_text
 from corpus.tokenizer.options import TokenizerOptions
-from training.data.batch import IGNORED
+from training.data.batch import IGNORED, Batch, long_tensor
 
 LABEL, TAGS, WORDS, IS_CUT = "label", "tags", "words", "is_cut"
 USUAL_LIMIT = 512
 """This is the longest row for a model that names no limit of its own."""
+TASK_INPUTS = "bert_pipeline"
+"""A fine-tuned model's config has its `TaskInputs` under this key of `task_specific_params`."""
 _IDS = pa.list_(pa.int32())
+
+
+class TaskInputs(BaseModel):
+    """What a model was fine-tuned to read, so that `predict` finds the same in a new file."""
+
+    texts: int | None = None
+    """This is 1, or 2 for pairs. A model from elsewhere does not say."""
+    columns: tuple[str, ...] | None = None
+    """These are the texts' columns, if the user named them."""
 
 
 def load_auto_tokenizer(folder: Path, config: Any, *, split_special_tokens: bool = True) -> Any:
@@ -82,6 +96,15 @@ def labelled_rows(examples: list[Example], tokenizer: Any, length: int) -> pa.Ta
     )
 
 
+def needs_of(rows: pa.Table) -> np.ndarray:
+    """Returns what each row takes of a `Capacity`: its tokens, its tags or else one target, and one sequence."""
+    lengths = flatten(rows[INPUT_IDS])[1]
+    targets = ones = np.ones_like(lengths)
+    if TAGS in rows.column_names:
+        targets = np.add.reduceat(flatten(rows[TAGS])[0] != IGNORED, offsets_of(lengths)[:-1])
+    return np.stack([lengths, targets, ones])
+
+
 def count_cut(rows: pa.Table) -> int:
     """Counts the rows that lost tokens. A long tagged sentence is split instead, so it never counts."""
     return int(rows[IS_CUT].to_numpy().sum()) if IS_CUT in rows.column_names else 0
@@ -93,11 +116,24 @@ def _encoded(examples: list[Example], tokenizer: Any, length: int) -> Any:
     return tokenizer(*texts, truncation=True, max_length=length, return_token_type_ids=True)
 
 
+def tagged_batch(rows: pa.Table) -> Batch:
+    """Concatenates rows of `tagged_rows`. Each word's first token takes the place of a masked one."""
+    tags = flatten(rows[TAGS])[0]
+    positions = np.flatnonzero(tags != IGNORED)
+    return replace(Batch.of(rows), masked_positions=long_tensor(positions), masked_labels=long_tensor(tags[positions]))
+
+
+def words_of(rows: pa.Table) -> np.ndarray:
+    """Returns the number of the word that each of a tagger's outputs for these rows belongs to."""
+    words = flatten(rows[WORDS])[0]
+    return np.asarray(words[words != IGNORED])
+
+
 def tagged_rows(examples: list[Example], tokenizer: Any, length: int) -> pa.Table:
     """Gives each word's first token the word's tag and its number among all words. A long sentence is split."""
     windows = _windows if tokenizer.is_fast else _windows_word_by_word
     ids, words = (list(column) for column in zip(*windows(examples, tokenizer, length), strict=True))
-    tags = np.concatenate([np.atleast_1d(example.label) for example in examples])
+    tags = np.concatenate([example.classes for example in examples])
     tagged = [np.where(row == IGNORED, IGNORED, tags[row.clip(0)]) for row in words]
     return pa.table({INPUT_IDS: pa.array(ids, _IDS), TAGS: pa.array(tagged, _IDS), WORDS: pa.array(words, _IDS)})
 

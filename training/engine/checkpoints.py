@@ -2,6 +2,7 @@
 
 import shutil
 from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -83,6 +84,7 @@ class Checkpoints:
     keep: int = 1
     tokenizer: Path | None = None
     """With a copy of this tokenizer in it, a checkpoint can be exported by itself."""
+    write_pooling: Callable[[Path], None] = lambda folder: None
     identity: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -213,6 +215,7 @@ class Checkpoints:
             if self.tokenizer:
                 for name in (TOKENIZER_FILE, CONFIG_FILE):
                     shutil.copyfile(self.tokenizer / name, folder / name)
+            self.write_pooling(folder)
             for name, tensors in files.items():
                 save_file(tensors, folder / name, {"format": "pt"})
                 shutil.copymode(folder / "config.json", folder / name)  # safetensors ignores the umask.

@@ -1,6 +1,7 @@
 """The interface between the trainer and what it trains a model to do."""
 
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -43,6 +44,10 @@ class Objective(ABC):
     def export(self, job: WorkerJob, state: TrainingState, checkpoints: Checkpoints) -> TrainingMetrics:
         """Writes the trained model into the job's folder, and returns the run's metrics. Only rank 0 calls this."""
         raise NotImplementedError(f"{type(self).__name__} is not the objective of a run's training stage")
+
+    def write_pooling(self, folder: Path) -> None:
+        """Adds sentence-transformers' files to a checkpoint's or a model's folder, if the model is an embedder."""
+        return
 
     def after_step(self, step: int) -> None:
         """Is called after each update, before the model is scored or saved."""

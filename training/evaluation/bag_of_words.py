@@ -1,7 +1,5 @@
-"""The simple baseline for classes: a linear classifier on the TF-IDF weights of words and of pairs of words."""
+"""The simple baseline for classes and labels: a linear classifier on the TF-IDF weights of words and word pairs."""
 
-import re
-import string
 import unicodedata
 import warnings
 from statistics import fmean
@@ -9,20 +7,18 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import LinearSVC
 
-from bert_core.scores.metrics import METRICS, measure
+from corpus.labelled.entities import WORD
 from corpus.labelled.task import Example, Task
-from corpus.tokenizer.files import UNSPACED
 from training.evaluation.fitting import class_weights, with_validation_rows
+from training.evaluation.scores import metrics_of
 
 MOST_FEATURES, MOST_ROWS = 100_000, 100_000
 STRENGTHS = (1.0, 0.1, 10.0)
 """These are the values of the classifier's `C` that are tried. The first serves if there are no validation rows."""
-WORD = rf"[^\s{UNSPACED}{re.escape(string.punctuation)}\u2000-\u206f]+|\S"
-"""A word ends at a space or at punctuation. In a script without spaces, each character counts as one."""
 
 
 class BagOfWords:
@@ -45,19 +41,21 @@ class BagOfWords:
     def _best_strength(self, task: Task) -> float:
         if not task.dev:
             return STRENGTHS[0]
-        features, labels = self._features(task.dev), np.array([example.label for example in task.dev])
+        features = self._features(task.dev)
 
         def score(strength: float) -> float:
-            answers = self._fitted(task, strength).predict(features)
-            return fmean(measure(METRICS[name], answers, labels) for name in task.metrics)
+            return fmean(metrics_of(task, self._fitted(task, strength).predict(features)).values())
 
         return max(STRENGTHS, key=score)
 
     def _fitted(self, task: Task, strength: float) -> Any:
-        labels = np.array([example.label for example in task.train])
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            classifier = LinearSVC(C=strength, random_state=0)
-            return classifier.fit(self._features(task.train), labels, class_weights(task)[labels])
+        features = self._features(task.train)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # A label may be rare, or hard to fit.
+            if task.kind == "labels":
+                for_each_label = LinearSVC(C=strength, class_weight="balanced", random_state=0)
+                return OneVsRestClassifier(for_each_label).fit(features, task.label_table(task.train))
+            labels = np.array([example.label for example in task.train])
+            return LinearSVC(C=strength, random_state=0).fit(features, labels, class_weights(task)[labels])
 
     def _features(self, examples: list[Example]) -> Any:
         """A pair of texts is described by the words that they share, those in which they differ, and their cosine."""

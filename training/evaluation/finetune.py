@@ -18,10 +18,14 @@ from bert_core.backup.mirror import Mirror
 from bert_core.cluster.parallel import cores_of_task, map_parts
 from bert_core.errors import DamagedOutput, Diverged
 from bert_core.files import write_json, write_text
-from bert_core.results.scores import ScoresByTask, dump_scores
+from bert_core.results.scores import ScoresByTask, TaskScores, dump_scores
 from bert_core.settings import TrainSettings
+from bert_core.settings.after_training import WORD_ORDER
+from bert_core.storage.kept_models import KEPT_MODELS
 from bert_core.storage.manifest import Counters
 from bert_core.storage.store import Output, Spec, publish
+from corpus.labelled.glue import GLUE
+from corpus.labelled.task import Task, write_task
 from training.devices.capabilities import best_device
 from training.engine.checkpoints import Checkpoints
 from training.engine.ranks import Ranks
@@ -35,12 +39,13 @@ from training.evaluation.fitting import (
     with_validation_rows,
 )
 from training.evaluation.scores import SeedResult, record_scores
-from training.jobs import KEPT_MODELS, MODEL, SCORES, EvaluateJob
+from training.jobs import DEV_ROWS, MODEL, SCORES, EvaluateJob
 from training.model.sizes import ModelShape
 from training.objectives.early_stopping import EarlyStopping
 from training.objectives.fine_tuning import FineTuning
 from training.objectives.task_kinds import OBJECTIVE_OF_TASK_KIND
 from training.optim.rates import fine_tuning_rate
+from training.prediction.predictor import Predictor
 
 UNFINISHED = "unfinished"
 """The trials' folders lie in this folder of the output, until all trials are done."""
@@ -64,16 +69,22 @@ class Trial(NamedTuple):
 
 def evaluate(job: EvaluateJob) -> ScoresByTask:
     """Returns each task's scores. The kept model is the first seed's, not the best."""
-    numbers = range(len(job.tasks))
+    numbers = [number for number, task in enumerate(job.tasks) if task.kind != "retrieval"]
     rates = dict.fromkeys(numbers, 0) | _searched_rates(job)
     trials = [Trial(number, seed, rates[number]) for number in numbers for seed in range(job.settings.seeds)]
-    finished, scores = _run(job, fine_tune, trials, "Evaluating"), {}
+    finished, scores = _run(job, fine_tune, trials, "Evaluating") if trials else [], {}
     for number, task in enumerate(job.tasks):
+        if task.kind == "retrieval":
+            scores[task.name] = _search(job, task)
+            continue
         own = {trial: result for trial, result in finished if trial.task == number}
         scores[task.name] = record_scores(task, list(own.values()), job.folder)
-        if job.settings.keep_model:
+        if _keeps_model(job, task):
             model, target = _verified_result(job, next(iter(own))) / MODEL, job.folder / KEPT_MODELS / task.name
             shutil.copytree(model, target, copy_function=shutil.move, dirs_exist_ok=True)
+            write_task(
+                task.model_copy(update={"train": [], "test": []}), job.folder / DEV_ROWS
+            )  # Exports score on them.
     write_json(job.folder / SCORES, dump_scores(scores))
     shutil.rmtree(job.folder / UNFINISHED, ignore_errors=True)
     if mirror := Mirror.of(job.folder / UNFINISHED, job.store):
@@ -90,6 +101,21 @@ def fine_tune(job: EvaluateJob, trial: Trial) -> tuple[Trial, SeedResult]:
             return trial, result
     again = trial._replace(rate_steps=trial.rate_steps - 1, is_restart=True)
     return again, _result_of(job, again)
+
+
+def _search(job: EvaluateJob, task: Task) -> TaskScores:
+    from training.evaluation.retrieval import score_retrieval  # scikit-learn is slow to import.
+
+    return score_retrieval(task, Predictor(job.model.read(), _device(job), "embedding"), job.folder)
+
+
+def _keeps_model(job: EvaluateJob, task: Task) -> bool:
+    is_users_own = task.name not in (*GLUE, WORD_ORDER)
+    return is_users_own if job.settings.keep_model is None else job.settings.keep_model
+
+
+def _device(job: EvaluateJob) -> torch.device:
+    return best_device() if job.use_gpu else torch.device("cpu")
 
 
 def _run(
@@ -137,8 +163,8 @@ def _result_of(job: EvaluateJob, trial: Trial) -> SeedResult:
 
     def write_result(folder: Path) -> Counters:
         write_text(folder / RESULT_FILE, result.model_dump_json())
-        if job.settings.keep_model and trial.seed == 0:
-            tuning.save(folder / MODEL)
+        if _keeps_model(job, task) and trial.seed == 0:
+            tuning.save(folder / MODEL, job.settings.text_columns)
         return {}
 
     publish(checkpoints.folder / RESULT, Spec("checkpoint", 1), write_result)
@@ -147,7 +173,7 @@ def _result_of(job: EvaluateJob, trial: Trial) -> SeedResult:
 
 
 def _fine_tuning(job: EvaluateJob, trial: Trial) -> FineTuning:
-    settings, ranks = job.settings, Ranks(best_device() if job.use_gpu else torch.device("cpu"))
+    settings, ranks = job.settings, Ranks(_device(job))
     task = job.tasks[trial.task] if settings.epochs else with_validation_rows(job.tasks[trial.task], trial.seed)
     train = TrainSettings(
         epochs=settings.epochs or Schedule.of(len(task.train), settings.batch_size).most_epochs,

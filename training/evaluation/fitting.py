@@ -75,8 +75,14 @@ def class_weights(task: Task) -> np.ndarray:
     return np.asarray(weights * counts.sum() / (weights @ counts))
 
 
+def label_weights(task: Task) -> np.ndarray:
+    """Weighs the rows that have a label by the square root of its odds against, so that rare labels are learned."""
+    counts = task.label_table(task.train).sum(0).clip(1)
+    return np.asarray(((len(task.train) - counts) / counts).clip(1) ** 0.5)
+
+
 def searches_rates(task: Task, shape: ModelShape, settings: EvaluateSettings) -> bool:
-    if settings.epochs or settings.learning_rate:
+    if settings.epochs or settings.learning_rate or task.kind == "retrieval":
         return False
     tokens = most_passes(len(task.train), shape.width, settings) * likely_tokens(task.train)
     return RunSize(steps=0, tokens=tokens).flops(shape) <= CHEAP_FLOPS and bool(with_validation_rows(task, 0).dev)

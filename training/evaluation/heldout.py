@@ -27,13 +27,18 @@ MAX_BLOCKS = 256
 EXAMPLES, CONTEXT_TOKENS = 4, 8
 
 
+def evenly_spaced_rows(parts: list[Path], most: int) -> pa.Table:
+    """Returns about `most` samples at the most, each with a seed that never changes."""
+    stride = -(-sum(open_shard(part).metadata.num_rows for part in parts) // most)
+    rows = pa.concat_tables(open_shard(part).read()[::stride] for part in parts).combine_chunks()
+    return rows.append_column(MASK_SEED, [scramble(np.arange(len(rows)))])
+
+
 class Heldout:
     """An evenly spaced choice of the held-out samples, masked once and dealt to the ranks."""
 
     def __init__(self, parts: list[Path], vocabulary: Vocabulary, ranks: Ranks, capacity: Capacity) -> None:
-        stride = -(-sum(open_shard(part).metadata.num_rows for part in parts) // MAX_SAMPLES)
-        rows = pa.concat_tables(open_shard(part).read()[::stride] for part in parts).combine_chunks()
-        self.rows = rows.append_column(MASK_SEED, [scramble(np.arange(len(rows)))])
+        self.rows = evenly_spaced_rows(parts, MAX_SAMPLES)
         self.vocabulary = vocabulary
         self.ranks = ranks
         self.masked_steps = MaskedSteps(Masker(vocabulary, MASK_RATE), ranks, capacity)

@@ -1,7 +1,6 @@
 """Scores a model's answers on a task's dev and test sets. Importing this loads no torch."""
 
-from collections.abc import Callable, Sequence
-from itertools import pairwise
+from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, Self
@@ -11,21 +10,21 @@ from pydantic import BaseModel
 
 from bert_core.files import json_digest
 from bert_core.results.scores import RowCounts, SeedScores, TaskScores
-from bert_core.scores.answers import Answers
+from bert_core.scores.answers import Answers, ByRow
 from bert_core.scores.bootstrap import Side, compare
 from bert_core.scores.metrics import METRICS, measure
-from corpus.labelled.entities import OUTSIDE
+from corpus.labelled.entities import Entity, entities_of
 from corpus.labelled.task import Example, Task
-
-Entity = tuple[str, int, int]
-"""An entity has a type, a first word and an end."""
+from training.evaluation.mistakes import break_down
 
 
 class SeedResult(BaseModel):
     """What one fine-tuned model answered on the dev set, and how long the rows were that it read."""
 
     scores: SeedScores
-    answers: list[int | float]
+    answers: ByRow
+    confidences: ByRow = []
+    """These are the probabilities of the answers."""
     length: int
     cut_rows: RowCounts
     test: Self | None = None
@@ -35,15 +34,16 @@ class SeedResult(BaseModel):
 
 
 def metrics_of(task: Task, answers: np.ndarray) -> dict[str, float]:
-    """Returns each of the task's metrics, given one answer for each dev row or, in tagging, for each word."""
+    """Returns each of the task's metrics, given an answer for each dev row, for each of its labels or for each word."""
     by_row, labels = _answers_by_row(task, answers), _labels_by_row(task)
     return {name: measure(METRICS[name], by_row, labels) for name in task.metrics}
 
 
 def record_scores(task: Task, seeds: list[SeedResult], folder: Path) -> TaskScores:
-    """Writes the seeds' answers into an output's folder, and returns the task's scores over all seeds."""
+    """Writes the seeds' answers and the first one's breakdown into an output's folder, and returns the scores."""
+    break_down(task, np.array(seeds[0].answers), np.array(seeds[0].confidences)).write(folder, task.name)
     bag_of_words = None
-    if task.kind == "classes" and len({str(example.label) for example in task.train}) > 1:
+    if task.kind in ("classes", "labels") and len({str(example.label) for example in task.train}) > 1:
         from training.evaluation.bag_of_words import BagOfWords  # scikit-learn is slow to import.
 
         bag_of_words = BagOfWords(task).answers
@@ -86,13 +86,22 @@ def _record_split(
     )
 
 
+def gives_one_answer(answers: np.ndarray) -> bool:
+    return bool((answers == answers[0]).all())
+
+
 def _right_answers(task: Task) -> np.ndarray:
-    return np.concatenate([np.atleast_1d(example.label) for example in task.dev])
+    if task.kind == "labels":
+        return task.label_table(task.dev)
+    return np.hstack([np.array(example.label) for example in task.dev])
 
 
 def commonest_answers(task: Task) -> np.ndarray:
     """Gives the dev set's commonest answer every time. Its scores are the floor that a model must beat."""
-    values, counts = np.unique(labels := _right_answers(task), return_counts=True)
+    labels = _right_answers(task)
+    if task.kind == "labels":
+        return np.tile(np.arange(len(task.labels)) == labels.sum(0).argmax(), (len(labels), 1)).astype(np.int8)
+    values, counts = np.unique(labels, return_counts=True)
     return np.full_like(labels, values[counts == counts.max()][-1])
 
 
@@ -103,6 +112,8 @@ def _labels_by_row(task: Task) -> np.ndarray:
 
 def _answers_by_row(task: Task, answers: np.ndarray) -> np.ndarray:
     """Turns a sentence's tags into two counts: the entities that were found exactly, and all that were found."""
+    if task.kind == "labels":  # Labels that only the test rows have are never given.
+        return np.pad(answers, [(0, 0), (0, len(task.labels) - answers.shape[1])])
     if task.kind != "tags":
         return answers
     pairs = zip(_entities_by_sentence(task, answers), _entities_by_sentence(task, _right_answers(task)), strict=True)
@@ -111,15 +122,4 @@ def _answers_by_row(task: Task, answers: np.ndarray) -> np.ndarray:
 
 def _entities_by_sentence(task: Task, tags: np.ndarray) -> list[set[Entity]]:
     ends = np.cumsum([len(example.first) for example in task.dev])
-    return [_entities(sentence.tolist()) for sentence in np.split(np.array(task.labels)[tags], ends[:-1])]
-
-
-def _entities(tags: Sequence[str]) -> set[Entity]:
-    """Reads tags as CoNLL's script does: an inside tag with no beginning starts an entity."""
-    entities, start = set(), 0
-    for at, (before, tag) in enumerate(pairwise([OUTSIDE, *tags, OUTSIDE])):
-        if not (before[0] in "BI" and tag[0] in "IEL" and before[2:] == tag[2:]):
-            if before != OUTSIDE:
-                entities.add((before[2:], start, at))
-            start = at
-    return entities
+    return [set(entities_of(sentence.tolist())) for sentence in np.split(np.array(task.labels)[tags], ends[:-1])]

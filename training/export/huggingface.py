@@ -17,6 +17,7 @@ from corpus.tokenizer.files import CONFIG_FILE, ROBERTA_SPECIALS, TOKENIZER_CLAS
 from training.engine.checkpoints import WEIGHTS_FILE, open_checkpoint
 from training.jobs import MODEL
 from training.model.build import load_model, pretraining_class
+from training.model.pooling import keep_pooling
 
 
 def export_checkpoint(checkpoint: Path, folder: Path) -> Any:
@@ -27,6 +28,7 @@ def export_checkpoint(checkpoint: Path, folder: Path) -> Any:
     if not (tokenizer := next((place for place in places if (place / TOKENIZER_FILE).is_file()), None)):
         raise UserError(f"{checkpoint} holds no tokenizer. Finish its run, and the run's own is used.")
     export(model := model_of_checkpoint(checkpoint), tokenizer, folder, state.row_length)
+    keep_pooling(checkpoint, folder)
     return model
 
 
@@ -36,6 +38,8 @@ def model_of_checkpoint(checkpoint: Path) -> Any:
         names = weights.keys()
     if any(name.startswith("classifier.") for name in names):
         return load_model(transformers.AutoModelForSequenceClassification, checkpoint)
+    if any(name.startswith("embeddings.") for name in names):  # An embedder has no head, so its names have no prefix.
+        return load_model(transformers.AutoModel, checkpoint)
     return load_model(pretraining_class("cls.seq_relationship.weight" in names), checkpoint)
 
 

@@ -68,11 +68,11 @@ def pretraining_class(with_pairs: bool) -> Any:
 def load_model(model_class: Any, folder: Path, *, needs_head: bool = False, **options: Any) -> Any:
     """Loads a model in fp32, and refuses it if an encoder weight is missing, which would be silently random.
 
-    A missing head is made anew, unless it is the masked-LM head and `needs_head` is set.
+    A missing head is made anew, unless `needs_head` is set.
     """
     model, unusable = _load(model_class, folder, **options)
-    encoder = f"{model.base_model_prefix}."
-    if missing := sorted(name for name in unusable if name.startswith(encoder) and ".pooler." not in name):
+    encoder = "" if model is model.base_model else f"{model.base_model_prefix}."
+    if missing := sorted(name for name in unusable if name.startswith(encoder) and "pooler." not in name):
         raise UserError(
             f"The model in {folder} lacks {len(missing)} encoder weights of the shape that its config.json asks for, "
             f"such as {missing[0]}. Check that weights and config belong together."
@@ -81,7 +81,19 @@ def load_model(model_class: Any, folder: Path, *, needs_head: bool = False, **op
         if needs_head:
             raise UserError(f"The model in {folder} has no masked-LM head, so it cannot guess words.")
         warn(f"The model in {folder} has no masked-LM head. A new one is trained, so the loss starts high.")
+    elif needs_head and unusable:
+        raise UserError(f"The model in {folder} lacks {min(unusable)}, so it cannot answer. Fine-tune it first.")
     return model
+
+
+def load_config(folder: Path) -> Any:
+    is_named = "model_type" in read_json_object(folder / "config.json")  # The first BERTs on the Hub name none.
+    try:
+        if is_named:
+            return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        return transformers.BertConfig.from_pretrained(folder)
+    except (OSError, ValueError, StrictDataclassError) as error:
+        raise UserError(f"The model in {folder} cannot be loaded: {str(error).strip().splitlines()[0]}") from None
 
 
 def pooler_of(folder: Path) -> Any:

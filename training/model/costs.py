@@ -12,6 +12,9 @@ import numpy as np
 from bert_core.settings import Settings
 from training.model.sizes import ModelShape
 
+SPANS, SPAN_TOKENS, PASSAGE_TOKENS = 6, (4, 12), 64
+"""An embedder's sample gives this many spans, with lengths in this range, and one passage of this length."""
+
 
 class RunSize(NamedTuple):
     """The size of a whole training run, over all workers and phases."""
@@ -28,10 +31,14 @@ class RunSize(NamedTuple):
         steps, tokens, masked_tokens, token_pairs = 0, 0, 0.0, 0.0
         for phase, (data_rows, data_tokens) in zip(settings.phases, data, strict=False):
             train = phase.train.in_steps(data_rows, data_tokens)
+            if settings.trains_embedder:
+                data_tokens = data_rows * (
+                    min(data_tokens // data_rows, PASSAGE_TOKENS) + SPANS * sum(SPAN_TOKENS) // 2
+                )
             seen = train.steps * train.batch_size * data_tokens // data_rows
             steps += train.steps
             tokens += seen
-            masked_tokens += seen * train.mask_rate if train.mode == "pretrain" else 0
+            masked_tokens += seen * train.mask_rate if train.mode == "pretrain" and not settings.trains_embedder else 0
             token_pairs += seen * data_tokens / data_rows
         return cls(steps, tokens, masked_tokens, token_pairs / tokens)
 

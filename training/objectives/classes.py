@@ -1,19 +1,27 @@
-"""Sequence classification and regression: one class or one score for each text, or for each pair of texts."""
+"""Sequence classification and regression: a class, several labels or a score for each text or pair of texts."""
 
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import pyarrow as pa
 import torch
 import transformers
+from scipy.special import expit, softmax
 
 from corpus.labelled.task import Example
+from corpus.samples.ragged_arrays import flatten
 from training.data.batch import Batch
 from training.data.task_rows import LABEL, labelled_rows
-from training.objectives.fine_tuning import FineTuning
-from training.objectives.heads import Classifier
+from training.evaluation.fitting import class_weights, label_weights
+from training.evaluation.scores import metrics_of
+from training.objectives.fine_tuning import Answered, FineTuning
+from training.objectives.heads import Classifier, Labeller
+
+THRESHOLDS = sorted((quarters / 4 for quarters in range(-12, 13)), key=abs)
+"""These logits are tried as the threshold for a label. Of equally good ones, the nearest to 0 is taken."""
 
 
 class Classification(FineTuning):
@@ -26,15 +34,63 @@ class Classification(FineTuning):
     def batch_of(self, rows: pa.Table) -> Batch:
         return Batch.of(rows, LABEL)
 
-    def answers(self, examples: list[Example]) -> np.ndarray:
-        answers = np.zeros(len(examples), int)
+    def answered(self, examples: list[Example]) -> Answered:
+        probabilities = softmax(self.outputs(examples), axis=1)
+        return Answered(probabilities.argmax(1), probabilities.max(1))
+
+    def weigh_rare_classes(self) -> None:
+        self.head.class_weights = torch.from_numpy(class_weights(self.task)).float().to(self.ranks.device)
+
+    def outputs(self, examples: list[Example]) -> np.ndarray:
+        outputs = np.zeros((len(examples), self.model.config.num_labels))
         for part, logits in self.logits(self.rows_of(examples)):
-            answers[part] = logits.argmax(1).numpy()
-        return answers
+            outputs[part] = logits.numpy()
+        return outputs
+
+    @property
+    def last_layer(self) -> torch.nn.Linear:
+        return [each for each in self.model.modules() if isinstance(each, torch.nn.Linear)][-1]
+
+
+class MultiLabel(Classification):
+    """Gives a row each label whose output passes one threshold, which is chosen on the validation rows."""
+
+    head_class = Labeller
+    problem_type = "multi_label_classification"
+    _threshold = 0.0
+
+    def batch_of(self, rows: pa.Table) -> Batch:
+        labels, counts = flatten(rows[LABEL].cast(pa.list_(pa.int32())))
+        table = np.zeros((len(rows), len(self.task.labels)), np.int64)
+        known = labels < table.shape[1]  # The test rows may have others.
+        table[np.repeat(np.arange(len(rows)), counts)[known], labels[known]] = 1
+        return replace(Batch.of(rows), sequence_labels=torch.from_numpy(table))
+
+    def answered(self, examples: list[Example]) -> Answered:
+        margins = self.outputs(examples) - self._threshold
+        return Answered((margins > 0).astype(np.int8), expit(np.abs(margins)))
+
+    def weigh_rare_classes(self) -> None:
+        self.head.class_weights = torch.from_numpy(label_weights(self.task)).float().to(self.ranks.device)
+
+    def calibrate(self) -> None:
+        if self.last_layer.bias is None:  # The saved model could not keep the threshold.
+            return
+        outputs = self.outputs(self.task.dev)
+        self._threshold = max(THRESHOLDS, key=lambda at: fmean(metrics_of(self.task, 1 * (outputs > at)).values()))
+
+    @torch.no_grad()
+    def save(self, folder: Path, text_columns: tuple[str, ...] | None = None) -> None:
+        """Moves the threshold into the last layer, so that the saved model's labels are those above one half."""
+        if self._threshold:
+            self.last_layer.bias.sub_(self._threshold)
+        super().save(folder, text_columns)
 
 
 class Regression(Classification):
     """Learns the scores in standard units, so that prices need no other learning rate than star ratings."""
+
+    problem_type = "regression"
 
     @cached_property
     def _mean_and_deviation(self) -> tuple[float, float]:
@@ -46,20 +102,18 @@ class Regression(Classification):
         scores = (rows[LABEL].to_numpy() - mean) / deviation
         return replace(Batch.of(rows, LABEL), sequence_labels=torch.from_numpy(scores).float())
 
-    def answers(self, examples: list[Example]) -> np.ndarray:
+    def answered(self, examples: list[Example]) -> Answered:
         mean, deviation = self._mean_and_deviation
-        answers = np.zeros(len(examples))
-        for part, logits in self.logits(self.rows_of(examples)):
-            answers[part] = (logits[:, 0] * deviation + mean).numpy()
-        return answers
+        return Answered(self.outputs(examples)[:, 0] * deviation + mean, confidences=np.empty(0))
+
+    def weigh_rare_classes(self) -> None:
+        return
 
     @torch.no_grad()
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, text_columns: tuple[str, ...] | None = None) -> None:
         """Rescales the last layer first, so that the saved model answers in the task's own units."""
         mean, deviation = self._mean_and_deviation
-        last_layer = [each for each in self.model.modules() if isinstance(each, torch.nn.Linear)][-1]
-        last_layer.weight.mul_(deviation)
-        if last_layer.bias is not None:
-            last_layer.bias.mul_(deviation).add_(mean)
-        self.model.config.problem_type = "regression"
-        super().save(folder)
+        self.last_layer.weight.mul_(deviation)
+        if self.last_layer.bias is not None:
+            self.last_layer.bias.mul_(deviation).add_(mean)
+        super().save(folder, text_columns)

@@ -4,7 +4,6 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-import torch
 
 from corpus.labelled.task import Task
 from corpus.samples.ragged_arrays import flatten
@@ -14,8 +13,8 @@ from training.engine.adversarial_runner import AdversarialRunner
 from training.engine.checkpoints import TrainingState
 from training.engine.objective import Figures, Objective
 from training.engine.phase import Phase
-from training.evaluation.fitting import WIDEST_NARROW_MODEL, Schedule, class_weights, trains_adversarially
-from training.evaluation.scores import SeedResult, metrics_of
+from training.evaluation.fitting import WIDEST_NARROW_MODEL, Schedule, trains_adversarially
+from training.evaluation.scores import SeedResult, gives_one_answer, metrics_of
 from training.model.seen_words import SeenWords
 from training.objectives.fine_tuning import FineTuning
 from training.optim.optimizer import RateFactors, make_optimizer
@@ -52,8 +51,7 @@ class EarlyStopping(Objective):
             muon = plain.settings.model_copy(update={"optimizer": "muon"})
             self.runner.optimizer = make_optimizer(tuning.head, muon, MUON_RATES)
         self.average = WeightAverage(self.runner.optimizer)
-        if tuning.task.kind == "classes":
-            tuning.head.class_weights = torch.from_numpy(class_weights(tuning.task)).float().to(tuning.ranks.device)
+        tuning.weigh_rare_classes()
 
         self._patience = Schedule.of(len(tuning.task.train), tuning.train.batch_size).patience
         warmup = WARMUP_EPOCHS * tuning.epoch_steps / plain.last_step
@@ -68,8 +66,9 @@ class EarlyStopping(Objective):
         score, has_one_answer = 0.0, False
         if (task := self.tuning.task).dev:
             with self.average.in_model():
+                self.tuning.calibrate()
                 answers = self.tuning.answers(task.dev)
-            score, has_one_answer = fmean(metrics_of(task, answers).values()), len(set(answers)) == 1
+            score, has_one_answer = fmean(metrics_of(task, answers).values()), gives_one_answer(answers)
         if score >= max(_scores(state), default=score):
             state.best_step = state.step
             self.average.mark_as_best()
@@ -89,6 +88,7 @@ class EarlyStopping(Objective):
         best = next(row for row in state.curve if row["step"] == state.best_step)
         record |= {"epochs": len(state.curve), "best_epoch": state.curve.index(best) + 1}
         if rows := len(self.tuning.task.dev):
+            self.tuning.calibrate()
             record |= {"validation_rows": rows, "validation_score": best["score"]}
         return self.tuning.result(task, **record).model_copy(update={"has_collapsed": bool(best["one_answer"])})
 

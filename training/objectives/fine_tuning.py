@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,11 +17,9 @@ from bert_core.results.scores import METRIC_NAMES, RowCounts, SeedScores
 from bert_core.results.training import DevPoint, FinetuneMetrics
 from bert_core.settings import TrainSettings
 from corpus.labelled.task import Example, Task
-from corpus.samples.ragged_arrays import flatten, offsets_of
-from corpus.shards import INPUT_IDS
-from training.data.batch import IGNORED, Batch, Capacity, Step
-from training.data.dealing import deal, micro_batches, tightest_capacity
-from training.data.task_rows import TAGS, count_cut, length_limit, load_auto_tokenizer
+from training.data.batch import Batch, Capacity, Step
+from training.data.dealing import capacity_for, deal, micro_batches, tightest_capacity
+from training.data.task_rows import TASK_INPUTS, TaskInputs, count_cut, length_limit, load_auto_tokenizer, needs_of
 from training.devices.fast_path import choose_path
 from training.devices.precision import autocast
 from training.devices.speedups import asked_speedups
@@ -29,7 +27,7 @@ from training.engine.checkpoints import Checkpoints, TrainingState
 from training.engine.objective import Figures, Objective
 from training.engine.phase import Phase
 from training.engine.ranks import Ranks
-from training.evaluation.scores import SeedResult, metrics_of, record_scores
+from training.evaluation.scores import SeedResult, gives_one_answer, metrics_of, record_scores
 from training.export.huggingface import export, export_with_loaded_tokenizer
 from training.jobs import MODEL, WorkerJob
 from training.model.build import load_model
@@ -41,12 +39,21 @@ UNRECORDED_LENGTH = 128
 """A checkpoint that does not record its `row_length` was trained on rows cut to this length, unless one was set."""
 
 
+class Answered(NamedTuple):
+    answers: np.ndarray
+    """There is one for each row, for each of its possible labels or for each of its words."""
+    confidences: np.ndarray
+    """These are the probabilities that the model gives to its answers."""
+
+
 class FineTuning(Objective):
     """Trains an encoder with a new head on a task's training rows, and scores it on the dev rows."""
 
     model_class: ClassVar[Any]
     """This is the `AutoModelFor...` class of transformers that adds the head."""
     head_class: ClassVar[type[Classifier]]
+    problem_type: ClassVar[str | None] = None
+    """The saved config tells transformers by this how to read the outputs."""
     label = "Fine-tuning"
     divergence_message = "Fine-tuning diverged: {sign}. Lower the learning rate."
 
@@ -60,7 +67,7 @@ class FineTuning(Objective):
             folder,
             id2label=labels,
             label2id={name: number for number, name in labels.items()},
-            problem_type=None,  # A model that was fine-tuned before names the type of its old task.
+            problem_type=self.problem_type,
         )
         config = self.model.config
         self.tokenizer = load_auto_tokenizer(folder, config)
@@ -74,11 +81,12 @@ class FineTuning(Objective):
         self.train = train = train.model_copy(update={"steps": steps})
         self.phases = [Phase(train, self._load_step, save_every=train.checkpoint_every or self.epoch_steps)]
 
-        needs = _needs(self.train_rows)
+        needs = needs_of(self.train_rows)
         size = RunSize(steps, tokens=int(steps * train.batch_size * needs[0].mean()), length=needs[0].mean())
         self.path = choose_path(config, ranks, train, size, fine_tunes=True)
         self.head = self.path.build(self.head_class, self.model)
         self.runner = self.path.runner(self.head, train, ranks)
+        self._scoring_precision = self.path.precision
         self._most_tokens = self._micro_batch_tokens()
         self._capacity, self._fixed_capacity = self._capacity_for(self.train_rows), None
         if self.path.has_fixed_shapes and (self.path.execution.compiler or self.path.replays_graphs):
@@ -93,14 +101,23 @@ class FineTuning(Objective):
         """Concatenates the rows, with their labels."""
 
     @abstractmethod
+    def answered(self, examples: list[Example]) -> Answered:
+        """Runs the model on the examples."""
+
     def answers(self, examples: list[Example]) -> np.ndarray:
-        """Returns the model's answer for each label of the examples."""
+        return self.answered(examples).answers
+
+    def weigh_rare_classes(self) -> None:
+        """Makes the loss count rare classes for more, if the task has classes."""
+
+    def calibrate(self) -> None:
+        """Fits the way in which outputs become answers to the dev rows, which must be validation rows."""
 
     def logits(self, rows: pa.Table) -> Iterator[tuple[np.ndarray, Tensor]]:
         """Yields the numbers of some of the rows with the model's outputs for them, until all have been seen."""
         self.head.eval()
-        for part in deal(_needs(rows), self._capacity_for(rows)):
-            with torch.no_grad(), autocast(self.path.precision, self.ranks.device):
+        for part in deal(needs_of(rows), self._capacity_for(rows)):
+            with torch.no_grad(), autocast(self._scoring_precision, self.ranks.device):
                 logits = self.head.logits(self.batch_of(rows.take(part)).to(self.ranks.device)).float().cpu()
             if not logits.isfinite().all():
                 raise Diverged(self.divergence_message.format(sign="the outputs are no longer numbers"))
@@ -108,19 +125,27 @@ class FineTuning(Objective):
 
     def result(self, task: Task, **record: Any) -> SeedResult:
         """Answers the dev and the test rows of the whole task. `record` has further fields of `SeedScores`."""
+        if self.ranks.device.type == "cpu":  # `predict` runs in fp32 there, and must give these very answers.
+            self._scoring_precision = "fp32"
         schedule, cut_train = self.phases[-1].settings, count_cut(self.rows_of(task.train))
         record |= {"seed": schedule.seed, "learning_rate": schedule.peak_rate, **self.path.counters()}
 
         def on_dev_rows(split: Task, test: SeedResult | None = None) -> SeedResult:
-            answers = self.answers(split.dev)
-            scores = SeedScores.of(metrics_of(split, answers), one_answer=len(set(answers)) == 1, **record)
-            cut = RowCounts(train=cut_train, dev=count_cut(self.rows_of(split.dev)))
-            return SeedResult(scores=scores, answers=answers.tolist(), length=self.row_length, cut_rows=cut, test=test)
+            answers, confidences = self.answered(split.dev)
+            return SeedResult(
+                scores=SeedScores.of(metrics_of(split, answers), one_answer=gives_one_answer(answers), **record),
+                answers=answers.tolist(),
+                confidences=confidences.round(4).tolist(),
+                length=self.row_length,
+                cut_rows=RowCounts(train=cut_train, dev=count_cut(self.rows_of(split.dev))),
+                test=test,
+            )
 
         return on_dev_rows(task, test=on_dev_rows(task.on_test) if task.on_test else None)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, text_columns: tuple[str, ...] | None = None) -> None:
         """Writes a plain Hugging Face folder, with the model's own tokenizer. Do not use the objective afterwards."""
+        self._note_inputs(text_columns)
         export_with_loaded_tokenizer(self.model, self.tokenizer, folder, self.row_length)
 
     def score(self, state: TrainingState) -> Figures:
@@ -135,6 +160,7 @@ class FineTuning(Objective):
 
     def export(self, job: WorkerJob, state: TrainingState, checkpoints: Checkpoints) -> FinetuneMetrics:
         scores = record_scores(self.task, [self.result(self.task)], job.folder)
+        self._note_inputs(job.settings.evaluate.text_columns)
         export(self.model, job.tokenizer.read(), job.folder / MODEL, self.row_length)
         return FinetuneMetrics(
             **self.common_metrics(state),
@@ -152,9 +178,13 @@ class FineTuning(Objective):
         if state.row_length or state.step < self.phases[-1].last_step:
             return None
         old_length = min(self._asked_length or UNRECORDED_LENGTH, length_limit(self.model, self.tokenizer))
-        if _needs(self.train_rows)[0].max() <= old_length:
+        if needs_of(self.train_rows)[0].max() <= old_length:
             return None
         return "The finished checkpoint was trained on rows that were cut shorter, so fine-tuning starts again."
+
+    def _note_inputs(self, text_columns: tuple[str, ...] | None) -> None:
+        inputs = TaskInputs(texts=len(self.task.train[0].texts), columns=text_columns)
+        self.model.config.task_specific_params = {TASK_INPUTS: inputs.model_dump(mode="json")}
 
     def _micro_batch_tokens(self) -> int:
         if not self.path.is_padded and "large-micro-batches" in asked_speedups(self.train):
@@ -162,27 +192,15 @@ class FineTuning(Objective):
         return self.train.micro_batch_tokens or SMALL_MICRO_BATCH_TOKENS
 
     def _capacity_for(self, rows: pa.Table) -> Capacity:
-        longest = int(_needs(rows)[0].max())
-        tokens = max(self._most_tokens, longest)
-        # A padded model pads each row to the longest, so for it short rows cost as much as long ones.
-        return Capacity(tokens, sequences=tokens // longest) if self.path.is_padded else Capacity(tokens)
+        return capacity_for(needs_of(rows), self._most_tokens, is_padded=self.path.is_padded)
 
     def _load_step(self, step: int) -> Step:
         epoch, index = divmod(step, self.epoch_steps)
         order = np.random.default_rng([self.train.seed, epoch]).permutation(len(self.train_rows))
         rows = self.train_rows.take(order[index * self.train.batch_size :][: self.train.batch_size])
-        needs = _needs(rows)
+        needs = needs_of(rows)
         capacity = self._fixed_capacity or self._capacity
         batches = micro_batches(needs, capacity, self.ranks, lambda mine: self.batch_of(rows.take(mine)))
         if self._fixed_capacity:
             batches = [batch.filled_to(self._fixed_capacity) for batch in batches]
         return Step.of(batches, [[self.head.labels(batch)] for batch in batches], needs[0])
-
-
-def _needs(rows: pa.Table) -> np.ndarray:
-    """Returns what each row takes of a `Capacity`: its tokens, its tags or else one target, and one sequence."""
-    lengths = flatten(rows[INPUT_IDS])[1]
-    targets = ones = np.ones_like(lengths)
-    if TAGS in rows.column_names:
-        targets = np.add.reduceat(flatten(rows[TAGS])[0] != IGNORED, offsets_of(lengths)[:-1])
-    return np.stack([lengths, targets, ones])

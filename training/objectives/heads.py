@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, linear, pad
 from torch.nn.utils.rnn import pad_sequence
 
-from training.data.batch import IGNORED, Batch
+from training.data.batch import IGNORED, Batch, with_filler
 from training.model.encoder import Encoder, runs_unpadded
 from training.model.execution import Execution
 from training.model.kernels.onednn import OneDnnLinear, onednn_product
@@ -111,7 +111,7 @@ class Classifier(nn.Module):
         """Returns a label for each row of the logits. A model that pools by the mean has rows for the fillers too."""
         labels = batch.sequence_labels
         assert labels is not None
-        return pad(labels, (0, len(batch.lengths) - len(labels)), value=IGNORED) if self.pools_by_mean else labels
+        return with_filler(labels, len(batch.lengths), IGNORED) if self.pools_by_mean else labels
 
     def logits(self, batch: Batch) -> Tensor:
         if not (encoder := self.encoder):
@@ -123,29 +123,30 @@ class Classifier(nn.Module):
         return encoder.architecture.class_logits(self.model, pooled)
 
     def forward(self, batch: Batch) -> Tensor:
-        """Returns the squared error if the labels are scores, and else the cross-entropy."""
         if self.encoder:
             batch = self.encoder.execution.shaped(batch)
-        logits, labels = self.logits(batch), self.labels(batch)
+        return torch.stack([self.loss(self.logits(batch), self.labels(batch))])
+
+    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Returns the squared error if the labels are scores, and else the cross-entropy."""
         if labels.is_floating_point():
-            loss = ((logits[:, 0].float() - labels).square() * (labels != IGNORED)).sum()
-        else:
-            loss = _summed_loss(logits, labels, self.class_weights)
-        return torch.stack([loss])
+            return ((logits[:, 0].float() - labels).square() * (labels != IGNORED)).sum()
+        return _summed_loss(logits, labels, self.class_weights)
 
     def _padded_logits(self, batch: Batch) -> Tensor:
-        def padded(values: Tensor, filler: int = 0) -> Tensor:
-            return pad_sequence(list(values.split(batch.lengths)), batch_first=True, padding_value=filler)
-
-        config = self.model.config
-        inputs = {
-            "input_ids": padded(batch.input_ids, config.pad_token_id or 0),
-            "attention_mask": padded(torch.ones_like(batch.input_ids)),
-        }
-        if getattr(config, "type_vocab_size", 0) > 1:
-            inputs["token_type_ids"] = padded(batch.segment_ids)
-        logits: Tensor = self.model(**inputs).logits
+        logits: Tensor = self.model(**padded_inputs(batch, self.model.config)).logits
         return logits
+
+
+class Labeller(Classifier):
+    """Wraps a sequence classifier that says yes or no to each label by itself."""
+
+    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        wanted = (labels == 1).float()
+        losses = binary_cross_entropy_with_logits(
+            logits.float(), wanted, pos_weight=self.class_weights, reduction="none"
+        )
+        return (losses * (labels != IGNORED)).sum()
 
 
 class Tagger(Classifier):
@@ -159,6 +160,21 @@ class Tagger(Classifier):
             rows = zip(self._padded_logits(batch), batch.lengths, strict=True)
             return torch.cat([row[:length] for row, length in rows])[batch.masked_positions]
         return encoder.architecture.tag_logits(self.model, encoder(batch, batch.masked_positions))
+
+
+def padded_inputs(batch: Batch, config: Any) -> dict[str, Tensor]:
+    """Returns the batch as transformers' own forward pass takes it."""
+
+    def padded(values: Tensor, filler: int = 0) -> Tensor:
+        return pad_sequence(list(values.split(batch.lengths)), batch_first=True, padding_value=filler)
+
+    inputs = {
+        "input_ids": padded(batch.input_ids, config.pad_token_id or 0),
+        "attention_mask": padded(torch.ones_like(batch.input_ids)),
+    }
+    if getattr(config, "type_vocab_size", 0) > 1:
+        inputs["token_type_ids"] = padded(batch.segment_ids)
+    return inputs
 
 
 def _repeat_loss(hidden: Tensor, labels: Tensor) -> Tensor:

@@ -2,6 +2,8 @@
 
 NARROW, BASE = 128, 768
 """These are the widths of BERT-Tiny and of BERT-base."""
+EMBEDDERS_RATE = 2e-5
+"""A model that is an embedder already is trained on at this rate, whatever its width."""
 
 
 def fine_tuning_rate(width: int) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from bert_core.events import Scalars, emit
 from training.engine.checkpoints import TrainingState
 from training.engine.step_runner import StepResult
 
@@ -33,3 +34,10 @@ class Tracker:
 
     def close(self) -> None:
         """Writes out whatever is still buffered."""
+
+
+class ScalarEvents(Tracker):
+    """Passes the curves on to the flow. It talks to MLflow and W&B, so that workers need no access to them."""
+
+    def add_scalars(self, step: int, values: Mapping[str, float | None], *, flush: bool = False) -> None:
+        emit(Scalars(step=step, values={name: value for name, value in values.items() if value is not None}))

@@ -1,49 +1,37 @@
-"""`bert-pipeline export` writes a run's model, a checkpoint or any other model into a folder of the user's."""
+"""`bert-pipeline export` writes a model into a folder of the user's, and shows an ONNX export beside its source."""
 
-import shutil
-import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.filesize import decimal
 
 from bert_cli.display import summary
-from bert_core.errors import UserError
-from bert_core.hub import MODEL_CARD, MODEL_FILES, OLD_WEIGHTS, weights_in
-from bert_core.storage.manifest import MANIFEST
-from bert_pipeline.runs.resolve_model import resolve_model
+from bert_cli.display.terminal import showing_progress
+from bert_core.results.scores import METRIC_NAMES
+from bert_core.workspace import Workspace
+from bert_pipeline.serving.export import Format, export_model
+
+if TYPE_CHECKING:
+    from training.export.comparison import Comparison
 
 
-def export_model(model: str, target: Path, as_json: bool) -> None:
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise UserError(f"{target} exists already. Give a new or empty folder.")
-    checkpoint = _as_checkpoint(model)
-    source = checkpoint or resolve_model(model)
-
-    target.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target) as scratch:  # A failure leaves the target empty.
-        if checkpoint:
-            from training.export.huggingface import export_checkpoint  # Only a checkpoint needs torch.
-
-            export_checkpoint(checkpoint, Path(scratch))
-        else:
-            _copy_model(source, Path(scratch))
-        for file in Path(scratch).iterdir():
-            file.rename(target / file.name)
+def print_export(model: str, target: Path, format: Format, task: str | None, as_json: bool) -> None:
+    with showing_progress(Workspace.current().log_file):
+        comparison = export_model(model, target, format, task)
     if as_json:
-        summary.print_json({"model": str(target)})
-    else:
-        summary.print_rows([("Model", str(target))])
+        summary.print_json({"model": str(target), **(comparison.model_dump() if comparison else {})})
+        return
+    if comparison:
+        _print_comparison(comparison, format)
+    summary.print_rows([("Model", str(target))])
 
 
-def _as_checkpoint(model: str) -> Path | None:
-    folder = Path(model).expanduser().absolute()
-    if steps := sorted(each.name for each in folder.glob("step-*[0-9]")):
-        raise UserError(f"{folder} is no checkpoint. Give one of its folders: {', '.join(steps)}.")
-    return folder if (folder / MANIFEST).is_file() else None
-
-
-def _copy_model(source: Path, target: Path) -> None:
-    """The copies follow the umask, although the workspace's own files are private."""
-    if not weights_in(source):
-        raise UserError(f"{source} holds no weights. Give a run's name, a checkpoint or a whole model.")
-    for pattern in (*MODEL_FILES, OLD_WEIGHTS, MODEL_CARD):
-        for file in source.glob(pattern):
-            shutil.copyfile(file, target / file.name)
+def _print_comparison(comparison: "Comparison", format: Format) -> None:
+    metrics = [f"Dev {METRIC_NAMES[name]}" for name in comparison.source.scores]
+    rows = [
+        [name, decimal(each.size_bytes), f"{each.rows_per_second:,.1f}", *map("{:.3f}".format, each.scores.values())]
+        for name, each in (("source", comparison.source), (format, comparison.export))
+    ]
+    summary.print_table(["", "Size", "Rows a second", *metrics], rows, "")
+    where = f"rows of {comparison.task}" if comparison.task else "made-up rows. For a score, give --task"
+    print(f"\nBoth give the same answer to {comparison.agreement:.1%} of {comparison.rows:,} {where}.")

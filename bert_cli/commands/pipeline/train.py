@@ -27,9 +27,10 @@ from bert_core.storage.record import RunRecord, in_phase, latest_run
 from bert_core.storage.recorder import RunRecorder
 from bert_core.storage.store import Output
 from bert_core.workspace import Workspace
-from bert_pipeline.plan.start_model import check_start, with_chosen_rate
+from bert_pipeline.plan.start_model import check_start, fitted_to_start
 from bert_pipeline.plan.training_plan import LabelledData, TrainingPlan
 from bert_pipeline.stage_results import Samples, Shards
+from bert_pipeline.tracking import tracking
 from training.jobs import MODEL
 
 _PREPARE = "First give the same options, and the same workspace, to: bert-pipeline run --until balance"
@@ -69,6 +70,7 @@ def train_stage(options: RunOptions, as_json: bool) -> None:
             restore_if_unfinished(workspace, open_destination(settings.backup.url), record.name)
         recorder = RunRecorder(workspace.runs, record)
         recorder.note_training(plan.checkpoints_key)
+        stack.enter_context(tracking(record, settings, workspace))
         with nullcontext() if store.find(plan.spec) else backing_up_checkpoints(workspace, record, settings):
             output = store.build(plan.spec, lambda folder: group.lead(plan.job(group.workers)))
         recorder.note_output("train", output.manifest.key)
@@ -97,7 +99,7 @@ def _plan(settings: Settings, record: RunRecord, workspace: Workspace) -> Traini
     except (KeyError, DamagedOutput):
         raise UserError(f"The data of the run {record.name} is not all there. {_PREPARE}") from None
     start = check_start(settings, pins["start_from"] and Path(pins["start_from"]), tokenizer, store)
-    return TrainingPlan(with_chosen_rate(settings, start), start, data, store)
+    return TrainingPlan(fitted_to_start(settings, start), start, data, store)
 
 
 def _workers_here(plan: TrainingPlan) -> Workers:

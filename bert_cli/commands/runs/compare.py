@@ -16,7 +16,7 @@ from bert_pipeline.results import LOSS_INPUTS
 
 DATA = ("documents", "heldout_documents", "train_samples", "train_tokens", "vocabulary_size")
 SPEED = ("steps", "tokens", "tokens_per_second", "workers", "device", *ComputePath.model_fields)
-HELDOUT_SCORES = ("heldout_loss", "heldout_accuracy", "next_sentence_accuracy", "unigram_loss")
+HELDOUT_SCORES = ("heldout_loss", "heldout_accuracy", "next_sentence_accuracy", "unigram_loss", "chance_loss")
 SHOWN_INPUTS = 10
 
 

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from itertools import chain
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from bert_core.errors import UserError
 from corpus.filters.drops import BAD_RECORD, CUT_OFF, MAX_EXAMPLES, Drops
@@ -49,6 +49,10 @@ class TextFile:
         self.piece = piece
         self.records = 0
         self.is_truncated = False
+        self.parquet_schema: Any = None
+        """This is Arrow's schema of a Parquet file, once its first row has been read."""
+        self.keeps_every_row = False
+        """If this is set, empty records are yielded too, and a bad one is an error."""
         self._is_at_unended_line = False
         self._bad_records = 0
         self._first_bad_record: tuple[str, int] = ("", 0)
@@ -109,6 +113,8 @@ class TextFile:
         self.is_truncated = True
 
     def skip_record(self, problem: str, line: int, count: int = 1) -> None:
+        if self.keeps_every_row:
+            raise self.error(f"{problem}. Mend it, so that every row gets its answer.", line)
         if not self._bad_records:
             self._first_bad_record = problem, line
         self._bad_records += count

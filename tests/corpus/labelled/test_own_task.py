@@ -1,4 +1,3 @@
-import csv
 import io
 import json
 import re
@@ -15,16 +14,12 @@ from corpus.labelled.label_spelling import spellings
 from corpus.labelled.own_task import read_own_task
 from corpus.labelled.task import Task
 from tests.support import texts
+from tests.support.tables import table
 
 ROWS = [
     (f'Größe {number}, and a "long" review; of sorts.', ["bad", "good", "so so"][number % 3]) for number in range(30)
 ]
 SENTENCES = [([f"word{n}", "Ada", "King", "#", '"'], ["O", "B-PER", "I-PER", "O", "O"]) for n in range(20)]
-
-
-def table(rows, separator=",", encoding="utf-8"):
-    csv.writer(buffer := io.StringIO(), delimiter=separator).writerows(rows)
-    return buffer.getvalue().encode(encoding)
 
 
 def parquet(records):
@@ -173,11 +168,11 @@ def test_entities_in_any_layout(read, content):
         ),
         (
             "a.csv",
-            table([["text", "score"], ["a b", "n/a"], *((row[0], n / 2) for n, row in enumerate(ROWS))]),
-            "'n/a' is no",
+            table([["text", "score"], ["a b", "high"], *((row[0], n / 2) for n, row in enumerate(ROWS))]),
+            "'high' is no",
         ),
         ("a.csv", table([["text", "score"], *((row[0], f"{n * 90:,}") for n, row in enumerate(ROWS))]), "of thousands"),
-        ("a.jsonl", json.dumps({"text": "a b", "label": [1, 2]}), "line 1: a row takes one label"),
+        ("a.jsonl", json.dumps({"text": "a b", "label": {"c": 1}}), "line 1: a row takes a label or a list"),
         ("a.jsonl", json.dumps({"tokens": ["a"], "ner_tags": [3]}), "line 1: tags must be names"),
         ("a.conll", conll(lambda n, word, tag: f"{word} {tag}") + "\nlonely", "line 120: expected a word and a tag"),
     ],
@@ -197,8 +192,8 @@ def test_numbered_classes_and_labels_that_look_like_tags_are_classes(read):
 
 def test_a_dev_file_is_held_against_the_training_file(tmp_path):
     (tmp_path / "train.csv").write_bytes(table([["text", "label"], *ROWS]))
-    (tmp_path / "test.csv").write_bytes(table([["text", "label"], *((f"No {text}", -1) for text, _ in ROWS)]))
-    with pytest.raises(UserError, match="no training row has, such as '-1'"):
+    (tmp_path / "test.csv").write_bytes(table([["text", "label"], *((f"No {text}", 7) for text, _ in ROWS)]))
+    with pytest.raises(UserError, match="no training row has, such as '7'"):
         read_own_task(str(tmp_path), resolve_settings())
     (tmp_path / "dev.csv").write_bytes(table([["text", "label"], *ROWS]))
     with pytest.raises(UserError, match="Every training row"):
@@ -248,7 +243,8 @@ def test_a_class_that_only_the_test_file_has_is_named_and_changes_nothing_in_tra
     [
         (["id", "text"], [(1, "A new text."), (2, "A newer text.")], "no labels, only the columns 'id', 'text'"),
         (["text", "label"], [("A new text.", -1), ("A newer text.", -1)], "the same label"),
-        (["text", "author"], [("A new text.", "a"), ("A newer text.", "b")], "labels such as 'a'"),
+        (["text", "author"], [("A new text.", "a"), ("A newer text.", "b")], "only the columns 'text', 'author'"),
+        (["text", "label"], [("A new text.", "a"), ("A newer text.", "b")], "labels such as 'a'"),
         (["text", "label"], [("A new text.", ""), ("A newer text.", "")], "label"),
     ],
 )

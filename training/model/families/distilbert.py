@@ -9,10 +9,10 @@ from training.model.families.architecture import Architecture, Heads, Rotation, 
 
 class DistilBert(Architecture):
     def layers(self, model: Any) -> nn.ModuleList:
-        return cast(nn.ModuleList, model.distilbert.transformer.layer)
+        return cast(nn.ModuleList, model.base_model.transformer.layer)
 
     def embed(self, model: Any, input_ids: Tensor, position_ids: Tensor, segment_ids: Tensor) -> Tensor:
-        return cast(Tensor, model.distilbert.embeddings(input_ids[None], position_ids=position_ids[None]).squeeze(0))
+        return cast(Tensor, model.base_model.embeddings(input_ids[None], position_ids=position_ids[None]).squeeze(0))
 
     def before_attention(self, layer: Any, hidden: Tensor, rotation: Rotation, queried: Tensor | None) -> Heads:
         attention = layer.attention

@@ -17,4 +17,4 @@ class MegatronBert(Bert):
         return cast(Tensor, layer.output(layer.intermediate(layer.ln(hidden)), hidden))
 
     def final_norm(self, model: Any, hidden: Tensor) -> Tensor:
-        return cast(Tensor, model.bert.encoder.ln(hidden))
+        return cast(Tensor, model.base_model.encoder.ln(hidden))

@@ -10,12 +10,12 @@ from training.model.families.architecture import Architecture, Heads, Rotation
 
 class ModernBert(Architecture):
     def layers(self, model: Any) -> nn.ModuleList:
-        return cast(nn.ModuleList, model.model.layers)
+        return cast(nn.ModuleList, model.base_model.layers)
 
     def rotations(self, model: Any, hidden: Tensor, position_ids: Tensor) -> list[Rotation]:
         kinds = model.config.layer_types
         # Some releases of transformers take positions only as a batch of rows, so these go in as one row.
-        by_kind = {kind: model.model.rotary_emb(hidden, position_ids[None], kind) for kind in set(kinds)}
+        by_kind = {kind: model.base_model.rotary_emb(hidden, position_ids[None], kind) for kind in set(kinds)}
         rotations = {}
         for kind, (cosines, sines) in by_kind.items():
             first, second = sines[0, :, None].chunk(2, dim=-1)
@@ -23,7 +23,7 @@ class ModernBert(Architecture):
         return [rotations[kind] for kind in kinds]
 
     def embed(self, model: Any, input_ids: Tensor, position_ids: Tensor, segment_ids: Tensor) -> Tensor:
-        return cast(Tensor, model.model.embeddings(input_ids))
+        return cast(Tensor, model.base_model.embeddings(input_ids))
 
     def before_attention(self, layer: Any, hidden: Tensor, rotation: Rotation, queried: Tensor | None) -> Heads:
         query, key, value = layer.attn.Wqkv(layer.attn_norm(hidden)).unflatten(1, (3, layer.heads, -1)).unbind(1)
@@ -36,7 +36,7 @@ class ModernBert(Architecture):
         return cast(Tensor, hidden + layer.mlp(layer.mlp_norm(hidden)))
 
     def final_norm(self, model: Any, hidden: Tensor) -> Tensor:
-        return cast(Tensor, model.model.final_norm(hidden))
+        return cast(Tensor, model.base_model.final_norm(hidden))
 
     def before_decoder(self, model: Any, hidden: Tensor) -> Tensor:
         return cast(Tensor, model.head(hidden))
