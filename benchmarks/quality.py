@@ -1,6 +1,6 @@
-"""Scores what the pipeline's default settings give, on real tasks and over three seeds.
+"""Scores what the pipeline's default settings give, on real tasks and over three seeds of fine-tuning.
 
-Each case is one command, as a user would type it. All of them together take about an hour on two recent cores,
+Each case is one command, as a user would type it. All of them together take about two hours on two recent cores,
 and results are printed as they come. `distilbert` runs only if it is named. It is the one case that changes the
 defaults: it shortens adapting and fine-tuning and uses two seeds, so that two cores finish it in another hour.
 """
@@ -18,11 +18,13 @@ TINY = "google/bert_uncased_L-2_H-128_A-2"
 SCIERC, NCBI, ACL_ARC = (f"--task DATA/domain/{name}" for name in ("scierc", "ncbi-disease", "acl-arc"))
 ABSTRACTS = "--corpus DATA/domain/acl-abstracts"
 ADAPT = "run --recipe adapt --baseline start --init-from"
+EMBED = "run --recipe embed --baseline start --init-from"
 CASES = {
     "scierc": f"evaluate {TINY} {SCIERC}",
     "ncbi-disease": f"evaluate {TINY} {NCBI}",
     "acl-arc": f"evaluate {TINY} {ACL_ARC}",
     "mrpc": f"evaluate {TINY} --mrpc DATA/mrpc",
+    "goemotions": f"evaluate {TINY} --task DATA/domain/goemotions/test.tsv",
     "adapt-scierc": f"{ADAPT} {TINY} {ABSTRACTS} {SCIERC}",
     "adapt-ncbi-disease": f"{ADAPT} {TINY} --corpus DATA/retrieval/scifact/corpus.jsonl.gz {NCBI}",
     "new-language": f"run --recipe new-language --baseline start --init-from {TINY} "
@@ -30,6 +32,11 @@ CASES = {
     "modern-tiny": "run --recipe modern-tiny --corpus DATA/text/enwiki-doc "
     "--task mrpc --task stsb --mrpc DATA/mrpc --set evaluate.glue=DATA/glue",
     "demo": "run --set evaluate.seeds=3",
+    **{
+        f"embed-{size}-{name}": f"{EMBED} {model} --corpus DATA/retrieval/{name} --task DATA/retrieval/{name}"
+        for size, model in (("tiny", TINY), ("minilm", "sentence-transformers/all-MiniLM-L6-v2"))
+        for name in ("scifact", "cranfield")
+    },
     "distilbert": f"{ADAPT} distilbert/distilbert-base-uncased {ABSTRACTS} {SCIERC} "
     "--set train.tokens=5e5 --set evaluate.epochs=2 --set evaluate.seeds=2",
 }
@@ -87,6 +94,8 @@ def described(scores: dict[str, Any], start: dict[str, Any] | None) -> str:
     parts = [listed(scores), f"floor {listed(scores['floor'])}, {scores['gain_over_floor']['verdict']}"]
     if words := scores.get("bag_of_words"):
         parts += [f"bag of words {listed(words)}", f"{scores['unanswered_classes']} classes unanswered"]
+    if bm25 := scores.get("bm25"):
+        parts.append(f"BM25 {listed(bm25)}, {scores['gain_over_bm25']['verdict']}")
     if start:
         low, high = start["gain"]["interval"]
         parts.append(f"start {listed(start)}, {start['gain']['verdict']} ({low:+.3f} to {high:+.3f})")

@@ -11,11 +11,13 @@ from torch import Tensor, nn
 from bert_core.errors import PipelineError, UserError
 from bert_core.families import longest_sequence, reads_segments
 from bert_core.hub import ONNX_FILE
+from training.data.task_rows import load_auto_tokenizer
+from training.export.int8 import prepare_for_int8, quantize
 from training.model.build import load_config, load_model
 from training.prediction.predictor import HEADS, kind_of
 from training.prediction.runtimes import MODEL_CLASSES, open_session
 
-OPSET = 18
+OPSET = 20
 CHECKED_LENGTH, TOLERANCE = 150, 1e-3
 """The checked rows are longer than ModernBERT's local attention reaches."""
 LARGEST_FILE_BYTES = 1_900_000_000
@@ -37,12 +39,14 @@ def write_onnx(source: Path, target: Path, *, in_int8: bool) -> None:
     head = HEADS.get(kind_of(load_config(source), source), "none")
     model = load_model(MODEL_CLASSES[head], source, needs_head=head != "none", attn_implementation="eager").eval()
     is_large = sum(weight.nbytes for weight in model.parameters()) > LARGEST_FILE_BYTES
+    if in_int8:
+        prepare_for_int8(model, load_auto_tokenizer(source, model.config))
     program = _traced(model, "last_hidden_state" if head == "none" else "logits")
     with tempfile.TemporaryDirectory(dir=target) as scratch:
         program.save(in_fp32 := (Path(scratch) if in_int8 else target) / ONNX_FILE, external_data=is_large)
         _check_against(model, in_fp32)
         if in_int8:
-            _quantize(in_fp32, target / ONNX_FILE, is_large)
+            quantize(in_fp32, target / ONNX_FILE, has_external_data=is_large)
 
 
 def _traced(model: Any, output: str) -> Any:
@@ -66,14 +70,6 @@ def _traced(model: Any, output: str) -> Any:
             f"torch cannot export a model of the family {model.config.model_type} to ONNX: {cause}"
         ) from None
     return program
-
-
-def _quantize(whole: Path, target: Path, is_large: bool) -> None:
-    """Gives each column of a matrix its own scale. Inputs are scaled as they come, so no sample of text is needed."""
-    from onnxruntime.quantization import quantize_dynamic
-
-    # With all 8 bits, sums overflow on the x86 processors that lack VNNI, and nobody knows where the file will run.
-    quantize_dynamic(whole, target, per_channel=True, reduce_range=True, use_external_data_format=is_large)
 
 
 def _example(config: Any, rows: int, length: int) -> dict[str, Tensor]:

@@ -100,7 +100,9 @@ def open_session(file: Path) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     try:
-        return onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+        # On a CPU, this one fused kernel takes several times as long as the two that it replaces.
+        slower = ["SkipLayerNormFusion"]
+        return onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"], disabled_optimizers=slower)
     except Exception as error:  # The library's errors share no narrower class.
         raise UserError(f"{file} cannot be loaded: {' '.join(str(error).split())[:300]}") from None
 

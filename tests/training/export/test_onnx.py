@@ -14,8 +14,9 @@ from bert_pipeline.serving.export import export_model
 from tests.support.any_model import write_any_model
 from tests.support.commands import run
 from tests.support.toy_tasks import scored, write_collection, write_encoder, write_records, write_task
+from training.data.task_rows import length_limit
 from training.export import onnx_model
-from training.export.huggingface import export
+from training.export.huggingface import export_with_loaded_tokenizer
 from training.model.build import load_model
 from training.prediction.predictor import Predictor
 
@@ -36,11 +37,12 @@ def home(tmp_path, monkeypatch):
 def test_every_family_gives_the_same_outputs_in_onnx_and_nearly_so_in_int8(family, head, store, tmp_path):
     encoder = write_any_model(tmp_path / "encoder", family, store)
     torch.manual_seed(0)
-    export(load_model(head, encoder), encoder, source := tmp_path / "source")
+    model, tokenizer = load_model(head, encoder), transformers.AutoTokenizer.from_pretrained(encoder)
+    export_with_loaded_tokenizer(model, tokenizer, source := tmp_path / "source", length_limit(model, tokenizer))
     texts = ["a", "The river runs past the old mill. " * 9, "So it goes on. " * 400]
     rows = [(text.split() if head is HEADS[1] else text, None) for text in texts]
     wanted = Predictor(source).outputs(rows)
-    for format, tolerance in (("onnx", 1e-4), ("onnx-int8", 0.25)):
+    for format, tolerance in (("onnx", 1e-4), ("onnx-int8", 0.1)):
         export_model(str(source), tmp_path / format, format)
         assert np.linalg.norm(Predictor(tmp_path / format).outputs(rows) - wanted) < tolerance * np.linalg.norm(wanted)
 
