@@ -25,7 +25,6 @@ _TOKENIZER_FILES = [
 _WEIGHTS = ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"]
 """The first of these that a repository has is fetched. An index names the files of a sharded model."""
 _MODULE_FILES = [_CONFIG, "model.safetensors", "pytorch_model.bin"]
-_OTHER_TOKENIZER_FILES = ["*.model", "bpe.codes", "emoji.json", "entity_vocab.json", "word_*.json"]
 _NOT_OFFERED = (401, 403, 404)
 
 
@@ -39,12 +38,11 @@ def weights_in(folder: Path) -> list[Path]:
     return sorted(folder.glob("*.safetensors")) or sorted(folder.glob(OLD_WEIGHTS))
 
 
-def model_files(folder: Path) -> list[Path]:
-    """Returns the files that a model consists of, and none that merely lie beside them, as its training data may."""
-    names = [_CONFIG, *_TOKENIZER_FILES, *_OTHER_TOKENIZER_FILES, "*.index.json", f"{ONNX_FILE}*"]
-    weights = [file for file in weights_in(folder) if not file.name.startswith("optimizer")]
-    files = {file for name in names for file in folder.glob(name) if file.is_file()}
-    return sorted({*files, *weights, *pooling_files(folder)})
+def model_files(folder: Path, *, only_known: bool = False) -> list[Path]:
+    """Returns the files that a model may need. With `only_known`, it leaves out any that could be the user's data."""
+    names = [_CONFIG, *_TOKENIZER_FILES, "*.index.json"] if only_known else ["*.json", "*.txt"]
+    files = {file for name in (*names, "*.model", f"{ONNX_FILE}*") for file in folder.glob(name) if file.is_file()}
+    return sorted({*files, *weights_in(folder), *pooling_files(folder)})
 
 
 def pooling_files(folder: Path) -> list[Path]:

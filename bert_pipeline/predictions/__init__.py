@@ -13,7 +13,7 @@ from bert_core.settings import CorpusSettings
 from bert_core.workspace import Workspace
 from bert_pipeline.predictions.input_rows import InputRows
 from bert_pipeline.predictions.output_files import check_output, write_rows
-from bert_pipeline.runs.resolve_model import find_models, resolve_model
+from bert_pipeline.runs.resolve_model import resolve_model, task_models_meant
 
 if TYPE_CHECKING:
     from training.prediction.predictor import Predictor
@@ -98,14 +98,10 @@ def _reading_settings(encoding: str | None) -> CorpusSettings:
 
 
 def _model_that_answers(name: str, workspace: Workspace) -> Path:
-    """A run's own model is an encoder, so its fine-tuned one is meant. An embedder answers by itself."""
-    folder = resolve_model(name, workspace)
-    models = None if "/" in name or Path(name).exists() else find_models(name, workspace)
-    if not models or models.record.settings["samples"]["objective"] == "contrastive" or not models.tasks:
-        return folder
-    if len(models.tasks) > 1:
-        raise UserError(
-            f"{name} has several fine-tuned models. Give one of {', '.join(f'{name}/{task}' for task in models.tasks)}."
-        )
-    say(f"Using {name}/{models.tasks[0]}")
-    return models.fetch(models.tasks[0])
+    """A run's encoder cannot label anything, so its fine-tuned model is taken."""
+    if not (meant := task_models_meant(name, workspace)):
+        return resolve_model(name, workspace)
+    if len(meant) > 1:
+        raise UserError(f"{name} has several fine-tuned models. Give one of {', '.join(meant)}.")
+    say(f"Using {meant[0]}")
+    return resolve_model(meant[0], workspace)

@@ -52,7 +52,11 @@ class RunModels(NamedTuple):
 
     @property
     def only_fine_tunes(self) -> bool:
-        return bool(self.record.settings["train"].get("mode") == "finetune")
+        return bool(self.record.flat_settings.get("train.mode") == "finetune")
+
+    @property
+    def has_embedder(self) -> bool:
+        return bool(self.record.flat_settings.get("samples.objective") == "contrastive")
 
 
 def resolve_model(
@@ -80,6 +84,13 @@ def resolve_model(
         if hub.is_path(name):
             raise
         raise type(error)(f"{error} If you meant a run, `bert-pipeline runs` lists them.") from None
+
+
+def task_models_meant(name: str, workspace: Workspace) -> list[str]:
+    """If MODEL is a run whose own model is a mere encoder, returns the `RUN/TASK` of each of its fine-tuned ones."""
+    models = None if "/" in name or Path(name).exists() else find_models(name, workspace)
+    is_encoder = models and not (models.only_fine_tunes or models.has_embedder)
+    return [f"{name}/{task}" for task in models.tasks] if models and is_encoder else []
 
 
 def find_models(name: str, workspace: Workspace) -> RunModels | None:

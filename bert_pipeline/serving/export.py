@@ -16,7 +16,7 @@ from bert_core.storage.store import Output
 from bert_core.workspace import Workspace
 from bert_pipeline.plan.task_choice import given_tasks
 from bert_pipeline.reports.model_card import with_export_note
-from bert_pipeline.runs.resolve_model import find_models, resolve_model
+from bert_pipeline.runs.resolve_model import find_models, resolve_model, task_models_meant
 from corpus.labelled.task import Task, read_task, task_file
 from training.jobs import DEV_ROWS
 
@@ -40,7 +40,7 @@ def export_model(model: str, target: Path, format: Format, task: str | None = No
     source = checkpoint or resolve_model(model, workspace)
     if not weights_in(source):
         raise UserError(f"{source} holds no weights for torch. Give a run's name, a checkpoint or a whole model.")
-    say_if_run_has_task_models(model, workspace)
+    warn_if_encoder_of_run(model, workspace)
 
     target.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target) as scratch:  # A failure leaves the target empty.
@@ -60,12 +60,10 @@ def export_model(model: str, target: Path, format: Format, task: str | None = No
     return comparison
 
 
-def say_if_run_has_task_models(model: str, workspace: Workspace) -> None:
+def warn_if_encoder_of_run(model: str, workspace: Workspace) -> None:
     """A run's name stands for its encoder, which may not be what the user meant."""
-    models = None if "/" in model or Path(model).exists() else find_models(model, workspace)
-    if models and not models.only_fine_tunes and models.tasks:
-        fine_tuned = " or ".join(f"{model}/{task}" for task in models.tasks)
-        say(f"{model} is the run's encoder. Its fine-tuned model is {fine_tuned}.")
+    if meant := task_models_meant(model, workspace):
+        warn(f"{model} is the run's encoder. For its fine-tuned model, give {' or '.join(meant)}.")
 
 
 def _export_to_onnx(source: Path, target: Path, format: Format, task: Task | None) -> "Comparison":

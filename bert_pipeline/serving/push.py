@@ -12,7 +12,7 @@ from bert_core.hub import MODEL_CARD, MODULES, ONNX_FILE, model_files, weights_i
 from bert_core.storage.manifest import MANIFEST
 from bert_core.workspace import Workspace
 from bert_pipeline.runs.resolve_model import resolve_model
-from bert_pipeline.serving.export import say_if_run_has_task_models
+from bert_pipeline.serving.export import warn_if_encoder_of_run
 
 OUTDATED = ("model*.safetensors", "model.safetensors.index.json", "pytorch_model*", f"{ONNX_FILE}*", MODULES)
 """An earlier model's files with these names would be loaded in the new one's place, so the commit deletes them."""
@@ -32,10 +32,10 @@ def push_model(model: str, repository: str, *, is_public: bool = False) -> Pushe
         raise UserError(f"{folder} is no finished model. For a checkpoint, run bert-pipeline export first.")
     if not get_token():
         raise UserError("Pushing needs a token that may write. Set HF_TOKEN, or run: hf auth login")
-    say_if_run_has_task_models(model, workspace)
+    warn_if_encoder_of_run(model, workspace)
     if not (cards := list(folder.glob(MODEL_CARD))):
         warn(f"{folder} has no {MODEL_CARD}, so the model is pushed without a card.")
-    files = {file.relative_to(folder).as_posix(): file for file in [*model_files(folder), *cards]}
+    files = {file.relative_to(folder).as_posix(): file for file in [*model_files(folder, only_known=True), *cards]}
     try:
         return _commit(HfApi(), repository, files, is_public)
     except (errors.HFValidationError, ValueError) as error:

@@ -2,12 +2,14 @@
 
 import os
 import re
+import shutil
 
 from tests.support import texts
 from tests.support.commands import BIN, run
 from tests.support.manual import ROOT, commands_in
+from tests.support.toy_tasks import write_collection
 
-NOT_HERE = ("wikipedia:", "modern-base", "bert-pipeline up", "bert-pipeline worker")
+NOT_HERE = ("wikipedia:", "modern-base", "bert-pipeline up", "bert-pipeline worker", "bert-pipeline push")
 """They need the network or a GPU, or run until they are stopped."""
 
 
@@ -18,6 +20,8 @@ def test_the_commands_work_as_written(server, folder, bucket):
     rows = [f'{number};"{text}"' for number, text in enumerate(documents)]
     (folder / "articles.csv").write_text("\r\n".join(["No;Article", *rows]), encoding="utf-8-sig")
     texts.write_labelled(folder / "labelled.csv")
+    shutil.copyfile(folder / "articles.csv", folder / "new.csv")
+    write_collection(folder / "collection")
     mrpc = texts.write_mrpc(folder / "mrpc")
     environment = server.environment | {
         "BERT_PIPELINE_HOME": str(folder / "home"),
@@ -25,7 +29,7 @@ def test_the_commands_work_as_written(server, folder, bucket):
     }
     stand_ins = {"--steps 2000": "--steps 20", "s3://my-bucket/bert": f"s3://{bucket}/bert --mrpc {mrpc}"}
 
-    pages = ["README.md", "docs/guides.md", "docs/evaluation.md"]
+    pages = ["README.md", "docs/guides.md", "docs/evaluation.md", "docs/serving.md", "docs/search.md"]
     commands = [line for page in pages for line in commands_in(ROOT / page) if not any(map(line.count, NOT_HERE))]
     assert len(commands) > 10
     for line in commands:
@@ -37,6 +41,7 @@ def test_the_commands_work_as_written(server, folder, bucket):
         )
         if finished := re.search(r"Run (\S+) completed", done.stdout):
             stand_ins |= {"OTHER_RUN": stand_ins.get("RUN"), "RUN": finished[1]}
-    (report,) = folder.glob("home/runs/adapt-*/report.html")
-    (verdict,) = re.findall(r"On the task labelled, [^<]*", report.read_text())
-    assert re.search(r"the model it started from \(\S+, 95% interval \S+ to \S+\);", verdict), verdict
+    reports = " ".join(report.read_text() for report in folder.glob("home/runs/adapt-*/report.html"))
+    assert re.search(r"On the task labelled, [^<]*the model it started from \(\S+, 95% interval \S+ to \S+\);", reports)
+    header, *labelled = (folder / "new-labelled.csv").read_text().splitlines()
+    assert (header, len(labelled) >= len(documents)) == ("No,Article,label,score", True)

@@ -8,7 +8,7 @@ from bert_core.workspace import Workspace
 def holding(files, **counters):
     def build(folder):
         for name, content in files.items():
-            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
         return counters
 

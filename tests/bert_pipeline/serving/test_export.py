@@ -4,11 +4,11 @@ import stat
 
 import pytest
 
-from bert_cli.commands.models.export import export_model
 from bert_core.errors import UserError
 from bert_core.storage.record import RunRecord, RunStatus
 from bert_core.storage.store import Spec
 from bert_core.workspace import Workspace
+from bert_pipeline.serving.export import export_model
 from tests.support.runs import holding
 
 FILES = {"config.json": b"{}", "model.safetensors": b"weights", "tokenizer.json": b"{}"}
@@ -31,7 +31,7 @@ def trained(tmp_path, monkeypatch, usual_umask):
 
 @pytest.mark.parametrize("name", ["mine-12345678", "mine", None])
 def test_a_run_or_a_folder_is_copied_so_that_other_accounts_can_read_it(trained, tmp_path, name):
-    export_model(name or str(trained), served := tmp_path / "served", as_json=False)
+    export_model(name or str(trained), served := tmp_path / "served", "huggingface")
     assert {file.name: file.read_bytes() for file in served.iterdir()} == FILES
     assert {stat.S_IMODE(file.stat().st_mode) for file in served.iterdir()} == {0o644}
 
@@ -39,5 +39,5 @@ def test_a_run_or_a_folder_is_copied_so_that_other_accounts_can_read_it(trained,
 def test_a_folder_without_weights_is_refused(trained, tmp_path):
     (trained / "model.safetensors").unlink()
     with pytest.raises(UserError, match="holds no weights"):
-        export_model(str(trained), tmp_path / "served", as_json=False)
+        export_model(str(trained), tmp_path / "served", "huggingface")
     assert not list(tmp_path.glob("served/*"))
