@@ -39,7 +39,9 @@ def runs_at(url):
 
 @pytest.mark.slow
 def test_a_resumed_training_continues_its_run_in_both_services(tmp_path, monkeypatch, notices):
-    job = train_job(tmp_path, "train.steps=40", "train.checkpoint_every=20", "track=[mlflow, wandb]")
+    job = train_job(
+        tmp_path, "train.steps=40", "train.checkpoint_every=20", "train.heldout_every=10", "track=[mlflow, wandb]"
+    )
     with mlflow_server(tmp_path) as url:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
         with pytest.raises(Paused), tracked(job.settings, tmp_path):

@@ -53,7 +53,7 @@ def every_place(results, capsys):
     summary.print_result(evaluation, as_json=False)
     return [
         capsys.readouterr().out,
-        html_report(results, {}, "model"),
+        html_report(results, {}, "model", {}),
         model_card(results, resolve_settings("demo")),
         stage_reports.evaluate(evaluation),
     ]
@@ -167,7 +167,7 @@ def test_what_bears_on_a_score_stands_beside_it(results, evaluated, capsys):
 @pytest.mark.parametrize(("step", "which"), [(0, "the starting model"), (40, "the checkpoint of step 40")])
 def test_an_earlier_model_is_named_beside_its_scores(results, step, which):
     results.train = pretraining(steps=90, exported_step=step, last_heldout_loss=5)
-    pages = html_report(results, {}, "model"), model_card(results, resolve_settings("demo"))
+    pages = html_report(results, {}, "model", {}), model_card(results, resolve_settings("demo"))
     for text in (*pages, stage_reports.train(results.train, "model")):
         assert f"scored model is {which}. Training ended at step 90, with a held-out loss of 5.000." in text
 
@@ -177,7 +177,7 @@ def test_the_report_says_which_path_training_and_fine_tuning_took(results, evalu
     path = {"precision": "fp32", "matrix_library": "MKL", "attention": "per-length", "compiled": False}
     results.tasks = parse_scores(evaluated(right_on(160), right_on(161), **path).counters)
     for text in (
-        html_report(results, {}, "model"),
+        html_report(results, {}, "model", {}),
         stage_reports.train(results.train, "") + stage_reports.evaluate(EvaluationResult(tasks=results.tasks)),
     ):
         assert "× cpu in bf16 on oneDNN, bucketed attention, compiled" in text
