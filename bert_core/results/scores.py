@@ -126,7 +126,7 @@ class TaskScores(WithMetrics):
     """The scores of always giving the majority answer, or of ranking at random. The main metric comes first."""
     gain_over_floor: Gain | None = None
     bag_of_words: dict[str, float] | None = None
-    """These are the scores of a linear classifier on the rows' words. Only a task with classes has them."""
+    """These are the scores of a linear classifier on the rows' words. Only classes and labels have them."""
     gain_over_bag_of_words: Gain | None = None
     bm25: dict[str, float] | None = None
     """These are the scores of a search by keywords. Only a retrieval task has them."""

@@ -222,7 +222,7 @@ def _disk_bytes(
         case "train":
             return model_and_checkpoints if settings.trains else 0
         case "evaluate":
-            return model_bytes * len(settings.evaluate.tasks)
+            return model_bytes * len(settings.evaluate.tasks) * (1 + len(settings.evaluate.baselines or []))
         case "backup":
             return 0 if settings.backup.url else model_and_checkpoints
         case _:

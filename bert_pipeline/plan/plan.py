@@ -108,6 +108,8 @@ def make_plan(request: Request) -> Plan:
     for source, dump in dumps.dumps.items():
         say(f"{source} is the dump of {dump.date}{', as pinned by an earlier run' if pins else ''}")
     content = [[each.identity for each in sources], start.tokenizer and start.tokenizer.digest(), start.model.digest]
+    if settings.trains_embedder and start.model.pooling:
+        content.append(start.model.pooling)
     if extension:
         content.append(extension.model_dump_json())
     record = RunRecord(

@@ -5,6 +5,7 @@ from typing import Any
 
 from bert_core.cluster.inputs import Input
 from bert_core.errors import UserError
+from bert_core.events import say
 from bert_core.families import FAMILIES, Family, family_name, family_of, longest_sequence, reads_segments
 from bert_core.files import json_digest
 from bert_core.hub import pooling_files, weights_in
@@ -82,6 +83,8 @@ def fitted_to_start(settings: Settings, start: Start) -> Settings:
     rule = fine_tuning_rate if settings.is_finetuning else adapting_rate
     changes: dict[str, float | None] = {}
     if settings.trains_embedder and start.pooling:
+        if settings.train.min_tokens:
+            say("The model is an embedder already, so train.min_tokens does not apply. For more, raise train.epochs.")
         changes = {"min_tokens": None, "learning_rate": settings.train.learning_rate or EMBEDDERS_RATE}
     elif not settings.train.learning_rate:
         changes = {"learning_rate": rule(planned_shape(settings, start, vocabulary=0).width)}

@@ -58,7 +58,9 @@ class Predictions:
 
     def __init__(self, predictor: "Predictor", rows: InputRows) -> None:
         self.predictor, self._rows = predictor, rows
-        self._texts_of = rows.text_reader(predictor.inputs, takes_pairs=predictor.head == "sequence")
+        self._texts_of = rows.text_reader(
+            predictor.inputs, takes_pairs=predictor.head == "sequence", keeps_spaces=predictor.kind == "tags"
+        )
         self._fields = predictor.fields
         self._renamed = {name: name for name in rows.columns}
         for name in self._fields.keys() & self._renamed.keys():  # A dev set has a column `label` already.

@@ -12,7 +12,7 @@ from bert_core.events import say, warn
 from bert_core.settings import CorpusSettings
 from corpus.labelled import entities
 from corpus.labelled.columns import LABEL_NAMES, cell_text, column_names, known_pair, table_options, text_column
-from corpus.readers import format_of, normal_record, records_as_written
+from corpus.readers import csv_table, format_of, normal_record, records_as_written
 from corpus.readers.files.decoding import BAD_BYTES, UNDECODED
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.records import SAMPLE_RECORDS, Record, normal_name
@@ -36,12 +36,14 @@ class InputRows:
         self.columns: dict[str, pa.DataType | None] = {}
         """These are the columns' types. One whose values are of several kinds has None."""
         self._sample: list[Record] = []
-        records = iter(self)
+        records, unfit_for_floats = iter(self), set()
         while chunk := list(islice(records, SAMPLE_RECORDS)):
             self.count += len(chunk)
             self._sample = self._sample or [normal_record(record) for record in chunk if record]
             for name in column_names(chunk):
                 self.columns[name] = _widened(self.columns.get(name, pa.null()), [each.get(name) for each in chunk])
+            unfit_for_floats |= {name for each in chunk for name, value in each.items() if _is_unfit_for_floats(value)}
+        self.columns |= {name: None for name in unfit_for_floats if self.columns[name] == pa.float64()}
         if not self.count:
             raise UserError(f"{path} has no rows.")
         self.columns |= {field.name: field.type for field in self._file.parquet_schema or []}
@@ -54,12 +56,17 @@ class InputRows:
             self._file.keeps_every_row = True
             yield from _records(self._file)
 
-    def text_reader(self, inputs: "TaskInputs", *, takes_pairs: bool) -> Callable[[Record], "Texts | None"]:
-        """Returns what takes the model's input from a row. That gives None for a row with no text."""
+    def text_reader(
+        self, inputs: "TaskInputs", *, takes_pairs: bool, keeps_spaces: bool
+    ) -> Callable[[Record], "Texts | None"]:
+        """Returns what takes the model's input from a row. That gives None for a row with no text.
+
+        Spaces around a text are removed, as in training, unless offsets must refer to the text as it is.
+        """
         columns = self._text_columns(inputs, takes_pairs)
         if all(map(str.isdecimal, self.columns)):
             say(f"{self.path.name} seems to have no header. If it has one, name its column with --text-column.")
-        if len(self.columns) > len(columns):
+        elif list(self.columns) != ["text"]:
             say(f"Reading the text in {' and '.join(map(repr, columns))}")
 
         def texts_of(record: Record) -> "Texts | None":
@@ -69,7 +76,8 @@ class InputRows:
             texts = ["\n".join(map(str, value)) if isinstance(value, list) else value for value in values]
             if not all(map(cell_text, texts)):
                 return None
-            return str(texts[0]), str(texts[1]) if texts[1:] else None
+            first, *second = map(str if keeps_spaces else cell_text, texts)
+            return first, second[0] if second else None
 
         return texts_of
 
@@ -82,8 +90,7 @@ class InputRows:
 
         if missing := [name for name in self._given if name not in map(normal_name, self.columns)]:
             raise unclear(f"there is no column {missing[0]!r}")
-        trained_on = tuple(map(normal_name, inputs.columns or ()))
-        columns = self._given or (trained_on if set(trained_on) <= set(names) else ())
+        columns = self._given or (inputs.columns if set(inputs.columns) <= set(names) else ())
         columns = columns or (known_pair(names) if wanted != 1 else ())
         if not columns and wanted != 2:
             words = [
@@ -103,10 +110,10 @@ def _records(file: TextFile) -> Iterator[Record]:
     """A row of plain text is a line, and a row of CoNLL a sentence. In other formats with no table, a document."""
     if entities.is_conll(file):
         yield from ({"tokens": words, "tags": tags} for words, tags in entities.read_conll(file))
-    elif (kind := format_of(file)).records:
-        yield from (record for _, record in records_as_written(file))
-    elif kind.name.startswith("text"):
+    elif (kind := format_of(file)).name.startswith("text") or (kind.name == "table" and csv_table.may_be_prose(file)):
         yield from ({"text": _decoded(file, line, number)} for number, line in file.lines())
+    elif kind.records:
+        yield from (record for _, record in records_as_written(file))
     else:
         for document in kind.read(file):
             named = {name: value for name, value in (("id", document.id), ("title", document.title)) if value}
@@ -117,6 +124,10 @@ def _decoded(file: TextFile, text: str, line: int) -> str:
     if file.met_bad_bytes and UNDECODED.search(text):
         file.skip_record(BAD_BYTES, line)
     return text
+
+
+def _is_unfit_for_floats(value: object) -> bool:
+    return isinstance(value, bool) or (isinstance(value, int) and abs(value) > 2**53)
 
 
 def _widened(known: pa.DataType | None, values: list[object]) -> pa.DataType | None:

@@ -5,6 +5,7 @@ or with another digest, is the user's.
 """
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -51,7 +52,7 @@ def model_card(results: SavedResults, settings: Settings) -> str:
         "model_card.md.jinja",
         results=results,
         pipeline_tag=pipeline_tag,
-        front_matter=_front_matter(pipeline_tag, start),
+        front_matter=_front_matter(pipeline_tag, _start_on_hub(settings)),
         recipe=yaml.safe_dump(recipe, default_flow_style=None, width=100),
         sources=[_name_and_licence(source) for source in settings.corpus.sources],
         recipe_name=Path(settings.recipe).name,
@@ -68,7 +69,6 @@ def pipeline_tag_of(results: SavedResults) -> str:
 
 def write_task_cards(scores: Output, baselines: dict[str, ScoresByTask], settings: Settings, run: str | None) -> None:
     """Puts a card beside each fine-tuned model. With no `run`, they were fine-tuned straight from `model.init_from`."""
-    start = settings.model.init_from
     for task, folder in kept_models(scores).items():
         ours, theirs = (
             parse_scores(scores.counters)[task],
@@ -77,7 +77,7 @@ def write_task_cards(scores: Output, baselines: dict[str, ScoresByTask], setting
         pipeline_tag = "token-classification" if "entity_f1" in ours.metrics else "text-classification"
         card = render(
             "task_card.md.jinja",
-            front_matter=_front_matter(pipeline_tag, start),
+            front_matter=_front_matter(pipeline_tag, _start_on_hub(settings)),
             pipeline_tag=pipeline_tag,
             task=task,
             scores=ours,
@@ -90,11 +90,21 @@ def write_task_cards(scores: Output, baselines: dict[str, ScoresByTask], setting
         write_card(folder / MODEL_CARD, card, run or "evaluate")
 
 
-def _front_matter(pipeline_tag: str, start: str | None) -> str:
+def _front_matter(pipeline_tag: str, base_model: str | None) -> str:
     library = "sentence-transformers" if pipeline_tag == EMBEDDING else "transformers"
     header = {"library_name": library, "tags": ["bert-pipeline"], "pipeline_tag": pipeline_tag}
-    is_on_hub = start and not is_path(start) and "@" not in start
-    return yaml.safe_dump(header | ({"base_model": start} if is_on_hub else {}))
+    return yaml.safe_dump(header | ({"base_model": base_model} if base_model else {}))
+
+
+def _start_on_hub(settings: Settings) -> str | None:
+    """Returns the starting model's name if it came from the Hub, and is no folder or run of the user's."""
+    from huggingface_hub import try_to_load_from_cache
+
+    start = settings.model.init_from
+    with suppress(ValueError):  # No repository can have this name.
+        if start and not is_path(start) and isinstance(try_to_load_from_cache(start, "config.json"), str):
+            return start
+    return None
 
 
 def _name_and_licence(source: str) -> tuple[str, str | None]:

@@ -11,6 +11,7 @@ from bert_core.backup.places import manifest_at, used_places
 from bert_core.errors import PipelineError, UserError
 from bert_core.events import warn
 from bert_core.files import bytes_in, file_digest, files_under
+from bert_core.hub import MODEL_CARD
 from bert_core.storage.kept_models import KEPT_MODELS
 from bert_core.storage.kinds import COLLECTED, IRREPLACEABLE, PARTS, RESULT_KINDS
 from bert_core.storage.manifest import MANIFEST, Manifest
@@ -152,8 +153,11 @@ def _why_spared(folder: Path, in_backups: set[str], *, is_of_freed_run: bool) ->
     if folder.suffix == ".partial":
         return None
     if folder.parent.name == "evaluate" and (folder / KEPT_MODELS).is_dir():
+        # A baseline's or a rival's models get no card, since nobody is told of them. They go with their run.
+        is_by_product = is_of_freed_run and not any(folder.glob(f"{KEPT_MODELS}/*/{MODEL_CARD}"))
         manifest = Manifest.last_written(folder)
-        return None if manifest and {entry.sha256 for entry in manifest.files} <= in_backups else KEPT_MODEL
+        is_backed_up = manifest and {entry.sha256 for entry in manifest.files} <= in_backups
+        return None if is_by_product or is_backed_up else KEPT_MODEL
     is_model = folder.parent.name == "train" and (checkpoints_in(folder) or (folder / "model").is_dir())
     return IN_NO_BACKUP if is_model and not is_of_freed_run else None
 

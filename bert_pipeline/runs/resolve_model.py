@@ -1,7 +1,7 @@
 """Finds the model that a MODEL argument names: a folder, a run, `RUN/TASK`, `LINE@latest`, or a name on the Hub."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,8 +34,9 @@ class RunModels(NamedTuple):
         if self.only_fine_tunes:
             return list(map(name_of_task, self.record.settings["evaluate"]["tasks"]))
         key = self.record.outputs.get("evaluate")
-        with _unless_damaged():
+        with suppress(DamagedOutput):  # The run's own model is still of use.
             return kept_tasks(self.store.get("evaluate", key)) if key else []
+        return []
 
     def fetch(self, task: str | None = None) -> Path:
         """Returns the folder of the run's own model, or of the one that was fine-tuned on `task`."""
@@ -43,7 +44,7 @@ class RunModels(NamedTuple):
         if not self.record.has_model:
             raise UserError(f"The run {name} has no model yet.")
         if task and task not in self.tasks:
-            others = f"It has one for {', '.join(self.tasks)}" if self.tasks else "Give it a --task of your own"
+            others = f"It has one for {', '.join(self.tasks)}" if self.tasks else "Restore it, or run it with that task"
             raise UserError(f"The run {name} has no model for the task {task}. {others}.")
         with _unless_damaged():
             if task and not self.only_fine_tunes:
@@ -103,6 +104,7 @@ def find_models(name: str, workspace: Workspace) -> RunModels | None:
         raise UserError(f"There is no {name} in {workspace.home}. `bert-pipeline history` lists the nightly models.")
     with _unless_damaged():
         record, _ = line.fetch(latest)
+    with suppress(DamagedOutput, UserError):  # Their loss is reported if one of them is asked for.
         line.fetch_fine_tuned(latest)
     # A later night of the same run, with other labels, may have been rejected. The history knows what was promoted.
     outputs = {kind: key for kind, key in record.outputs.items() if kind != "evaluate"}

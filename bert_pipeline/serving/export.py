@@ -1,10 +1,11 @@
 """Writes a run's model, a checkpoint or any other model into a folder of the user's, as it is or for ONNX Runtime."""
 
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from bert_core.errors import PipelineError, UserError
+from bert_core.errors import DamagedOutput, PipelineError, UserError
 from bert_core.events import say, warn
 from bert_core.extras import require_extra
 from bert_core.hub import MODEL_CARD, ONNX_FILE, copy_files, model_files, weights_in
@@ -104,13 +105,15 @@ def _given_task(given: str) -> Task:
 
 def _own_dev_set(model: str, folder: Path, workspace: Workspace) -> Task | None:
     """A kept model has its dev rows beside it. The task of a run that only fine-tunes or embeds is in its download."""
-    if (folder := folder.resolve()).parent.name == KEPT_MODELS and (scores := Output.find(folder.parents[1])):
-        return read_task(scores, folder.name, DEV_ROWS) if scores.entries(f"{DEV_ROWS}/") else None
     models = None if Path(model).exists() else find_models(model.partition("/")[0], workspace)
-    if not models or not (
-        downloaded := Output.find(models.store.folder("download", models.record.outputs["download"]))
-    ):
-        return None
-    names = map(name_of_task, models.record.settings["evaluate"]["tasks"])
-    tasks = (read_task(downloaded, name) for name in names if downloaded.entries(task_file(name)))
-    return next((task for task in tasks if task.kind == "retrieval" or models.only_fine_tunes), None)
+    with suppress(DamagedOutput):  # The export can do without a score.
+        if (folder := folder.resolve()).parent.name == KEPT_MODELS:
+            output = folder.parents[1]
+            scores = models.store.get("evaluate", output.name) if models else Output.open(output)
+            return read_task(scores, folder.name, DEV_ROWS) if scores.entries(f"{DEV_ROWS}/") else None
+        if models and (models.only_fine_tunes or models.has_embedder):
+            downloaded = models.store.get("download", models.record.outputs["download"])
+            names = map(name_of_task, models.record.settings["evaluate"]["tasks"])
+            tasks = (read_task(downloaded, name) for name in names if downloaded.entries(task_file(name)))
+            return next((task for task in tasks if task.kind == "retrieval" or models.only_fine_tunes), None)
+    return None

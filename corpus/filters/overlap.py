@@ -15,7 +15,7 @@ from bert_core.files import json_digest
 from corpus.filters.base import DroppedRows, FilterInput
 from corpus.filters.normal_form import letters_of
 from corpus.filters.passage_index import BLOCK_BYTES, STRIDE, Matches, PassageIndex
-from corpus.samples.queries import AFTER_QUERY, split_query
+from corpus.samples.queries import AFTER_TITLE, split_query
 
 VERSION = 2
 REASON = "overlaps the evaluation set"
@@ -30,10 +30,10 @@ def find_overlap(corpus: FilterInput) -> Iterable[DroppedRows]:
 
 
 def quoting_rows(dev_texts: tuple[str, ...], texts: list[str]) -> list[int]:
-    """The query of a user's pair is also looked at by itself, since a short one is no whole document."""
-    pairs = [row for row, text in enumerate(texts) if AFTER_QUERY in text]
-    documents = list(map(letters_of, [*texts, *(split_query(texts[row]).query for row in pairs)]))
-    rows = [*range(len(texts)), *pairs]
+    """A title or a query that an embedder would train on is also looked at by itself, since it may be short."""
+    queried = [row for row, text in enumerate(texts) if AFTER_TITLE in text]
+    documents = list(map(letters_of, [*texts, *(split_query(texts[row]).query for row in queried)]))
+    rows = [*range(len(texts)), *queried]
     return sorted({rows[found] for found in _dev_texts(dev_texts).quoted_by(documents, PassageIndex(documents))})
 
 

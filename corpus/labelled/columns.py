@@ -4,6 +4,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from bert_core.errors import UserError
+from bert_core.events import warn
 from bert_core.settings import CorpusSettings, EvaluateSettings
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.options import ReadOptions
@@ -91,11 +92,14 @@ def choose_columns(
         if not (text := text_column(file, [{**record, label: None} for record in sample])):
             raise unclear("it is not plain which column holds the text", "text_columns")
         texts = (text,)
-    if label:
-        return Columns(texts, (label,))
 
     others = [name for name in names if name not in (*texts, "id", "idx", "index")]
     cells = {name: [cell_text(record.get(name)) for record in sample] for name in others}
+    are_flags = len(others) > 1 and all(cell.lower() in (*YES, *NO) for own in cells.values() for cell in own)
+    if label and (settings.label_column or not (are_flags and settings.multi_label)):
+        if are_flags and not settings.label_column:
+            warn(f"In {file.name}, only {label!r} is learned. For all 0/1 columns, set evaluate.multi_label=true.")
+        return Columns(texts, (label,))
     if len(others) > 1:
         others = [name for name in others if not _are_identifiers(cells[name])] or others
     if not others:

@@ -7,9 +7,12 @@ from typing import NamedTuple
 from corpus.labelled.columns import LIST_NAMES, SCORE_NAMES
 
 SEPARATORS = "|;,"
-_BRACKETED = re.compile(r"\[(.*)\]", re.DOTALL)
+_BRACKETED = re.compile(r"[\[({](.*)[\])}]", re.DOTALL)
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^,\s]+(?: +[^\d,\s]+)*)""")
-"""pandas writes a list into a CSV file as `['a', 'b']`, and an array as `[3 4]`."""
+"""In CSV, pandas writes a list as `['a', 'b']`, a tuple as `('a',)` and an array as `[3 4]`.
+
+PostgreSQL writes `{a,b}`.
+"""
 
 Cell = str | tuple[str, ...]
 
@@ -34,8 +37,11 @@ def label_lists(cells: list[Cell], column: str, is_wanted: bool | None) -> ListS
     # A file may mix its separators, or have commas inside labels. The right reading gives the fewest labels.
     readings = map(ListSplitter, [present[0], present] if present else [","])
     split = min(readings, key=lambda reading: len({label for text in texts for label in reading(text)}))
-    if texts.total() < len(cells) or all(map(_BRACKETED.fullmatch, texts)):
+    if texts.total() < len(cells):
         return split
+    if all(map(_BRACKETED.fullmatch, texts)):  # Classes such as [POS] or [0, 10] have no quotes, and are of one length.
+        are_classes = len(set(map(len, map(split, texts)))) == 1 and not re.search("['\"]", "".join(texts))
+        return None if are_classes and not is_wanted and column not in LIST_NAMES else split
     return split if is_wanted or (present and _are_lists(texts, split, column)) else None
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from bert_core.events import say, warn
 from bert_core.settings import Settings
 from corpus.labelled import entities
-from corpus.labelled.columns import NO, YES, Columns, NoLabels, cell_text, choose_columns, table_options
+from corpus.labelled.columns import NO, PAIRS, YES, Columns, NoLabels, cell_text, choose_columns, table_options
 from corpus.labelled.rows import read_rows
 from corpus.readers import read_records
 from corpus.readers.files.text_file import TextFile
@@ -36,6 +36,12 @@ class LabelledFiles:
         self.columns: Columns | None = None
         """These are the training file's columns. Entities have none."""
 
+    @property
+    def unusual_text_columns(self) -> tuple[str, ...]:
+        """Returns the names of the texts' columns, unless they would be chosen in any file or are mere numbers."""
+        texts = self.columns.texts if self.columns else ()
+        return () if texts in (("text",), *PAIRS) or any(map(str.isdecimal, texts)) else texts
+
     def read(self, path: Path) -> list[Row]:
         return read_rows(path, self._options, self._rows)
 
@@ -58,10 +64,13 @@ class LabelledFiles:
         self.columns = self.columns or columns
         labels, texts = (" and ".join(map(repr, names)) for names in (columns.labels, columns.texts))
         say(f"In {Path(file.name).name}, {labels} is taken as the label of {texts}")
-        yield from _labelled_rows(file, records, columns)
+        yield from _labelled_rows(file, records, columns, bool(self._settings.multi_label))
 
 
-def _labelled_rows(file: TextFile, records: Iterable[tuple[int, Record]], columns: Columns) -> Iterator[Row]:
+def _labelled_rows(
+    file: TextFile, records: Iterable[tuple[int, Record]], columns: Columns, has_lists: bool
+) -> Iterator[Row]:
+    """If the user says that the cells are lists, an empty cell is an empty list."""
     rows, incomplete = 0, []
     for line, record in records:
         if any(isinstance(record.get(name), list | dict) for name in columns.texts):
@@ -69,6 +78,8 @@ def _labelled_rows(file: TextFile, records: Iterable[tuple[int, Record]], column
         texts, label = [cell_text(record.get(name)) for name in columns.texts], _label(record, columns.labels)
         if isinstance(record.get(columns.labels[0]), dict):
             raise file.error("a row takes a label or a list of labels, and this one has an object.", line)
+        if has_lists and record.get(columns.labels[0]) == "" and len(columns.labels) == 1:
+            label = ()
         if all(texts) and label is not None:
             rows += 1
             yield Row(texts[0], texts[1] if texts[1:] else None, label)

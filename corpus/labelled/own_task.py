@@ -40,7 +40,7 @@ def read_own_task(given: str, settings: Settings) -> Task:
         task = with_test_rows(task, test) if test else task
     except UserError as error:
         _pass_over_test_file(name, error)
-    task = _without_scored_rows(task, path)
+    task = _without_scored_rows(task, path).model_copy(update={"text_columns": files.unusual_text_columns})
     _check_splits(task, path)
     what = {"score": "a score", "labels": f"{len(task.labels)} labels, any number to a row"}.get(task.kind)
     counts = f"{len(task.train):,} training and {len(dev):,} dev rows"

@@ -62,6 +62,8 @@ class Task(BaseModel):
     test: list[Example] = Field([], exclude_if=[].__eq__)
     test_only_labels: tuple[str, ...] = Field((), exclude_if=().__eq__)
     """These are numbered after `labels`. A model cannot answer with them, so their rows count as wrong."""
+    text_columns: tuple[str, ...] = Field((), exclude_if=().__eq__)
+    """The texts came from columns with these names, unless those were the usual ones."""
     documents: list[str] = Field([], exclude_if=[].__eq__)
     """A retrieval task searches these for each of its dev and test rows, and has no training rows."""
 
@@ -76,8 +78,8 @@ class Task(BaseModel):
 
     @property
     def digest_without_test(self) -> str:
-        """Training never reads the test rows, so checkpoints are identified without them."""
-        return self.model_copy(update={"test": [], "test_only_labels": ()}).digest
+        """Training reads neither the test rows nor the columns' names, so checkpoints are identified without them."""
+        return self.model_copy(update={"test": [], "test_only_labels": (), "text_columns": ()}).digest
 
     @property
     def on_test(self) -> Self | None:

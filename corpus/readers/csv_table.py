@@ -47,6 +47,12 @@ def find_layout(file: TextFile) -> TableLayout | None:
     return TableLayout(_NO_SEPARATOR, quoted, names, rows_to_skip)
 
 
+def may_be_prose(file: TextFile) -> bool:
+    """Tells whether the file looks like a table only by its commas, with no telling name, tabs or header."""
+    layout = None if file.options.suffix in ("csv", "tsv") else find_layout(file)
+    return bool(layout and layout.separator != "\t" and not _has_text_name(file, layout.names))
+
+
 def read(file: TextFile, layout: TableLayout) -> Iterator[Document]:
     return documents_of_records(file, records(file, layout))
 
@@ -181,7 +187,8 @@ def records(file: TextFile, layout: TableLayout) -> Iterator[tuple[int, Record]]
     names = [f"{name} {index + 1}" if name in given[:index] else name for index, name in enumerate(given)]
     for line, row in _rows(file, layout):
         row = _trimmed(row, width)
-        is_wanted = any(map(str.strip, row)) or (row and file.keeps_every_row and not to_skip)
+        # In a table of one column, an empty line is how a spreadsheet saves an empty cell.
+        is_wanted = any(map(str.strip, row)) or (file.keeps_every_row and not to_skip and (row or width == 1))
         if not is_wanted or row == header:  # Files joined by `cat` repeat their header.
             continue
         if to_skip:

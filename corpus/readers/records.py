@@ -15,7 +15,8 @@ Record = Mapping[str, Any]
 
 TEXT_NAMES = {"text", "content", "contents", "body", "article", "document", "full_text", "raw_content", "sentence"}
 QUERY_NAMES = ("query", "question", "anchor")
-PASSAGE_NAMES = ("positive", "passage", "answer", "document", "context", "text")
+PASSAGE_NAMES = ("positive", "pos", "passage", "document", "context", "text", "answer")
+RELEVANCE_NAMES = ("label", "score", "relevance", "relevant")
 SAMPLE_RECORDS = 200
 _DOMINANCE = 3
 """If no field has one of `TEXT_NAMES`, the text is in the field that is this many times as long as any other."""
@@ -38,6 +39,11 @@ def documents_of_records(
     for line, record in chain(first, records):
         fields = record if field in record else {normal_name(name): value for name, value in record.items()}
         text = fields.get(field, ...)
+        if query and _is_labelled_as_mismatch(record):
+            file.drops.add("documents: a pair that is labelled as no match")
+            continue
+        if query and isinstance(text, list):  # These are several passages, and not the paragraphs of one.
+            text = text[:1]
         if isinstance(text, list) and all(isinstance(paragraph, str) for paragraph in text):
             text = "\n".join(text)
         elif isinstance(text, bytes):  # Some writers of Parquet do not mark their strings.
@@ -66,7 +72,19 @@ def _pair_fields(file: TextFile, sample: Sequence[Record]) -> tuple[str | None, 
     names = {normal_name(name) for record in sample for name in record} if file.options.finds_queries else set()
     passages = list(map(normal_name, file.options.text_field or PASSAGE_NAMES))
     query, passage = (next((name for name in usual if name in names), None) for usual in (QUERY_NAMES, passages))
-    return (query, passage) if query and passage and query != passage else (None, None)
+    if query and passage and query != passage:
+        return query, passage
+    if query and not passage:
+        file.drops.guesses.setdefault(
+            "read as documents, since no column of passages goes with the queries; corpus.text_field names one",
+            file.name,
+        )
+    return None, None
+
+
+def _is_labelled_as_mismatch(record: Record) -> bool:
+    grades = (str(value).strip().lower() for name, value in record.items() if normal_name(name) in RELEVANCE_NAMES)
+    return any(grade in ("0", "0.0", "-1", "false", "no") for grade in grades)
 
 
 def _with_query(document: Document, record: Record, query_field: str | None) -> Document:

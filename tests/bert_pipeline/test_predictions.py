@@ -30,7 +30,7 @@ def tuned(tmp_path_factory):
 
     def tuned(kind):
         if kind not in found:
-            defaults = {"epochs": None, "learning_rate": None} if kind == "labels" else {}
+            defaults = {"epochs": None} if kind == "labels" else {}
             scores = scored(encoder, write_task(root / kind, kind), root / f"{kind}-scores", **defaults)
             found[kind] = root / f"{kind}-scores/models" / kind, root / kind / "dev.jsonl", scores
         return found[kind]
@@ -109,11 +109,12 @@ TEXTS = ["apple pear bada", "", 'oslo, "lima" bebo', "apple apple plum"]
         ("a.csv", table([["Review"], *([text] for text in TEXTS)], encoding="utf-8-sig")),
         ("a.csv", table([["id", "text"], *enumerate(TEXTS)], ";", "utf-16")),
         ("a.csv", table([["text", "who"], *([text, text[:1]] for text in TEXTS)])),
+        ("a.csv", b"text\r\n" + "\r\n".join(TEXTS).replace('oslo, "lima" bebo', '"oslo, ""lima"" bebo"').encode()),
         ("a.json", json.dumps(TEXTS).encode()),
         ("a.jsonl", "\n".join(json.dumps({"body": text} if text else {}) for text in TEXTS).encode()),
         ("a.txt", "\r\n".join(TEXTS).encode()),
     ],
-    ids=["one column", "saved", "empty row", "array", "lines", "text"],
+    ids=["one column", "saved", "empty row", "empty line", "array", "lines", "text"],
 )
 def test_each_row_of_any_format_gets_one_row_and_an_empty_one_gets_no_label(tuned, tmp_path, notices, name, content):
     model, clean = tuned("classes")[0], write_records(tmp_path / "clean.jsonl", [{"text": text} for text in TEXTS])
@@ -121,6 +122,29 @@ def test_each_row_of_any_format_gets_one_row_and_an_empty_one_gets_no_label(tune
     scores = [row["score"] for row in predict(model, tmp_path / name)]
     assert scores == [row["score"] for row in predict(model, clean)]
     assert ([score is None for score in scores], "1 rows have no text" in " ".join(notices)) == ([0, 1, 0, 0], True)
+
+
+def test_lines_of_text_with_a_comma_each_are_no_table(tuned, tmp_path):
+    (tmp_path / "a.txt").write_text(
+        "\n".join(lines := ["Great apple,fast", "Bad pear,slow", "Fine plum,late", "Old fig,soon"])
+    )
+    assert [row["text"] for row in predict(tuned("classes")[0], tmp_path / "a.txt")] == lines
+
+
+def test_the_column_that_the_model_was_trained_on_is_read_and_stripped_as_it_was_then(store, tmp_path, monkeypatch):
+    records = [{"Message": f"apple number {n}", "label": n % 2} for n in range(60)]
+    scored(
+        write_encoder(tmp_path / "encoder", store),
+        write_records(tmp_path / "a.jsonl", records),
+        tmp_path / "scores",
+        epochs=1,
+    )
+    new = write_records(
+        tmp_path / "new.jsonl", [{"message": " pear \n", "agent_notes": "A far longer note than that."}]
+    )
+    predictions, given = predict(tmp_path / "scores/models/a", new), []
+    monkeypatch.setattr(predictions.predictor, "predict", lambda rows: given.extend(rows) or [{}])
+    assert (next(iter(predictions))["message"], given) == (" pear \n", [("pear", None)])
 
 
 def test_parquet_keeps_its_columns_and_their_types(tuned, tmp_path):
@@ -140,6 +164,12 @@ def test_a_column_that_appears_late_or_changes_its_kind_is_kept(tuned, tmp_path)
     records = [{"text": "apple", "mixed": 1, "n": 1}] * 300 + [{"text": "pear", "mixed": "a", "n": 0.5, "late": [1]}]
     predict(tuned("labels")[0], write_records(tmp_path / "a.jsonl", records), tmp_path / "out.parquet")
     written = pq.read_table(tmp_path / "out.parquet", columns=["mixed", "n", "late"]).to_pylist()
+    records = [{"text": "apple", "big": 2**60, "flag": True}] * 300 + [{"text": "pear", "big": 0.5, "flag": 1.5}]
+    predict(tuned("labels")[0], write_records(tmp_path / "a.jsonl", records), tmp_path / "out.parquet")
+    assert pq.read_table(tmp_path / "out.parquet", columns=["big", "flag"]).to_pylist()[0] == {
+        "big": str(2**60),
+        "flag": "true",
+    }
     assert written[-2:] == [{"mixed": "1", "n": 1, "late": None}, {"mixed": "a", "n": 0.5, "late": [1]}]
 
 

@@ -32,8 +32,8 @@ class TaskInputs(BaseModel):
 
     texts: int | None = None
     """This is 1, or 2 for pairs. A model from elsewhere does not say."""
-    columns: tuple[str, ...] | None = None
-    """These are the texts' columns, if the user named them."""
+    columns: tuple[str, ...] = ()
+    """These are the names of the texts' columns, unless they were the usual ones."""
 
 
 def load_auto_tokenizer(folder: Path, config: Any, *, split_special_tokens: bool = True) -> Any:

@@ -164,7 +164,7 @@ def _result_of(job: EvaluateJob, trial: Trial) -> SeedResult:
     def write_result(folder: Path) -> Counters:
         write_text(folder / RESULT_FILE, result.model_dump_json())
         if _keeps_model(job, task) and trial.seed == 0:
-            tuning.save(folder / MODEL, job.settings.text_columns)
+            tuning.save(folder / MODEL)
         return {}
 
     publish(checkpoints.folder / RESULT, Spec("checkpoint", 1), write_result)

@@ -80,11 +80,11 @@ class MultiLabel(Classification):
         self._threshold = max(THRESHOLDS, key=lambda at: fmean(metrics_of(self.task, 1 * (outputs > at)).values()))
 
     @torch.no_grad()
-    def save(self, folder: Path, text_columns: tuple[str, ...] | None = None) -> None:
+    def save(self, folder: Path) -> None:
         """Moves the threshold into the last layer, so that the saved model's labels are those above one half."""
         if self._threshold:
             self.last_layer.bias.sub_(self._threshold)
-        super().save(folder, text_columns)
+        super().save(folder)
 
 
 class Regression(Classification):
@@ -110,10 +110,10 @@ class Regression(Classification):
         return
 
     @torch.no_grad()
-    def save(self, folder: Path, text_columns: tuple[str, ...] | None = None) -> None:
+    def save(self, folder: Path) -> None:
         """Rescales the last layer first, so that the saved model answers in the task's own units."""
         mean, deviation = self._mean_and_deviation
         self.last_layer.weight.mul_(deviation)
         if self.last_layer.bias is not None:
             self.last_layer.bias.mul_(deviation).add_(mean)
-        super().save(folder, text_columns)
+        super().save(folder)

@@ -143,9 +143,9 @@ class FineTuning(Objective):
 
         return on_dev_rows(task, test=on_dev_rows(task.on_test) if task.on_test else None)
 
-    def save(self, folder: Path, text_columns: tuple[str, ...] | None = None) -> None:
+    def save(self, folder: Path) -> None:
         """Writes a plain Hugging Face folder, with the model's own tokenizer. Do not use the objective afterwards."""
-        self._note_inputs(text_columns)
+        self._note_inputs()
         export_with_loaded_tokenizer(self.model, self.tokenizer, folder, self.row_length)
 
     def score(self, state: TrainingState) -> Figures:
@@ -160,7 +160,7 @@ class FineTuning(Objective):
 
     def export(self, job: WorkerJob, state: TrainingState, checkpoints: Checkpoints) -> FinetuneMetrics:
         scores = record_scores(self.task, [self.result(self.task)], job.folder)
-        self._note_inputs(job.settings.evaluate.text_columns)
+        self._note_inputs()
         export(self.model, job.tokenizer.read(), job.folder / MODEL, self.row_length)
         return FinetuneMetrics(
             **self.common_metrics(state),
@@ -182,8 +182,8 @@ class FineTuning(Objective):
             return None
         return "The finished checkpoint was trained on rows that were cut shorter, so fine-tuning starts again."
 
-    def _note_inputs(self, text_columns: tuple[str, ...] | None) -> None:
-        inputs = TaskInputs(texts=len(self.task.train[0].texts), columns=text_columns)
+    def _note_inputs(self) -> None:
+        inputs = TaskInputs(texts=len(self.task.train[0].texts), columns=self.task.text_columns)
         self.model.config.task_specific_params = {TASK_INPUTS: inputs.model_dump(mode="json")}
 
     def _micro_batch_tokens(self) -> int:

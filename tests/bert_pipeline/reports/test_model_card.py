@@ -2,9 +2,11 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
+from bert_core.hub import locate_model
 from bert_core.settings.options import resolve_settings
 from bert_pipeline.reports.model_card import CARD, model_card, write_card
 from bert_pipeline.reports.run_reports import copy_card
+from tests.support.hub import Hub
 from tests.support.results import rte_scores
 
 
@@ -41,7 +43,13 @@ def test_an_edited_card_stays(card, edit):
     assert card.read_bytes() == edited
 
 
-def test_the_card_names_data_and_licences_and_no_folder(results):
+def test_the_card_names_data_and_licences_and_no_folder(results, tmp_path, monkeypatch):
+    with Hub() as hub:
+        hub.replace_the_real_one(monkeypatch, tmp_path / "cache")
+        hub.repositories["answerdotai/ModernBERT-base"] = {"config.json": b"{}", "model.safetensors": b"weights"}
+        locate_model("answerdotai/ModernBERT-base")
+    for name in ("reviews/labelled", "adapt-12345678", "news@latest"):
+        assert "base_model" not in model_card(results, resolve_settings("adapt", init_from=name))
     settings = resolve_settings("adapt", corpus=["wikipedia:de", "/secret/<b>.csv", "s3://secret/mine"])
     results.settings["model.init_from"], results.baselines = settings.model.init_from, {"/secret/old": rte_scores(0.5)}
     results.tasks = rte_scores(0.6, 0.7)

@@ -71,6 +71,19 @@ def test_gc_spares_the_promoted_models_and_a_lost_one_comes_back_from_the_backup
     assert model_named("news@latest/topics", line) == "a/topics"
 
 
+def test_gc_frees_a_baselines_models_with_their_run_and_spares_those_that_evaluate_named(line):
+    night(line, "a", "rejected")
+    store, record = line.workspace.store, RunRecord.read(line.workspace.runs / "a")
+    unnamed, named = (
+        store.build(Spec("evaluate", 1, {"of": n}), holding({"models/topics/config.json": bytes(n)})) for n in (1, 2)
+    )
+    (named.folder / "models/topics/README.md").write_text("A card")
+    record.outputs |= {"evaluate-baseline-1": unnamed.manifest.key, "evaluate-baseline-2": named.manifest.key}
+    record.write(line.workspace.runs / "a")
+    find_garbage(line.workspace, keep=0).free()
+    assert list(store.root.glob("evaluate/[!.]*")) == [named.folder]
+
+
 def test_a_name_that_is_not_there_says_what_is_and_a_runs_name_hides_no_owner_on_the_hub(line, monkeypatch, tmp_path):
     night(line, "a")
     with Hub() as hub:

@@ -38,6 +38,8 @@ def label_sets(task):
         (["2", "27", "3", "3,4"], "label", {"2", "27", "3", "3+4"}),
         (["1,5", "1,2,5"], "label", {"1+5", "1+2+5"}),
         (["['ice hockey', 'news']", "['news']", "[]"], "label", {"ice hockey+news", "news", ""}),
+        (["('a', 'b')", "('a',)", "()"], "label", {"a+b", "a", ""}),
+        (["{a,b}", "{a}"], "label", {"a+b", "a"}),
         (["[3 4]", "[3]", "[4, 5]"], "label", {"3+4", "3", "4+5"}),
     ],
 )
@@ -52,6 +54,7 @@ def test_cells_that_list_labels_give_a_row_several(read, cells, column, sets):
         (["Food, Drink", "Sport"], "label", "classes"),
         (["Paris, France", "Lyon, France", "Rome, Italy"], "label", "classes"),
         (["['a']", "['b']"], "label", "classes"),
+        (["[0, 10]", "[10, 20]"], "label", "classes"),
         (["3", "4", "5", "3,5"], "label", "score"),
         (["3,2", "4,8", "1,4", "2"], "label", "score"),
         (["3", "4", "5", "3,05"], "label", "score"),
@@ -65,6 +68,18 @@ def test_a_comma_inside_a_class_or_a_number_makes_no_list(read, cells, column, k
 def test_the_setting_overrules_the_guess_either_way(read):
     assert label_sets(read(["Food, Drink", "Sport"], "evaluate.multi_label=true")) == {"Drink+Food", "Sport"}
     assert read(["a", "b", "a,b"], "evaluate.multi_label=false").labels == ("a", "a,b", "b")
+    assert label_sets(read(["a", "a,b", ""], "evaluate.multi_label=true")) == {"a", "a+b", ""}
+    assert read(["[POS]", "[NEG]"]).labels == ("[NEG]", "[POS]")
+
+
+def test_columns_of_ones_beside_one_with_a_labels_name_are_pointed_out(tmp_path, notices):
+    rows = [(text, *flags) for text, flags in rows_with([(0, 1), (1, 0), (1, 1)])]
+    (file := tmp_path / "a.csv").write_bytes(table([["text", "price", "rating"], *rows]))
+    assert (read_own_task(str(file), resolve_settings()).kind, "only 'rating' is learned" in notices[0]) == (
+        "classes",
+        True,
+    )
+    assert read_own_task(str(file), resolve_settings(set="evaluate.multi_label=true")).labels == ("price", "rating")
 
 
 def test_lists_columns_of_ones_and_a_file_with_no_header_give_the_same_task(tmp_path):

@@ -57,7 +57,7 @@ def read(tmp_path):
 )
 def test_a_file_as_users_save_it_gives_the_same_task(read, name, content):
     task = read(name, content)
-    assert task == read("reviews.csv", table([["text", "label"], *ROWS]))
+    assert task.model_copy(update={"text_columns": ()}) == read("reviews.csv", table([["text", "label"], *ROWS]))
     assert sorted((text, task.labels[label]) for text, _, label in task.train + task.dev) == sorted(ROWS)
     assert (task.name, len(task.dev), task.metrics) == ("reviews", 6, ("accuracy", "macro_f1"))
 

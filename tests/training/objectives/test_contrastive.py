@@ -197,9 +197,23 @@ def test_pairs_are_taken_as_they_are_but_for_a_tasks_queries(encoder, tmp_path):
     assert steps(rows).matches.are_rivals.tolist() == are_rivals != np.ones_like(are_rivals).tolist()
 
 
+def test_a_pair_that_is_labelled_as_no_match_is_left_out_and_of_several_passages_the_first_is_taken(encoder, tmp_path):
+    records = [
+        {"query": word, "pos": [f"{word} pear", "plum"], "answer": "oslo", "label": n % 2}
+        for n, word in enumerate(WORDS[:20])
+    ]
+    job = job_on(tmp_path, encoder, write_records(tmp_path / "a.jsonl", records))
+    assert texts_of_samples(job) == sorted((word, f"{word} pear", 1) for word in WORDS[1:20:2])
+
+
 def test_a_title_goes_with_each_passage_of_its_document_and_is_not_in_its_text(encoder, tmp_path):
     records = [{"title": f"{word} plum", "text": f"{word} plum " + "pear " * 100} for word in WORDS[:9]]
-    job = job_on(tmp_path, encoder, write_records(tmp_path / "a.jsonl", [*records, {"text": "oslo lima"}]))
+    job = job_on(
+        tmp_path,
+        encoder,
+        write_records(tmp_path / "a.jsonl", [*records, {"text": "oslo lima"}, {"title": "Pear", "text": "apple"}]),
+        dev_texts=("pear",),
+    )
     halves = [(f"{word} plum", " ".join(["pear"] * 50), 0) for word in WORDS[:9]]
     assert texts_of_samples(job) == sorted([*halves, *halves, ("", "oslo lima", 0)])
 
