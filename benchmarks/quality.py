@@ -93,7 +93,9 @@ def described(scores: dict[str, Any], start: dict[str, Any] | None) -> str:
 
     parts = [listed(scores), f"floor {listed(scores['floor'])}, {scores['gain_over_floor']['verdict']}"]
     if words := scores.get("bag_of_words"):
-        parts += [f"bag of words {listed(words)}", f"{scores['unanswered_classes']} classes unanswered"]
+        parts.append(f"bag of words {listed(words)}")
+    if "unanswered_classes" in scores:
+        parts.append(f"{scores['unanswered_classes']} classes unanswered")
     if bm25 := scores.get("bm25"):
         parts.append(f"BM25 {listed(bm25)}, {scores['gain_over_bm25']['verdict']}")
     if start:

@@ -42,7 +42,11 @@ def preprocess(corpus: Corpus, plan: Plan) -> Samples:
     if isinstance(counts, ImportCounts):
         _check_imported(counts, plan)
     else:
-        for warning in warnings_of(counts, keeps_tokenizer=plan.settings.keeps_models_tokenizer):
+        settings = plan.settings
+        has_task_as_corpus = bool(set(settings.corpus.sources) & set(settings.evaluate.tasks))
+        for warning in warnings_of(
+            counts, keeps_tokenizer=settings.keeps_models_tokenizer, expects_overlap=has_task_as_corpus
+        ):
             warn(warning)
     return Samples.of(phases)
 
@@ -83,10 +87,11 @@ def _check_imported(counts: ImportCounts, plan: Plan) -> None:
         warn(_overlap_warning(f"{counts.dev_rows:,} rows of the shards"))
 
 
-def warnings_of(counts: TextCounts, *, keeps_tokenizer: bool = False) -> list[str]:
+def warnings_of(counts: TextCounts, *, keeps_tokenizer: bool = False, expects_overlap: bool = False) -> list[str]:
     """Returns a warning for each sign that the corpus, the tokenizer or the settings do not fit each other."""
     warnings = Drops.total([counts.drops]).warnings()
-    if (quoting := counts.drops.counts.get(f"documents: {overlap.REASON}", 0)) > counts.documents / 10:
+    quoting = counts.drops.counts.get(f"documents: {overlap.REASON}", 0)
+    if quoting > counts.documents / 10 and not expects_overlap:
         warnings.append(_overlap_warning(f"{quoting:,} documents"))
     if counts.slow_because:
         warnings.append(f"Tokenizing used the slower reference encoder: {counts.slow_because}.")

@@ -107,6 +107,8 @@ def _warn_of_poor_training(metrics: PretrainMetrics, samples: Samples, train: Tr
     loss, first, last = metrics.heldout_loss, metrics.curve[0].heldout_loss, metrics.curve[-1].heldout_loss
     if (tokens := samples.counts.heldout_tokens) < FEW_HELDOUT_TOKENS:
         warn(f"Only {tokens:,} tokens are held out, so that loss is rough. Raise corpus.heldout_fraction, or add text.")
+    if not metrics.is_loss_telling:
+        return
     if loss >= metrics.guessing.loss:
         warn(
             f"The model does no better than guessing by {metrics.guessing.name}. Train for more steps, or on more text."

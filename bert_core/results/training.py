@@ -1,11 +1,15 @@
 """What training measures, in each of its modes, and what the nightly gate measures of a trained model."""
 
+import math
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
 from bert_core.results.base import Result
 from bert_core.results.scores import ComputePath, ScoresByTask, WithMetrics
+
+LEAST_TELLING_CHANCE_LOSS = math.log(15.5)
+"""With under 16 held-out passages to choose from, an embedder's loss says nothing about it."""
 
 
 class HeldoutScores(Result):
@@ -99,6 +103,10 @@ class PretrainMetrics(HeldoutScores, TrainingMetrics):
     @property
     def is_of_embedder(self) -> bool:
         return self.chance_loss is not None
+
+    @property
+    def is_loss_telling(self) -> bool:
+        return self.chance_loss is None or self.chance_loss >= LEAST_TELLING_CHANCE_LOSS
 
     @property
     def guessing(self) -> Guessing:

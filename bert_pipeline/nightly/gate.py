@@ -90,7 +90,8 @@ def decide(
     ]
     decision.best[LOSS] = _judge_against_rivals(losses, "the held-out loss", history, decision, sign=-1) or key
     loss, floor, guessing = metrics.heldout_loss, metrics.guessing.loss, f"guessing by {metrics.guessing.name}"
-    decision.add(Comparison("the held-out loss", loss, guessing, floor, floor, None, _result(loss < floor)))
+    if metrics.is_loss_telling:
+        decision.add(Comparison("the held-out loss", loss, guessing, floor, floor, None, _result(loss < floor)))
     if metrics.exported == "start":
         decision.reasons.append("training made the model no better than it was at its start")
     elif not losses:

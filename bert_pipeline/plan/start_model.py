@@ -22,6 +22,7 @@ from training.model.sizes import ModelShape, config_of
 from training.optim.rates import EMBEDDERS_RATE, adapting_rate, fine_tuning_rate
 
 SIZE_KEYS = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
+EMBEDDERS_START_SHARE = 0.5
 
 
 def check_start(settings: Settings, folder: Path | None, tokenizer: Output | None, store: Store) -> Start:
@@ -78,7 +79,8 @@ def planned_shape(settings: Settings, start: Start, vocabulary: int) -> ModelSha
 def fitted_to_start(settings: Settings, start: Start) -> Settings:
     """Gives training the rate for the model's width, if the recipe leaves it open.
 
-    A model that is an embedder already has much to lose, so it gets a low rate, and no more passes than were asked for.
+    A model that is an embedder already has much to lose, so it gets a low rate and no more passes than were asked for,
+    and is averaged with its start.
     """
     rule = fine_tuning_rate if settings.is_finetuning else adapting_rate
     changes: dict[str, float | None] = {}
@@ -86,6 +88,8 @@ def fitted_to_start(settings: Settings, start: Start) -> Settings:
         if settings.train.min_tokens:
             say("The model is an embedder already, so train.min_tokens does not apply. For more, raise train.epochs.")
         changes = {"min_tokens": None, "learning_rate": settings.train.learning_rate or EMBEDDERS_RATE}
+        if settings.train.start_share is None:
+            changes["start_share"] = EMBEDDERS_START_SHARE
     elif not settings.train.learning_rate:
         changes = {"learning_rate": rule(planned_shape(settings, start, vocabulary=0).width)}
     return settings.model_copy(update={"train": settings.train.model_copy(update=changes)})

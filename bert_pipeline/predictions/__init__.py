@@ -49,7 +49,7 @@ def predict(
     if predictions.predictor.kind == "embedding" and not pooling_files(folder):
         warn(f"{model} is neither fine-tuned nor an embedder, so each row gets the mean of its tokens' states.")
     if target:
-        write_rows(predictions, predictions.columns, target)
+        write_rows(predictions, predictions.columns, target, for_spreadsheet=rows.has_byte_order_mark)
     return predictions
 
 

@@ -1,5 +1,7 @@
 """Reads the rows of a file that is to be labelled, with every row and every column as the file has it."""
 
+import codecs
+import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -48,13 +50,21 @@ class InputRows:
             raise UserError(f"{path} has no rows.")
         self.columns |= {field.name: field.type for field in self._file.parquet_schema or []}
         for warning in self._file.drops.warnings():
-            warn(warning)
+            warn(_in_predicts_terms(warning))
 
     def __iter__(self) -> Iterator[Record]:
         with self.path.open("rb") as stream:
-            self._file = TextFile(stream, str(self.path), self._options)
-            self._file.keeps_every_row = True
-            yield from _records(self._file)
+            try:
+                self._file = TextFile(stream, str(self.path), self._options)
+                self._file.keeps_every_row = True
+                yield from _records(self._file)
+            except UserError as error:
+                raise UserError(_in_predicts_terms(str(error))) from None
+
+    @property
+    def has_byte_order_mark(self) -> bool:
+        """Tells whether the file begins as a spreadsheet marks its Unicode files."""
+        return self._file.first_bytes.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
 
     def text_reader(
         self, inputs: "TaskInputs", *, takes_pairs: bool, keeps_spaces: bool
@@ -104,6 +114,12 @@ class InputRows:
                 "the model reads pairs of texts" if wanted == 2 else "it is not plain which one column holds the text"
             )
         return columns
+
+
+def _in_predicts_terms(message: str) -> str:
+    """The readers advise a run's settings, and `predict` has a flag for the encoding and none of the others."""
+    message = re.sub(r"(--set )?corpus\.encoding=?", "--encoding ", message).replace("--encoding  ", "--encoding ")
+    return re.sub(r", or [^.]*(--set )?corpus\.[\w=]+", "", message)
 
 
 def _records(file: TextFile) -> Iterator[Record]:

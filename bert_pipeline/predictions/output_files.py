@@ -35,12 +35,14 @@ def check_output(target: Path, source: Path) -> None:
         )
 
 
-def write_rows(rows: Iterable[Row], columns: Columns, target: Path) -> None:
+def write_rows(rows: Iterable[Row], columns: Columns, target: Path, *, for_spreadsheet: bool) -> None:
+    """With `for_spreadsheet`, a table begins with the byte-order mark without which Excel misreads UTF-8."""
     with replacing(target) as temporary:
         if (suffix := target.suffix.lower()) == ".parquet":
             _write_parquet(iter(rows), columns, temporary)
             return
-        with temporary.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        encoding = "utf-8-sig" if for_spreadsheet and suffix != ".jsonl" else "utf-8"
+        with temporary.open("w", encoding=encoding, errors="replace", newline="") as file:
             if suffix == ".jsonl":
                 write_json_lines(rows, file)
             else:

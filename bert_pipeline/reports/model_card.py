@@ -134,10 +134,11 @@ def with_export_note(card: str, format: str, comparison: "Comparison") -> str:
         if scores
         else ""
     )
+    card = re.sub(r"```python\n.*?```\n", "", without_stamp(card), flags=re.DOTALL)  # That code needs torch's weights.
     return (
-        f"{without_stamp(card).rstrip()}\n\n## This export\n\nThe text above describes the model that this folder was "
-        f"exported from, with `--format {format}`. Run it with `bert-pipeline predict`, or open `{ONNX_FILE}` in ONNX "
-        f"Runtime. It gave the source's answer to {comparison.agreement:.1%} of {comparison.rows:,} rows.{on_dev}\n"
+        f"{card.rstrip()}\n\n## This export\n\nThe text above describes the model that this folder was exported from, "
+        f"with `--format {format}`. Run it with `bert-pipeline predict`, or open `{ONNX_FILE}` in ONNX Runtime. "
+        f"It gave the source's answer to {comparison.agreement:.1%} of {comparison.rows:,} rows.{on_dev}\n"
     )
 
 

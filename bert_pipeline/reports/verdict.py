@@ -101,6 +101,8 @@ def _what_to_try_in_search(over_bm25: Gain, over_baselines: list[Gain | None]) -
 
 
 def _loss_clause(metrics: PretrainMetrics, *, has_tasks: bool) -> str:
+    if not metrics.is_loss_telling:
+        return "too few passages are held out to judge the model by its loss"
     loss = metrics.heldout_loss
     beside_floor = f"held-out loss is {loss:.2f}, and {metrics.guessing.name}'s {metrics.guessing.loss:.2f}"
     # A falling loss says nothing about a task, so beside a task's score it is given without praise.

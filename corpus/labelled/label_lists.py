@@ -40,7 +40,7 @@ def label_lists(cells: list[Cell], column: str, is_wanted: bool | None) -> ListS
     if texts.total() < len(cells):
         return split
     if all(map(_BRACKETED.fullmatch, texts)):  # Classes such as [POS] or [0, 10] have no quotes, and are of one length.
-        are_classes = len(set(map(len, map(split, texts)))) == 1 and not re.search("['\"]", "".join(texts))
+        are_classes = len({len(split(text)) for text in texts}) == 1 and not re.search("['\"]", "".join(texts))
         return None if are_classes and not is_wanted and column not in LIST_NAMES else split
     return split if is_wanted or (present and _are_lists(texts, split, column)) else None
 

@@ -1,6 +1,7 @@
 import csv
 import datetime
 import json
+import random
 import tracemalloc
 
 import numpy as np
@@ -19,7 +20,7 @@ from bert_core.storage.store import Store
 from bert_pipeline.predictions import predict
 from tests.support.commands import run
 from tests.support.tables import table
-from tests.support.toy_tasks import scored, write_encoder, write_records, write_task
+from tests.support.toy_tasks import WORDS, scored, write_encoder, write_records, write_task
 
 
 @pytest.fixture(scope="module")
@@ -122,6 +123,24 @@ def test_each_row_of_any_format_gets_one_row_and_an_empty_one_gets_no_label(tune
     scores = [row["score"] for row in predict(model, tmp_path / name)]
     assert scores == [row["score"] for row in predict(model, clean)]
     assert ([score is None for score in scores], "1 rows have no text" in " ".join(notices)) == ([0, 1, 0, 0], True)
+
+
+def test_a_spreadsheets_mark_comes_back_and_a_wrong_encoding_names_the_flag(tuned, tmp_path):
+    (source := tmp_path / "a.csv").write_bytes(table([["text"], ["café"]], encoding="utf-8-sig"))
+    predict(tuned("classes")[0], source, tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_bytes().startswith("text,label,score\r\ncafé,".encode("utf-8-sig"))
+    source.write_bytes(table([["text"], *[["これは日本語の文章です。"]] * 9], encoding="shift_jis"))
+    with pytest.raises(UserError, match=r"as in --encoding cp1251\.$"):
+        predict(tuned("classes")[0], source)
+    assert next(iter(predict(tuned("classes")[0], source, encoding="shift_jis")))["text"] == "これは日本語の文章です。"
+
+
+def test_a_model_that_has_learned_noise_by_heart_is_not_sure_of_its_answers(store, tmp_path):
+    draw = random.Random(0)
+    records = [{"text": " ".join(draw.choices(WORDS, k=6)), "label": draw.choice("ab")} for _ in range(500)]
+    task = write_records(tmp_path / "noise.jsonl", records)
+    scored(write_encoder(tmp_path / "encoder", store), task, tmp_path / "scores", epochs=None)
+    assert np.mean([row["score"] for row in predict(tmp_path / "scores/models/noise", task)]) < 0.7
 
 
 def test_lines_of_text_with_a_comma_each_are_no_table(tuned, tmp_path):

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 import transformers
-from scipy.special import expit, softmax
+from scipy.special import expit, log_softmax, softmax
 
 from corpus.labelled.task import Example
 from corpus.samples.ragged_arrays import flatten
@@ -22,24 +22,18 @@ from training.objectives.heads import Classifier, Labeller
 
 THRESHOLDS = sorted((quarters / 4 for quarters in range(-12, 13)), key=abs)
 """These logits are tried as the threshold for a label. Of equally good ones, the nearest to 0 is taken."""
+CONFIDENCE_FACTORS = [2 ** (-quarters / 4) for quarters in range(17)]
+"""A classifier's logits are multiplied by one of these, from 1 to 1/16, which changes no answer."""
 
 
-class Classification(FineTuning):
+class SequenceTuning(FineTuning):
+    """What the tasks with one line of outputs for each row share."""
+
     model_class = transformers.AutoModelForSequenceClassification
     head_class = Classifier
 
     def rows_of(self, examples: list[Example]) -> pa.Table:
         return labelled_rows(examples, self.tokenizer, self.row_length)
-
-    def batch_of(self, rows: pa.Table) -> Batch:
-        return Batch.of(rows, LABEL)
-
-    def answered(self, examples: list[Example]) -> Answered:
-        probabilities = softmax(self.outputs(examples), axis=1)
-        return Answered(probabilities.argmax(1), probabilities.max(1))
-
-    def weigh_rare_classes(self) -> None:
-        self.head.class_weights = torch.from_numpy(class_weights(self.task)).float().to(self.ranks.device)
 
     def outputs(self, examples: list[Example]) -> np.ndarray:
         outputs = np.zeros((len(examples), self.model.config.num_labels))
@@ -51,8 +45,35 @@ class Classification(FineTuning):
     def last_layer(self) -> torch.nn.Linear:
         return [each for each in self.model.modules() if isinstance(each, torch.nn.Linear)][-1]
 
+    @torch.no_grad()
+    def change_outputs(self, factor: float = 1, shift: float = 0) -> None:
+        """Multiplies the model's outputs and then shifts them, by changing its last layer."""
+        self.last_layer.weight.mul_(factor)
+        if self.last_layer.bias is not None:
+            self.last_layer.bias.mul_(factor).add_(shift)
 
-class MultiLabel(Classification):
+
+class Classification(SequenceTuning):
+    def batch_of(self, rows: pa.Table) -> Batch:
+        return Batch.of(rows, LABEL)
+
+    def answered(self, examples: list[Example]) -> Answered:
+        probabilities = softmax(self.outputs(examples), axis=1)
+        return Answered(probabilities.argmax(1), probabilities.max(1))
+
+    def weigh_rare_classes(self) -> None:
+        self.head.class_weights = torch.from_numpy(class_weights(self.task)).float().to(self.ranks.device)
+
+    def temper_confidence(self) -> None:
+        outputs, labels = self.outputs(self.task.dev), [example.label for example in self.task.dev]
+
+        def likelihood(factor: float) -> float:
+            return float(log_softmax(factor * outputs, axis=1)[np.arange(len(labels)), np.array(labels)].sum())
+
+        self.change_outputs(max(CONFIDENCE_FACTORS, key=likelihood))
+
+
+class MultiLabel(SequenceTuning):
     """Gives a row each label whose output passes one threshold, which is chosen on the validation rows."""
 
     head_class = Labeller
@@ -73,21 +94,19 @@ class MultiLabel(Classification):
     def weigh_rare_classes(self) -> None:
         self.head.class_weights = torch.from_numpy(label_weights(self.task)).float().to(self.ranks.device)
 
-    def calibrate(self) -> None:
+    def choose_threshold(self) -> None:
         if self.last_layer.bias is None:  # The saved model could not keep the threshold.
             return
         outputs = self.outputs(self.task.dev)
         self._threshold = max(THRESHOLDS, key=lambda at: fmean(metrics_of(self.task, 1 * (outputs > at)).values()))
 
-    @torch.no_grad()
     def save(self, folder: Path) -> None:
         """Moves the threshold into the last layer, so that the saved model's labels are those above one half."""
-        if self._threshold:
-            self.last_layer.bias.sub_(self._threshold)
+        self.change_outputs(shift=-self._threshold)
         super().save(folder)
 
 
-class Regression(Classification):
+class Regression(SequenceTuning):
     """Learns the scores in standard units, so that prices need no other learning rate than star ratings."""
 
     problem_type = "regression"
@@ -106,14 +125,8 @@ class Regression(Classification):
         mean, deviation = self._mean_and_deviation
         return Answered(self.outputs(examples)[:, 0] * deviation + mean, confidences=np.empty(0))
 
-    def weigh_rare_classes(self) -> None:
-        return
-
-    @torch.no_grad()
     def save(self, folder: Path) -> None:
         """Rescales the last layer first, so that the saved model answers in the task's own units."""
         mean, deviation = self._mean_and_deviation
-        self.last_layer.weight.mul_(deviation)
-        if self.last_layer.bias is not None:
-            self.last_layer.bias.mul_(deviation).add_(mean)
+        self.change_outputs(deviation, mean)
         super().save(folder)

@@ -10,7 +10,7 @@ import transformers
 
 from bert_core.families import FAMILIES, longest_sequence
 from bert_core.hub import pooling_files
-from bert_core.results.training import HeldoutScores
+from bert_core.results.training import LEAST_TELLING_CHANCE_LOSS, HeldoutScores
 from bert_core.settings import TrainSettings
 from corpus.tokenizer.files import load_tokenizer
 from training.data.batch import Capacity
@@ -69,6 +69,7 @@ class Contrastive(Pretraining):
         self.path, self.runner, self._steps = self._setup(self.model, job.settings.train, ranks)
         self._shape = ModelShape.of(self.model.config.to_dict())
         self._heldouts = [HeldoutQueries(data.heldout.files(), self._steps) for data in job.data]
+        self.is_loss_telling = self._heldouts[-1].chance_scores()["chance_loss"] >= LEAST_TELLING_CHANCE_LOSS
         self.make_phases()
 
     def starting_model(self) -> Any:

@@ -66,7 +66,7 @@ class EarlyStopping(Objective):
         score, has_one_answer = 0.0, False
         if (task := self.tuning.task).dev:
             with self.average.in_model():
-                self.tuning.calibrate()
+                self.tuning.choose_threshold()
                 answers = self.tuning.answers(task.dev)
             score, has_one_answer = fmean(metrics_of(task, answers).values()), gives_one_answer(answers)
         if score >= max(_scores(state), default=score):
@@ -88,7 +88,8 @@ class EarlyStopping(Objective):
         best = next(row for row in state.curve if row["step"] == state.best_step)
         record |= {"epochs": len(state.curve), "best_epoch": state.curve.index(best) + 1}
         if rows := len(self.tuning.task.dev):
-            self.tuning.calibrate()
+            self.tuning.choose_threshold()
+            self.tuning.temper_confidence()
             record |= {"validation_rows": rows, "validation_score": best["score"]}
         return self.tuning.result(task, **record).model_copy(update={"has_collapsed": bool(best["one_answer"])})
 

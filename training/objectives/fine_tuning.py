@@ -110,8 +110,11 @@ class FineTuning(Objective):
     def weigh_rare_classes(self) -> None:
         """Makes the loss count rare classes for more, if the task has classes."""
 
-    def calibrate(self) -> None:
-        """Fits the way in which outputs become answers to the dev rows, which must be validation rows."""
+    def choose_threshold(self) -> None:
+        """Fits the output from which a label is given to the dev rows, which must be validation rows."""
+
+    def temper_confidence(self) -> None:
+        """Lowers the finished model's probabilities until they fit the dev rows, which must be validation rows."""
 
     def logits(self, rows: pa.Table) -> Iterator[tuple[np.ndarray, Tensor]]:
         """Yields the numbers of some of the rows with the model's outputs for them, until all have been seen."""

@@ -37,6 +37,8 @@ class Pretraining(Objective):
     """A subclass sets up its model and its runner, and then calls `make_phases`."""
 
     scores_before_training = True
+    is_loss_telling = True
+    """This is false if too little is held out for the loss to be worth a warning."""
 
     def __init__(self, job: TrainJob, ranks: Ranks) -> None:
         self.job, self.ranks = job, ranks
@@ -104,7 +106,8 @@ class Pretraining(Objective):
             averaged = _averaged(model, start, share, has_new_vocabulary=bool(job.start.replaced_tokenizer))
             measured = self._measured(deepcopy(averaged), point.step)
             limit = min(candidates["start"].heldout_loss, RISE_FROM_AVERAGING * point.heldout_loss)
-            if measured.heldout_loss <= max(point.heldout_loss, limit):
+            # An embedder's held-out loss favours the kind of query that it trained on, so it cannot judge.
+            if job.settings.trains_embedder or measured.heldout_loss <= max(point.heldout_loss, limit):
                 model, point = averaged, measured
             else:  # The two models have grown too far apart for anything between them to work.
                 share = None
@@ -151,7 +154,7 @@ class Pretraining(Objective):
 
     def _warn_once_of_rise(self, loss: float, state: TrainingState) -> None:
         has_risen = state.best_loss is not None and loss > RISE * state.best_loss
-        if has_risen and not self._has_warned_of_rise and self.ranks.is_first:
+        if has_risen and not self._has_warned_of_rise and self.ranks.is_first and self.is_loss_telling:
             warn(
                 f"The held-out loss has risen from {state.best_loss:.3f} at step {state.best_step:,} to {loss:.3f}. "
                 "The model may be learning its text by heart, or the rate is too high. The best checkpoint is kept."

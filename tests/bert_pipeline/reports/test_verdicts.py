@@ -241,3 +241,8 @@ def test_two_runs_compare_by_their_answers(workspace, released, evaluated, capsy
 def test_comparing_imports_no_torch():
     code = "import sys, bert_cli.commands.runs.compare, training.evaluation.scores; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(("passages", "finding"), [(4, "Too few passages are held out"), (40, "has not learned")])
+def test_an_embedder_is_judged_by_its_loss_only_on_enough_passages(passages, finding):
+    assert finding in verdict_on(pretraining(unigram_loss=None, chance_loss=np.log(passages)), {}, {})

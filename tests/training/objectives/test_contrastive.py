@@ -173,6 +173,7 @@ def test_a_model_keeps_its_own_pooling_layers_prompts_and_length(encoder, corpus
     )
     assert_same_vectors(job.folder / "model")
     assert job.settings.train.learning_rate == {"embed": 2e-5, "adapt": 1e-3}[recipe]
+    assert job.settings.train.start_share == {"embed": 0.5, "adapt": 0.4}[recipe]
 
 
 def texts_of_samples(job):
