@@ -49,7 +49,7 @@ def test_commands_take_the_options_and_settings_that_are_shown(page):
 def test_the_settings_that_the_text_names_exist(page):
     sections = "|".join({name.partition(".")[0] for name in setting_names() if "." in name})
     named = re.findall(rf"`(?:--set '?)?((?:{sections})\.\w+)[`=]", prose_of(page))
-    settings = {name for name in named if not name.endswith((".py", ".json", ".safetensors"))}
+    settings = {name for name in named if not name.endswith((".py", ".json", ".safetensors", ".onnx", ".tsv"))}
     assert settings <= set(setting_names())
 
 

@@ -12,7 +12,7 @@ from rich.filesize import decimal
 from bert_core.cluster.inputs import Input
 from bert_core.hardware.devices import Devices, Workers
 from bert_core.hardware.processors import likely_gpu_flops, this_cpu
-from bert_core.settings import EvaluateSettings, Settings, Stage
+from bert_core.settings import EvaluateSettings, Settings, Stage, name_of_task
 from bert_core.storage.store import Output
 from bert_pipeline.plan.start_model import planned_shape
 from corpus.formats.shard_files import Candidate, ShardFile, a_shard_among
@@ -24,7 +24,7 @@ from corpus.sources.files import SourceFile
 from corpus.tokenizer.files import load_tokenizer, load_vocabulary
 from corpus.tokenizer.fit import TokenizerFit
 from corpus.tokenizer.train_vocabulary import trained_on
-from training.evaluation.fitting import SEARCHED_RATE_STEPS, likely_tokens, most_passes, searches_rates
+from training.evaluation.fitting import SEARCHED_RATE_STEPS, keeps_model, likely_tokens, most_passes, searches_rates
 from training.jobs import Start
 from training.model.costs import RunSize
 from training.model.sizes import (
@@ -209,6 +209,9 @@ def _disk_bytes(
     masked_phases = [phase for phase in settings.phases if phase.samples.static_masks]
     mask_bytes = STORED_MASK_BYTES * sum(corpus.sample_tokens(phase) * phase.train.mask_rate for phase in masked_phases)
     model_and_checkpoints = model_bytes * (1 + 3 * min(settings.train.keep_checkpoints, 10))
+    kept_models = model_bytes * sum(
+        keeps_model(name_of_task(task), settings.evaluate) for task in settings.evaluate.tasks
+    )
     match stage:
         case "download":
             remote_bytes = sum(each.size or 0 for each in sources if each.transport != "local")
@@ -222,9 +225,9 @@ def _disk_bytes(
         case "train":
             return model_and_checkpoints if settings.trains else 0
         case "evaluate":
-            return model_bytes * len(settings.evaluate.tasks) * (1 + len(settings.evaluate.baselines or []))
+            return kept_models * (1 + len(settings.evaluate.baselines or []))
         case "backup":
-            return 0 if settings.backup.url else model_and_checkpoints
+            return 0 if settings.backup.url else model_and_checkpoints + kept_models
         case _:
             assert_never(stage)
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, field_serializer, field_validator
+from pydantic import BaseModel, Field, field_serializer, field_validator
 
 from bert_core.results.base import Result
 from bert_core.results.data import DownloadCounts, ImportCounts, TextCounts
@@ -33,7 +33,7 @@ class SavedResults(BaseModel):
     train: AnyTrainingMetrics | None
     tasks: ScoresByTask
     baselines: dict[str, ScoresByTask] = {}
-    breakdowns: dict[str, Breakdown] = {}
+    breakdowns: dict[str, Breakdown] = Field({}, exclude_if={}.__eq__)
     """Where the first seed's model goes wrong on each task's dev set."""
     gate: str | None = None
     """The gate's decision on a nightly run's model."""

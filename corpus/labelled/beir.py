@@ -84,7 +84,8 @@ def _judgments(file: TextFile) -> Iterator[tuple[str, str, int]]:
     for number, line in file.lines():
         if not line.strip():
             continue
-        cells = [cell.strip().strip('"') for cell in line.strip().split("\t" if "\t" in line else None)]
+        separator = next((each for each in "\t;," if each in line), None)
+        cells = [cell.strip().strip('"') for cell in line.strip().split(separator)]
         if len(cells) in (3, 4) and (grade := as_number(cells[-1])) is not None and not grade % 1:
             yield cells[0], cells[-2], int(grade)
         elif not (is_first and len(cells) in (3, 4) and grade is None):  # The first line may be a header.

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from bert_core.results.scores import RANKING_METRICS
 from bert_core.scores.bootstrap import Side, compare, compare_ratios
 from bert_core.scores.metrics import METRICS, accuracy, measure, ratio
 
@@ -68,6 +69,8 @@ def rows_for(name, random, noise, rows=300):
     classes = {"macro_f1": 5, "pearson": 20, "spearman": 20}.get(name, 2)
     labels = np.arange(rows) % classes
     answers = np.where(random.random((2, rows)) < noise, random.integers(0, classes, (2, rows)), labels)
+    if name in RANKING_METRICS:
+        return np.stack([1.0 * (answers == labels)] * len(RANKING_METRICS), -1), labels
     return np.stack([answers & labels, answers], -1) if name == "entity_f1" else answers, labels
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from bert_cli.commands.models.export import export_model
 from bert_core.files import files_under
 from bert_core.workspace import HOME_VARIABLE, Workspace
+from bert_pipeline.serving.export import export_model
 
 
 @pytest.fixture
@@ -54,6 +54,6 @@ def test_an_exported_model_follows_the_umask(home, tmp_path):
     run = checkpoint.parents[1]
     shutil.copytree(checkpoint, copy := tmp_path / "key.checkpoints" / checkpoint.name)
     shutil.copytree(run / "train", tmp_path / "key")
-    export_model(copy, tmp_path / "served", as_json=False)
+    export_model(str(copy), tmp_path / "served", "huggingface")
     assert (tmp_path / "served/model.safetensors").exists()
     assert (modes(tmp_path / "served"), set(modes(*files_under(tmp_path / "served")))) == ([0o755], {0o644})

@@ -20,11 +20,9 @@ from bert_core.errors import DamagedOutput, Diverged
 from bert_core.files import write_json, write_text
 from bert_core.results.scores import ScoresByTask, TaskScores, dump_scores
 from bert_core.settings import TrainSettings
-from bert_core.settings.after_training import WORD_ORDER
 from bert_core.storage.kept_models import KEPT_MODELS
 from bert_core.storage.manifest import Counters
 from bert_core.storage.store import Output, Spec, publish
-from corpus.labelled.glue import GLUE
 from corpus.labelled.task import Task, write_task
 from training.devices.capabilities import best_device
 from training.engine.checkpoints import Checkpoints
@@ -35,6 +33,7 @@ from training.evaluation.fitting import (
     SEARCHED_RATE_STEPS,
     Schedule,
     clear_winner,
+    keeps_model,
     searches_rates,
     with_validation_rows,
 )
@@ -79,7 +78,7 @@ def evaluate(job: EvaluateJob) -> ScoresByTask:
             continue
         own = {trial: result for trial, result in finished if trial.task == number}
         scores[task.name] = record_scores(task, list(own.values()), job.folder)
-        if _keeps_model(job, task):
+        if keeps_model(task.name, job.settings):
             model, target = _verified_result(job, next(iter(own))) / MODEL, job.folder / KEPT_MODELS / task.name
             shutil.copytree(model, target, copy_function=shutil.move, dirs_exist_ok=True)
             write_task(
@@ -107,11 +106,6 @@ def _search(job: EvaluateJob, task: Task) -> TaskScores:
     from training.evaluation.retrieval import score_retrieval  # scikit-learn is slow to import.
 
     return score_retrieval(task, Predictor(job.model.read(), _device(job), "embedding"), job.folder)
-
-
-def _keeps_model(job: EvaluateJob, task: Task) -> bool:
-    is_users_own = task.name not in (*GLUE, WORD_ORDER)
-    return is_users_own if job.settings.keep_model is None else job.settings.keep_model
 
 
 def _device(job: EvaluateJob) -> torch.device:
@@ -163,7 +157,7 @@ def _result_of(job: EvaluateJob, trial: Trial) -> SeedResult:
 
     def write_result(folder: Path) -> Counters:
         write_text(folder / RESULT_FILE, result.model_dump_json())
-        if _keeps_model(job, task) and trial.seed == 0:
+        if keeps_model(task.name, job.settings) and trial.seed == 0:
             tuning.save(folder / MODEL)
         return {}
 

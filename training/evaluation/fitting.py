@@ -12,6 +12,8 @@ import numpy as np
 
 from bert_core.files import json_digest
 from bert_core.settings import EvaluateSettings
+from bert_core.settings.after_training import WORD_ORDER
+from corpus.labelled.glue import GLUE
 from corpus.labelled.task import Example, Task, normal_texts
 from training.model.costs import RunSize
 from training.model.sizes import ModelShape
@@ -43,6 +45,11 @@ class Schedule(NamedTuple):
         most_epochs = min(max(MOST_EPOCHS, ENOUGH_STEPS // epoch_steps), MOST_EPOCHS_OF_SMALL_TASK)
         patience = max(LEAST_PATIENCE_EPOCHS, math.ceil(PATIENCE_STEPS / epoch_steps))
         return cls(most_epochs, min(patience, most_epochs // 2))
+
+
+def keeps_model(task: str, settings: EvaluateSettings) -> bool:
+    is_users_own = task not in (*GLUE, WORD_ORDER)
+    return is_users_own if settings.keep_model is None else settings.keep_model
 
 
 def with_validation_rows(task: Task, seed: int) -> Task:

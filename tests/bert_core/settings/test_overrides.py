@@ -14,7 +14,7 @@ from bert_core.settings.overrides import setting_names
 
 @pytest.mark.parametrize("recipe", built_in_recipes())
 def test_every_built_in_recipe_is_valid_and_names_a_corpus(recipe):
-    brings_its_own = recipe in ("nlpl-phase1", "intel-bert-large", "accelerate-mrpc", "new-language")
+    brings_its_own = recipe in ("nlpl-phase1", "intel-bert-large", "accelerate-mrpc", "new-language", "embed")
     assert bool(resolve_settings(recipe).corpus.sources) != brings_its_own
 
 

@@ -57,7 +57,13 @@ def pause_at(job, seed, step):
 def test_a_short_evaluation_saves_no_checkpoint(job, monkeypatch):
     monkeypatch.setattr(checkpoints, "save_file", None)
     assert len(steps_to_finish(job)) == 2 * STEPS
-    assert sorted(path.name for path in job.folder.iterdir()) == ["answers", "models", "scores.json"]
+    assert sorted(path.name for path in job.folder.iterdir()) == [
+        "answers",
+        "breakdowns",
+        "dev",
+        "models",
+        "scores.json",
+    ]
 
 
 def test_a_paused_evaluation_keeps_its_finished_seed_and_continues_the_other(job, unbroken):

@@ -81,7 +81,7 @@ def test_a_collection_as_users_save_it_gives_the_same_task(collection):
 
 
 def test_dev_judgments_make_the_test_judgments_a_test_set(collection):
-    (collection / "qrels/dev.tsv").write_text("q3\td3\t1")
+    (collection / "qrels/dev.tsv").write_text("q3,d3,1")
     assert (len(read(collection).dev), len(read(collection).test)) == (1, 40)
 
 
