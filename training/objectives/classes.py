@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import torch
 import transformers
-from scipy.special import expit, log_softmax, softmax
+from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from corpus.labelled.task import Example
 from corpus.samples.ragged_arrays import flatten
@@ -35,10 +36,10 @@ class SequenceTuning(FineTuning):
     def rows_of(self, examples: list[Example]) -> pa.Table:
         return labelled_rows(examples, self.tokenizer, self.row_length)
 
-    def outputs(self, examples: list[Example]) -> np.ndarray:
-        outputs = np.zeros((len(examples), self.model.config.num_labels))
+    def outputs(self, examples: list[Example]) -> Tensor:
+        outputs = torch.zeros(len(examples), self.model.config.num_labels, dtype=torch.float64)
         for part, logits in self.logits(self.rows_of(examples)):
-            outputs[part] = logits.numpy()
+            outputs[part] = logits.double()
         return outputs
 
     @property
@@ -58,19 +59,15 @@ class Classification(SequenceTuning):
         return Batch.of(rows, LABEL)
 
     def answered(self, examples: list[Example]) -> Answered:
-        probabilities = softmax(self.outputs(examples), axis=1)
+        probabilities = self.outputs(examples).softmax(1).numpy()
         return Answered(probabilities.argmax(1), probabilities.max(1))
 
     def weigh_rare_classes(self) -> None:
         self.head.class_weights = torch.from_numpy(class_weights(self.task)).float().to(self.ranks.device)
 
     def temper_confidence(self) -> None:
-        outputs, labels = self.outputs(self.task.dev), [example.label for example in self.task.dev]
-
-        def likelihood(factor: float) -> float:
-            return float(log_softmax(factor * outputs, axis=1)[np.arange(len(labels)), np.array(labels)].sum())
-
-        self.change_outputs(max(CONFIDENCE_FACTORS, key=likelihood))
+        outputs, labels = self.outputs(self.task.dev), torch.tensor([example.label for example in self.task.dev])
+        self.change_outputs(min(CONFIDENCE_FACTORS, key=lambda factor: cross_entropy(factor * outputs, labels).item()))
 
 
 class MultiLabel(SequenceTuning):
@@ -89,7 +86,7 @@ class MultiLabel(SequenceTuning):
 
     def answered(self, examples: list[Example]) -> Answered:
         margins = self.outputs(examples) - self._threshold
-        return Answered((margins > 0).astype(np.int8), expit(np.abs(margins)))
+        return Answered((margins > 0).numpy().astype(np.int8), margins.abs().sigmoid().numpy())
 
     def weigh_rare_classes(self) -> None:
         self.head.class_weights = torch.from_numpy(label_weights(self.task)).float().to(self.ranks.device)
@@ -97,7 +94,7 @@ class MultiLabel(SequenceTuning):
     def choose_threshold(self) -> None:
         if self.last_layer.bias is None:  # The saved model could not keep the threshold.
             return
-        outputs = self.outputs(self.task.dev)
+        outputs = self.outputs(self.task.dev).numpy()
         self._threshold = max(THRESHOLDS, key=lambda at: fmean(metrics_of(self.task, 1 * (outputs > at)).values()))
 
     def save(self, folder: Path) -> None:
@@ -123,7 +120,7 @@ class Regression(SequenceTuning):
 
     def answered(self, examples: list[Example]) -> Answered:
         mean, deviation = self._mean_and_deviation
-        return Answered(self.outputs(examples)[:, 0] * deviation + mean, confidences=np.empty(0))
+        return Answered(self.outputs(examples).numpy()[:, 0] * deviation + mean, confidences=np.empty(0))
 
     def save(self, folder: Path) -> None:
         """Rescales the last layer first, so that the saved model answers in the task's own units."""

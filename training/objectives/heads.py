@@ -111,7 +111,8 @@ class Classifier(nn.Module):
         """Returns a label for each row of the logits. A model that pools by the mean has rows for the fillers too."""
         labels = batch.sequence_labels
         assert labels is not None
-        return with_filler(labels, len(batch.lengths), IGNORED) if self.pools_by_mean else labels
+        rows = len(batch.lengths)
+        return with_filler(labels, rows, IGNORED)[:rows] if self.pools_by_mean else labels
 
     def logits(self, batch: Batch) -> Tensor:
         if not (encoder := self.encoder):
