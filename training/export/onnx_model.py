@@ -45,8 +45,9 @@ def write_onnx(source: Path, target: Path, *, in_int8: bool) -> None:
     with tempfile.TemporaryDirectory(dir=target) as scratch:
         program.save(in_fp32 := (Path(scratch) if in_int8 else target) / ONNX_FILE, external_data=is_large)
         _check_against(model, in_fp32)
-        if in_int8:
-            quantize(in_fp32, target / ONNX_FILE, has_external_data=is_large)
+    if in_int8:
+        quantize(program.model, _FirstOutput(model))
+        program.save(target / ONNX_FILE, external_data=is_large)
 
 
 def _traced(model: Any, output: str) -> Any:

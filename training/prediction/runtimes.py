@@ -1,5 +1,6 @@
 """The two ways to get a model's raw outputs: torch for a Hugging Face folder, and ONNX Runtime for an export."""
 
+import math
 import os
 from collections.abc import Callable
 from functools import partial
@@ -36,6 +37,8 @@ MODEL_CLASSES: dict[Head, Any] = {
     "none": transformers.AutoModel,
 }
 GPU_MICRO_BATCH_TOKENS = 32_768
+ONNX_BATCH_TOKENS = 192
+"""A smaller batch waits for the weights to come from memory, and a larger one no longer fits into a core's cache."""
 
 Runtime = Callable[[pa.Table], list[np.ndarray]]
 """A runtime maps rows of token ids to one array each, with a line for the row or else for each word in it."""
@@ -56,21 +59,15 @@ class TorchRuntime:
     @torch.no_grad()
     def __call__(self, rows: pa.Table) -> list[np.ndarray]:
         path, needs = self._path, needs_of(rows)
-        outputs: dict[int, np.ndarray] = {}
-        for part in deal(needs, capacity_for(needs, self._most_tokens, is_padded=path.is_padded)):
-            batch = _batch_of(rows.take(part), self._head).to(path.device)
-            with autocast(path.precision, path.device):
-                lines = self._run(batch).float().cpu().numpy()
-            outputs.update(zip(part.tolist(), np.split(lines, np.cumsum(needs[1, part])[:-1]), strict=True))
-        return [outputs[row] for row in range(len(rows))]
+        parts = deal(needs, capacity_for(needs, self._most_tokens, is_padded=path.is_padded))
+        batches = (_batch_of(rows.take(part), self._head).to(path.device) for part in parts)
+        with autocast(path.precision, path.device):
+            lines = np.concatenate([self._run(batch).float().cpu().numpy() for batch in batches])
+        return _by_row(lines, np.concatenate(parts), rows)
 
 
 class OnnxRuntime:
-    """Runs each row by itself, on all of torch's cores at once.
-
-    No work goes into padding, and an int8 model, which scales its input by the largest value in it, gives a text the
-    same answer whatever its neighbours are.
-    """
+    """Runs small batches of equally long rows, on all of torch's cores at once, so that no work goes into padding."""
 
     def __init__(self, folder: Path, head: Head, pooling: Pooling, config: Any) -> None:
         require_extra("onnx", "Running an ONNX model")
@@ -79,17 +76,22 @@ class OnnxRuntime:
         self._head, self._config, self._pooler = head, config, Pooler(pooling)
 
     def __call__(self, rows: pa.Table) -> list[np.ndarray]:
+        lengths, parts = needs_of(rows)[0], []
+        for length in np.unique(lengths):
+            same = np.flatnonzero(lengths == length)
+            parts += np.array_split(same, math.ceil(len(same) / max(1, ONNX_BATCH_TOKENS // length)))
         with ThreadPool(torch.get_num_threads(), "onnx") as threads:
-            return list(
-                threads.map(self._run, (_batch_of(rows[row : row + 1], self._head) for row in range(len(rows))))
-            )
+            lines = np.concatenate(list(threads.map(self._run, (rows.take(part) for part in parts))))
+        return _by_row(lines, np.concatenate(parts), rows)
 
-    def _run(self, batch: Batch) -> np.ndarray:
-        inputs = {"token_type_ids": 0 * batch.input_ids[None]} | padded_inputs(batch, self._config)
+    def _run(self, rows: pa.Table) -> np.ndarray:
+        batch = _batch_of(rows, self._head)
+        inputs = padded_inputs(batch, self._config)
+        inputs.setdefault("token_type_ids", 0 * inputs["input_ids"])
         outputs: np.ndarray = self._session.run(None, {name: inputs[name].numpy() for name in self._inputs})[0]
         if self._head == "none":
-            return np.asarray(self._pooler([torch.from_numpy(outputs[0])]))
-        return outputs[0, batch.masked_positions.numpy()] if self._head == "token" else outputs
+            return np.asarray(self._pooler(list(torch.from_numpy(outputs))))
+        return np.concatenate(outputs)[batch.masked_positions.numpy()] if self._head == "token" else outputs
 
 
 def open_session(file: Path) -> Any:
@@ -109,3 +111,9 @@ def open_session(file: Path) -> Any:
 
 def _batch_of(rows: pa.Table, head: Head) -> Batch:
     return tagged_batch(rows) if head == "token" else Batch.of(rows)
+
+
+def _by_row(lines: np.ndarray, order: np.ndarray, rows: pa.Table) -> list[np.ndarray]:
+    """Gives each row its own lines, out of those that were computed with the rows in another order."""
+    pieces = np.split(lines, np.cumsum(needs_of(rows)[1, order])[:-1])
+    return [pieces[place] for place in np.argsort(order)]

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import transformers
@@ -93,6 +94,25 @@ def test_an_embedder_is_scored_on_a_collection(store, tmp_path):
         "recall_at_100",
         "mrr_at_10",
     ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_two_files", [False, True])
+def test_int8_multiplies_bytes_and_gives_a_row_the_same_outputs_in_any_batch(
+    has_two_files, store, tmp_path, monkeypatch
+):
+    if has_two_files:
+        monkeypatch.setattr(onnx_model, "LARGEST_FILE_BYTES", 0)
+    encoder = write_encoder(tmp_path / "encoder", store)
+    export_model(str(encoder), served := tmp_path / "served", "onnx-int8")
+    assert (served / "model.onnx.data").exists() == has_two_files
+    products = [node for node in onnx.load(served / "model.onnx").graph.node if node.op_type == "MatMulInteger"]
+    assert len(products) == 6 * transformers.AutoConfig.from_pretrained(encoder).num_hidden_layers
+    words = np.random.default_rng(0).choice(["the", "a", "of", "and", "in"], (40, 6))
+    texts = [" ".join(own[: 4 + number % 3]) for number, own in enumerate(words)]
+    predictor = Predictor(served)
+    alone = np.concatenate([predictor.embed([text]) for text in texts])
+    assert predictor.embed(texts) == pytest.approx(alone, abs=1e-6)
 
 
 def test_a_graph_that_differs_from_its_model_is_not_exported(store, tmp_path, monkeypatch):
