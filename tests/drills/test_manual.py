@@ -44,4 +44,4 @@ def test_the_commands_work_as_written(server, folder, bucket):
     reports = " ".join(report.read_text() for report in folder.glob("home/runs/adapt-*/report.html"))
     assert re.search(r"On the task labelled, [^<]*the model it started from \(\S+, 95% interval \S+ to \S+\);", reports)
     header, *labelled = (folder / "new-labelled.csv").read_text().splitlines()
-    assert (header, len(labelled) >= len(documents)) == ("No,Article,label,score", True)
+    assert (header, len(labelled) >= len(documents)) == ("\ufeffNo,Article,label,score", True)
