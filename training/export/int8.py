@@ -23,7 +23,11 @@ CALIBRATION_TEXTS = [
 ]
 """Which channels have outliers depends on the model and hardly on the text, so these few show them."""
 HIGHEST_INPUT, HIGHEST_WEIGHT = 255, 64
-"""With larger weights, sums overflow on x86 processors that lack VNNI, and answers are wrong."""
+"""Inputs are rounded to whole numbers from 0 to 255, and weights to whole numbers from -64 to 64.
+
+Weights use only half of a byte's range because x86 processors without int8 units (VNNI) add two products in 16 bits.
+Larger weights would overflow that sum and give wrong answers.
+"""
 
 
 class Int8Linear(nn.Module):

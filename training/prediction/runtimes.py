@@ -63,7 +63,7 @@ class TorchRuntime:
         batches = (_batch_of(rows.take(part), self._head).to(path.device) for part in parts)
         with autocast(path.precision, path.device):
             lines = np.concatenate([self._run(batch).float().cpu().numpy() for batch in batches])
-        return _by_row(lines, np.concatenate(parts), rows)
+        return _by_row(lines, np.concatenate(parts), line_counts=needs[1])
 
 
 class OnnxRuntime:
@@ -76,13 +76,14 @@ class OnnxRuntime:
         self._head, self._config, self._pooler = head, config, Pooler(pooling)
 
     def __call__(self, rows: pa.Table) -> list[np.ndarray]:
-        lengths, parts = needs_of(rows)[0], []
+        lengths, line_counts, _ = needs_of(rows)
+        parts: list[np.ndarray] = []
         for length in np.unique(lengths):
             same = np.flatnonzero(lengths == length)
             parts += np.array_split(same, math.ceil(len(same) / max(1, ONNX_BATCH_TOKENS // length)))
         with ThreadPool(torch.get_num_threads(), "onnx") as threads:
             lines = np.concatenate(list(threads.map(self._run, (rows.take(part) for part in parts))))
-        return _by_row(lines, np.concatenate(parts), rows)
+        return _by_row(lines, np.concatenate(parts), line_counts)
 
     def _run(self, rows: pa.Table) -> np.ndarray:
         batch = _batch_of(rows, self._head)
@@ -113,7 +114,7 @@ def _batch_of(rows: pa.Table, head: Head) -> Batch:
     return tagged_batch(rows) if head == "token" else Batch.of(rows)
 
 
-def _by_row(lines: np.ndarray, order: np.ndarray, rows: pa.Table) -> list[np.ndarray]:
+def _by_row(lines: np.ndarray, order: np.ndarray, line_counts: np.ndarray) -> list[np.ndarray]:
     """Gives each row its own lines, out of those that were computed with the rows in another order."""
-    pieces = np.split(lines, np.cumsum(needs_of(rows)[1, order])[:-1])
+    pieces = np.split(lines, np.cumsum(line_counts[order])[:-1])
     return [pieces[place] for place in np.argsort(order)]
