@@ -17,7 +17,8 @@ from bert_core.storage.manifest import Counters
 from bert_core.storage.store import Output, Spec, Store
 from corpus.filters.drops import Drops
 from corpus.filters.normal_form import normal_form
-from corpus.readers import format_of, read_documents
+from corpus.readers import read_documents
+from corpus.readers.detection import format_of
 from corpus.readers.document import Document
 from corpus.readers.files.pieces import is_worth_cutting, pieces_of
 from corpus.readers.files.text_file import WHOLE, Piece, TextFile

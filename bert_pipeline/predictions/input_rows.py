@@ -14,7 +14,8 @@ from bert_core.events import say, warn
 from bert_core.settings import CorpusSettings
 from corpus.labelled import entities
 from corpus.labelled.columns import LABEL_NAMES, cell_text, column_names, known_pair, table_options, text_column
-from corpus.readers import csv_table, format_of, normal_record, records_as_written
+from corpus.readers import csv_table, normal_record, records_as_written
+from corpus.readers.detection import format_of
 from corpus.readers.files.decoding import BAD_BYTES, UNDECODED
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.records import SAMPLE_RECORDS, Record, normal_name

@@ -7,11 +7,23 @@ from contextlib import suppress
 
 from corpus.readers.document import Document
 from corpus.readers.files.text_file import TextFile
+from corpus.readers.format import Format
 from corpus.readers.records import SAMPLE_RECORDS, Record, documents_of_records
 
 _DECODER = json.JSONDecoder(strict=False)
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 _TOO_DEEP = "the JSON is nested too deeply, or has too long a number"
+
+
+def find_format(file: TextFile) -> Format | None:
+    # The first line may be a malformed record. Lines of bare strings look like quoted prose, so they need the suffix.
+    if file.starts_with(r'\{\s*["}]|[^\n]*\n\{"[^\n]*\}\s*\n\{"') or (
+        file.options.suffix == "jsonl" and file.starts_with('"')
+    ):
+        return Format("JSON Lines", read_lines, rb"\n", line_records)
+    if file.starts_with(r'\[\s*(\{\s*["}]|"(?:[^"\\]|\\.)*+("\s*[,\]]|\\?$)|\]\s*$)'):
+        return Format("JSON array", read_array, records=array_records)
+    return None
 
 
 def read_lines(file: TextFile) -> Iterator[Document]:

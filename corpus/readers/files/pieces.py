@@ -7,7 +7,8 @@ from functools import partial
 from itertools import islice
 from typing import BinaryIO
 
-from corpus.readers import format_of, mediawiki
+from corpus.readers import mediawiki
+from corpus.readers.detection import format_of
 from corpus.readers.files.compression import BZIP2_STREAM, is_compressed
 from corpus.readers.files.decoding import wide_encoding
 from corpus.readers.files.text_file import WHOLE, Piece, TextFile

@@ -1,7 +1,9 @@
 """Presents a file, or a piece of one, to the readers as text, and reports their faults by file and line."""
 
 import io
+import re
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import chain
 from typing import Any, BinaryIO, NamedTuple
 
@@ -13,12 +15,6 @@ from corpus.readers.options import ReadOptions
 
 MAX_RECORD_CHARACTERS = 64 << 20
 BAD_RECORDS_BEFORE_GIVING_UP = 1000
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a ZIP archive or an Office document. Unpack it, or save it as CSV or text",
-    b"\xd0\xcf\x11\xe0": "an Office document. Save it as CSV or text",
-    b"%PDF": "a PDF. Extract its text first",
-    b"\x89HDF": "HDF5, and not text",
-}
 
 
 class Piece(NamedTuple):
@@ -57,17 +53,28 @@ class TextFile:
         self._bad_records = 0
         self._first_bad_record: tuple[str, int] = ("", 0)
 
-        head = None
+        self._head_of_file = None
         if piece.start:
-            head = TextFile(stream, name, options).head
+            self._head_of_file = TextFile(stream, name, options).head
             stream.seek(piece.start)
         self._bytes = self._decompress()
         self.first_bytes = next(self._bytes, b"")
         self.is_parquet = self.first_bytes.startswith(b"PAR1") and b"\0" in self.first_bytes
         self._decoder = Decoder(None)
         self._text = iter(()) if self.is_parquet else self._decode()
-        self._first_chunk = next(self._text, "")
-        self.head: str = self._first_chunk if head is None else head
+
+    @cached_property
+    def _first_chunk(self) -> str:
+        return next(self._text, "")
+
+    @property
+    def head(self) -> str:
+        """Nothing is decoded until this or the text is asked for, so a binary format can take the bytes instead."""
+        return self._first_chunk if self._head_of_file is None else self._head_of_file
+
+    def starts_with(self, pattern: str) -> bool:
+        """Tells whether the head matches the pattern, whatever its case and the white space before it."""
+        return bool(re.match(rf"\s*(?:{pattern})", self.head, re.IGNORECASE))
 
     @property
     def met_bad_bytes(self) -> bool:
@@ -164,9 +171,6 @@ class TextFile:
             raise self.error(str(error)) from None
 
     def _decode(self) -> Iterator[str]:
-        for magic, kind in _OTHER_FORMATS.items():
-            if self.first_bytes.startswith(magic) and not self.piece.start:
-                raise self.error(f"this is {kind}.")
         line_ends = io.IncrementalNewlineDecoder(None, translate=True)
         try:
             wide = None if self.piece.start else wide_encoding(self.first_bytes)

@@ -1,0 +1,19 @@
+"""Defines what the readers know about a file format."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from corpus.readers.document import Document
+from corpus.readers.files.text_file import TextFile
+from corpus.readers.records import Record
+
+
+class Format(NamedTuple):
+    name: str
+    read: Callable[[TextFile], Iterator[Document]]
+    boundary: bytes | None = None
+    """If a large file can be cut between records, this pattern ends where a record starts."""
+    records: Callable[[TextFile], Iterator[tuple[int, Record]]] | None = None
+    """A format whose records have named fields can also yield them whole, each with its line."""
+    is_web: bool = False
+    """Web pages and crawls are filtered for junk and language unless the user says otherwise."""
