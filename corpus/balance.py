@@ -1,14 +1,14 @@
 """Shuffles all samples into shards of equal size, holding only one bucket of rows in memory at a time.
 
-The rows of a part of samples are in random order already. So every bucket takes a run of rows from every part, with
-sizes fixed in advance for the buckets to add up to the shards exactly, and is then shuffled and written. With length
-bins, every bin has shards of its own.
+Every bucket takes runs of rows from many parts, as `shuffle_plan` decides, and is then shuffled and written. The
+buckets' sizes are fixed in advance, so that they add up to the shards exactly. With length bins, every bin has shards
+of its own.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import pairwise
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,12 +24,16 @@ from bert_core.results.data import BalanceCounts
 from bert_core.settings import BalanceSettings
 from bert_core.storage.manifest import Counters
 from corpus.samples.part_files import read_part
-from corpus.samples.ragged_arrays import even_split, offsets_of, take_rows, to_numpy
+from corpus.samples.ragged_arrays import even_split, take_rows, to_numpy
 from corpus.shards import BIN, ROW_GROUP_ROWS, open_shard, shard_name, shard_writer
+from corpus.shuffle_plan import Runs, draw_from_all, draw_from_blocks
 
 SHARD_TOKENS = 32_000_000
-BUCKET_BYTES, LARGEST_BUCKET_BYTES, PARTS_PER_STEP = 16_000_000, 68_000_000, 250
-"""Small buckets are quickest, but each must open every part. So they grow by one step for every 250 parts."""
+BUCKET_BYTES = 16_000_000
+FEW_PARTS = 100
+"""Up to this many parts, every bucket draws from every part. The time for that grows with the square of the parts."""
+LARGEST_BUCKET_BYTES, PARTS_PER_STEP = 68_000_000, 250
+"""Buckets that draw from every part grow by one step for every 250 parts, so that there are fewer of them."""
 
 
 class BalanceJob(Job):
@@ -39,6 +43,8 @@ class BalanceJob(Job):
     tokens: int
     settings: BalanceSettings
     folder: Path
+    draws_from_all_parts: bool = False
+    """Release 0.1.0 did so for any number of parts. A run that began on its shards needs the very same ones again."""
 
     def run(self) -> Counters:
         return balance(self)
@@ -49,17 +55,22 @@ class ShardGroup(NamedTuple):
 
     shards: dict[str, int]
     """These are the shards' names and row counts."""
-    edges: np.ndarray
-    """For each part, these are the rows at which the buckets start, and then the row at which the last one ends."""
+    buckets: list[Runs]
+    files: dict[int, Path]
+    """These are the parts that the buckets draw from, by their numbers."""
     seed: list[int]
 
 
 def balance(job: BalanceJob) -> Counters:
     parts, seed = job.parts.files(), job.settings.seed
-    is_binned = BIN in read_part(parts[0]).column_names
+    schema = read_part(parts[0]).schema
+    is_binned = BIN in schema.names
     rows = _rows_by_part_and_bin(parts, binned=is_binned)
     shard_count = job.settings.shards or max(1, -(-job.tokens // (SHARD_TOKENS * rows.shape[1])))
-    bucket_bytes = min(BUCKET_BYTES * max(1, len(parts) // PARTS_PER_STEP), LARGEST_BUCKET_BYTES)
+    draw, bucket_bytes = draw_from_blocks, BUCKET_BYTES
+    if job.draws_from_all_parts or len(parts) <= FEW_PARTS:
+        draw = draw_from_all
+        bucket_bytes = min(BUCKET_BYTES * max(1, len(parts) // PARTS_PER_STEP), LARGEST_BUCKET_BYTES)
     bucket_rows = max(1, bucket_bytes * int(rows.sum()) // sum(part.stat().st_size for part in parts))
 
     groups: list[ShardGroup] = []
@@ -68,13 +79,14 @@ def balance(job: BalanceJob) -> Counters:
         shards = {shard_name(shard, length_bin): size for shard, size in enumerate(even_split(total, shard_count))}
         grouped = list(_grouped(shards, bucket_rows))
         buckets = [even_split(size := sum(group.values()), max(1, -(-size // bucket_rows))) for group in grouped]
-        counts = _allot(rows[:, number], np.concatenate(buckets), np.random.default_rng([seed, number]))
-        edges = np.column_stack([rows[:, :number].sum(axis=1), counts]).cumsum(axis=1)
+        in_bin = Runs(np.arange(len(parts)), rows[:, :number].sum(axis=1), rows[:, number])
+        drawn = iter(draw(in_bin, np.concatenate(buckets), np.random.default_rng([seed, number])))
         for group, sizes in zip(grouped, buckets, strict=True):
-            groups.append(ShardGroup(group, edges[:, : len(sizes) + 1], [seed, number, len(groups) + 1]))
-            edges = edges[:, len(sizes) :]
+            runs = list(islice(drawn, len(sizes)))
+            files = {part: parts[part] for bucket in runs for part in bucket.parts.tolist()}
+            groups.append(ShardGroup(group, runs, files, [seed, number, len(groups) + 1]))
 
-    map_parts(partial(_write, parts, job.folder), groups, "Writing shards", "parts", beside_driver=True)
+    map_parts(partial(_write, schema, job.folder), groups, "Writing shards", "parts", beside_driver=True)
     shard_rows = [size for _, size in sorted(shard for group in groups for shard in group.shards.items())]
     bins = {"bin_rows": bin_rows} if is_binned else {}
     return BalanceCounts(rows=sum(bin_rows), tokens=job.tokens, shard_rows=shard_rows, **bins).model_dump()
@@ -96,22 +108,11 @@ def _grouped(shards: dict[str, int], rows: int) -> Iterator[dict[str, int]]:
         yield {name: shards[name] for name in names[start : start + step]}
 
 
-def _allot(part_rows: np.ndarray, room: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Divides each part's rows among the buckets, in proportion to the room left in them and rounded at random."""
-    counts = np.zeros((len(part_rows), len(room)), np.int64)
-    for part, rows in enumerate(part_rows.tolist()):
-        if rows:
-            edges = offsets_of(room)
-            counts[part] = np.diff((edges * rows + random.integers(edges[-1])) // edges[-1])
-            room = room - counts[part]
-    return counts
-
-
-def _write(parts: list[Path], folder: Path, group: ShardGroup) -> None:
+def _write(schema: pa.Schema, folder: Path, group: ShardGroup) -> None:
     if all(_is_whole(folder / name) for name in group.shards):
         return
     random = np.random.default_rng(group.seed)
-    buckets = (_shuffled_bucket(parts, starts, ends, random) for starts, ends in pairwise(group.edges.T))
+    buckets = (_shuffled_bucket(schema, group.files, runs, random) for runs in group.buckets)
     pending = next(buckets)
 
     def row_groups(rows: int) -> Iterator[pa.Table]:
@@ -135,8 +136,9 @@ def _is_whole(shard: Path) -> bool:
     return False
 
 
-def _shuffled_bucket(parts: list[Path], starts: np.ndarray, ends: np.ndarray, random: np.random.Generator) -> pa.Table:
+def _shuffled_bucket(schema: pa.Schema, files: dict[int, Path], runs: Runs, random: np.random.Generator) -> pa.Table:
     # Each run is copied at once, so that no more than one part is mapped at a time.
-    runs = (read_part(part)[start:end] for part, start, end in zip(parts, starts, ends, strict=True))
-    rows = pa.concat_tables(take_rows(run, np.arange(len(run))) for run in runs).combine_chunks()
+    mapped = (read_part(files[part]).slice(start, length) for part, start, length in np.transpose(runs).tolist())
+    copies = [pa.concat_batches([batch]) for run in mapped for batch in run.to_batches()]
+    rows = pa.Table.from_batches(copies, schema).combine_chunks()
     return take_rows(rows, random.permutation(len(rows)))

@@ -36,12 +36,22 @@ def balance(samples: Samples, settings: Settings) -> Shards:
 
 
 def _make_shards(samples: Output, settings: BalanceSettings, phase: int) -> Output:
-    tokens = parse_samples(samples.counters).train_tokens
+    session, tokens = current_session(), parse_samples(samples.counters).train_tokens
+    spec = keys.balance_for_run(
+        samples, settings, session.recorder.record if session.recorder else None, session.workspace
+    )
 
     def make_job(folder: Path) -> BalanceJob:
-        return BalanceJob(parts=Input.of(samples, TRAIN), tokens=tokens, settings=settings, folder=folder)
+        return BalanceJob(
+            parts=Input.of(samples, TRAIN),
+            tokens=tokens,
+            settings=settings,
+            folder=folder,
+            draws_from_all_parts=spec.version == keys.FIRST_SHUFFLE,
+        )
 
-    spec, name = keys.balance(samples, settings), in_phase("balance", phase)
-    shards = current_session().run_job(spec, name, make_job, is_large=tokens >= RAY_FROM_TOKENS, resume=True)
+    shards = session.run_job(
+        spec, in_phase("balance", phase), make_job, is_large=tokens >= RAY_FROM_TOKENS, resume=True
+    )
     describe("balance", stage_reports.balance(BalanceCounts.model_validate(shards.counters)), phase)
     return shards

@@ -3,15 +3,19 @@
 Raise a stage's version when a change of code changes its result. Training's spec is in `training_plan`.
 """
 
+from dataclasses import replace
+
 from bert_core.errors import DamagedOutput
 from bert_core.files import json_digest
 from bert_core.results.data import DownloadCounts
 from bert_core.settings import BalanceSettings, Settings
-from bert_core.storage.record import in_phase
+from bert_core.storage.record import RunRecord, in_phase
 from bert_core.storage.store import Output, Spec, Store
+from bert_core.workspace import Workspace
 from bert_pipeline.plan.plan import Plan
 from bert_pipeline.stage_results import Corpus, Samples
 from corpus import shard_import
+from corpus.balance import FEW_PARTS
 from corpus.download import Downloader
 from corpus.labelled.glue import GLUE
 from corpus.labelled.task import read_task, task_file
@@ -19,7 +23,9 @@ from corpus.preprocess import TOKEN_COUNTS, TOKENIZER, corpus_digest, step_versi
 from corpus.readers.options import ReadOptions
 from corpus.shards import HELDOUT_DOCUMENTS, TRAIN
 
-VERSIONS = {"download": 1, "preprocess": 1, "balance": 1, "emit": 1, "model": 1, "evaluate": 6, "rescore": 1}
+VERSIONS = {"download": 1, "preprocess": 1, "balance": 2, "emit": 1, "model": 1, "evaluate": 6, "rescore": 1}
+FIRST_SHUFFLE = 1
+"""In this version of balance, every bucket drew from every part of the samples."""
 UNKEYED_IN_EVALUATE = ("tasks", "text_columns", "label_column", "regression", "multi_label", "baselines")
 """The tasks' digests stand for the first five of these settings, and each baseline has an output of its own."""
 
@@ -69,7 +75,25 @@ def samples_from_before_upgrade(corpus: Corpus, plan: Plan, phase: int, store: S
 
 
 def balance(samples: Output, settings: BalanceSettings) -> Spec:
-    return spec_of("balance", settings.keyed(), {"samples": samples.digest(f"{TRAIN}/")})
+    """Version 2 shuffles many parts in another way. It gives a few parts the same shards, which keep their key."""
+    spec = spec_of("balance", settings.keyed(), {"samples": samples.digest(f"{TRAIN}/")})
+    return spec if len(samples.entries(f"{TRAIN}/")) > FEW_PARTS else replace(spec, version=FIRST_SHUFFLE)
+
+
+def balance_for_run(samples: Output, settings: BalanceSettings, run: RunRecord | None, workspace: Workspace) -> Spec:
+    """Returns the spec of the shards that this run, or the one that it extends, had. Its checkpoints fit no others.
+
+    A run that had none takes those of the first shuffle if the store has them.
+    """
+    current = balance(samples, settings)
+    if (first := replace(current, version=FIRST_SHUFFLE)) == current:
+        return current
+    for name in filter(None, [run.name, run.extends] if run else []):
+        if earlier := RunRecord.find(workspace.runs / name):
+            for spec in (current, first):
+                if spec.key in earlier.outputs.values():
+                    return spec
+    return first if workspace.store.find(first) else current
 
 
 def untrained_model(samples: Output, plan: Plan) -> Spec:
