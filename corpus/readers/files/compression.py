@@ -1,6 +1,5 @@
 """Decompresses a stream whose format is recognised by content, and stops if a small file expands without measure."""
 
-import bz2
 import gzip
 import io
 import lzma
@@ -9,23 +8,35 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
+from corpus.readers.files import bzip2
+
 CHUNK_BYTES = 1 << 18
 MAX_EXPANSION, EXPANSION_FREE_BYTES = 200, 64 << 20
 """Text shrinks 3 to 10 times. Only an output past both limits is refused."""
+_READ_BYTES = 1 << 16
 
 
-def _open_zstd(source: BinaryIO) -> Any:
+def _reads(source: Any) -> Iterator[bytes]:
+    return iter(lambda: source.read1(min(CHUNK_BYTES, _READ_BYTES)), b"")
+
+
+def _read_bzip2(source: BinaryIO) -> Iterator[bytes]:
+    for block in bzip2.decompressed_blocks(source):
+        yield from _reads(io.BytesIO(block))
+
+
+def _read_zstd(source: BinaryIO) -> Iterator[bytes]:
     import pyarrow  # It is slow to import.
 
-    return pyarrow.CompressedInputStream(source, "zstd")
+    return _reads(pyarrow.CompressedInputStream(source, "zstd"))
 
 
 BZIP2_STREAM = re.compile(rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)")
-_DECOMPRESSORS: dict[re.Pattern[bytes], Callable[[Any], Any]] = {
-    BZIP2_STREAM: bz2.open,
-    re.compile(rb"\x1f\x8b"): gzip.open,
-    re.compile(rb"\xfd7zXZ"): lzma.open,
-    re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"): _open_zstd,
+_DECOMPRESSORS: dict[re.Pattern[bytes], Callable[[Any], Iterator[bytes]]] = {
+    BZIP2_STREAM: _read_bzip2,
+    re.compile(rb"\x1f\x8b"): lambda source: _reads(gzip.open(source)),
+    re.compile(rb"\xfd7zXZ"): lambda source: _reads(lzma.open(source)),
+    re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"): _read_zstd,
 }
 
 
@@ -58,12 +69,12 @@ def is_compressed(start: bytes) -> bool:
 def decompressed(stream: BinaryIO, limit: int | None = None) -> Iterator[bytes]:
     """Yields the data in chunks of CHUNK_BYTES or more. If it is cut off, EOFError follows all that is there."""
     counted = CountingReader(stream, limit)
-    source: Any = io.BufferedReader(counted, 1 << 16)
+    source = io.BufferedReader(counted, _READ_BYTES)
     start = source.peek(16)
-    source = next((opened(source) for magic, opened in _DECOMPRESSORS.items() if magic.match(start)), source)
+    read = next((read for magic, read in _DECOMPRESSORS.items() if magic.match(start)), _reads)
     chunk, total = b"", 0
     try:
-        while data := source.read1(min(CHUNK_BYTES, 1 << 16)):
+        for data in read(source):
             chunk += data
             total += len(data)
             if total > max(EXPANSION_FREE_BYTES, MAX_EXPANSION * counted.count):
