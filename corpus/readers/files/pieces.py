@@ -10,7 +10,7 @@ from typing import BinaryIO
 from corpus.readers import mediawiki
 from corpus.readers.detection import format_of
 from corpus.readers.files.compression import BZIP2_STREAM, is_compressed
-from corpus.readers.files.decoding import wide_encoding
+from corpus.readers.files.decoding import ASCII, WIDE
 from corpus.readers.files.text_file import WHOLE, Piece, TextFile
 from corpus.readers.options import ReadOptions
 
@@ -33,13 +33,17 @@ def pieces_of(stream: BinaryIO, name: str, options: ReadOptions) -> list[Piece]:
     file = TextFile(stream, name, options)
     kind = format_of(file)
     find_cut: Callable[[bytes], int | None]
-    if not kind.boundary or wide_encoding(file.first_bytes):
+    if not kind.boundary:
         return [WHOLE]
     if BZIP2_STREAM.match(start) and kind.read is mediawiki.read:
         step, find_cut = BZIP2_PIECE_BYTES, _stream_of_pages
     elif not is_compressed(start):
         step, find_cut = PIECE_BYTES, partial(_end_of_match, re.compile(kind.boundary))
     else:
+        return [WHOLE]
+
+    encoding = _encoding_of(stream, name, options)
+    if encoding.startswith((*WIDE, "iso2022")):  # A piece of such a file cannot be decoded without what precedes it.
         return [WHOLE]
 
     cuts: list[int] = []
@@ -50,7 +54,14 @@ def pieces_of(stream: BinaryIO, name: str, options: ReadOptions) -> list[Piece]:
             cuts.append(offset + found)
         elif not cuts and offset > 3 * step:  # The file is one stream, and looking further would read it all.
             break
-    return [Piece(start, end) for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
+    return [Piece(start, end, encoding) for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
+
+
+def _encoding_of(stream: BinaryIO, name: str, options: ReadOptions) -> str:
+    """Reads as far as the first bytes beyond ASCII, where the encoding is chosen."""
+    stream.seek(0)
+    file = TextFile(stream, name, options)
+    return next((file.encoding for _ in file.chunks() if file.encoding), ASCII)
 
 
 def _end_of_match(boundary: re.Pattern[bytes], data: bytes) -> int | None:

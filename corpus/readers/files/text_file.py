@@ -4,13 +4,13 @@ import io
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, BinaryIO, NamedTuple
 
 from bert_core.errors import UserError
 from corpus.filters.drops import BAD_RECORD, CUT_OFF, MAX_EXAMPLES, Drops
 from corpus.readers.files.compression import UnreadableBytes, decompressed, is_compressed
-from corpus.readers.files.decoding import Decoder, wide_encoding
+from corpus.readers.files.decoding import Decoder
 from corpus.readers.options import ReadOptions
 
 MAX_RECORD_CHARACTERS = 64 << 20
@@ -22,6 +22,8 @@ class Piece(NamedTuple):
 
     start: int = 0
     end: int | None = None
+    encoding: str | None = None
+    """All pieces of a file are read in this encoding, which was chosen when the file was cut."""
 
 
 WHOLE = Piece()
@@ -55,12 +57,12 @@ class TextFile:
 
         self._head_of_file = None
         if piece.start:
-            self._head_of_file = TextFile(stream, name, options).head
+            self._head_of_file = TextFile(stream, name, options, piece=Piece(encoding=piece.encoding)).head
             stream.seek(piece.start)
         self._bytes = self._decompress()
         self.first_bytes = next(self._bytes, b"")
         self.is_parquet = self.first_bytes.startswith(b"PAR1") and b"\0" in self.first_bytes
-        self._decoder = Decoder(None)
+        self._decoder = Decoder(self.options.encoding, piece.encoding)
         self._text = iter(()) if self.is_parquet else self._decode()
 
     @cached_property
@@ -75,6 +77,11 @@ class TextFile:
     def starts_with(self, pattern: str) -> bool:
         """Tells whether the head matches the pattern, whatever its case and the white space before it."""
         return bool(re.match(rf"\s*(?:{pattern})", self.head, re.IGNORECASE))
+
+    @property
+    def encoding(self) -> str | None:
+        """It is None for as long as all that was read is ASCII."""
+        return self._decoder.encoding
 
     @property
     def met_bad_bytes(self) -> bool:
@@ -173,17 +180,10 @@ class TextFile:
     def _decode(self) -> Iterator[str]:
         line_ends = io.IncrementalNewlineDecoder(None, translate=True)
         try:
-            wide = None if self.piece.start else wide_encoding(self.first_bytes)
-            self._decoder = Decoder(wide or self.options.encoding)
-            chunks = self.byte_chunks()
-            chunk: bytes | None = next(chunks)
-            while chunk is not None:
-                following = next(chunks, None)
-                final = not following
-                text = line_ends.decode(self._decoder.decode(chunk, final=final), final)
-                if self._decoder.guessed_windows_1252:
-                    self.drops.guesses.setdefault("read as Windows-1252; corpus.encoding names another", self.name)
-                yield text.replace("\ufeff", "")  # Files joined by `cat` have a byte-order mark at each seam.
-                chunk = following
+            for text, following in pairwise(chain(self._decoder.texts(self.byte_chunks()), [None])):
+                if notice := self._decoder.notice:
+                    self.drops.guesses.setdefault(notice, self.name)
+                # Files joined by `cat` have a byte-order mark at each seam.
+                yield line_ends.decode(text or "", final=not following).replace("\ufeff", "")
         except UnreadableBytes as error:
             raise self.error(str(error)) from None

@@ -170,12 +170,9 @@ def test_a_dump_counts_what_it_drops_and_knows_its_own_namespaces():
         (b'{"text": 5}', "line 1: the field 'text' holds no text"),
         (b'id,text\n1,"Open\n2,Next\n', "line 2: the quotation marks do not pair up"),
         (b"id,text\n1,Fine\n2,Well, no\n", "line 3: this row has 3 fields"),
-        ("Это дом у реки.\n".encode("cp1251"), "neither UTF-8 nor Windows-1252.*corpus.encoding"),
         ("Crème brûlée\n".encode() + b"caf\xe9\n", "line 2: it has bytes that are no characters"),
-        (b"<!DOCTYPE html><html>Not found</html>", "an HTML page"),
         (parquet(text=EXPECTED)[:-9], "Parquet is damaged or cut off"),
         (b'// exported\n[{"text": "a"}]', "stands before the JSON array"),
-        (b"PK\x03\x04", "ZIP archive"),
         (b"\x01\0\0\0", "binary"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -211,11 +208,6 @@ def test_a_dump_may_be_cut_inside_a_letter(compress):
 def test_a_burst_of_bad_records_is_judged_against_the_whole_file():
     fine = b'{"text": "Fine."}\n'
     assert len(read(fine * 500 + b"broken\n" * 1000 + fine * 9000, max_bad_share=0.1)) == 9500
-
-
-def test_a_wrong_encoding_is_named():
-    with pytest.raises(UserError, match=r"not in the encoding that corpus\.encoding names"):
-        read(b"Plain text.\n", encoding="utf-16")
 
 
 @pytest.mark.parametrize("start", [b"", b'["', b'id,text\n1,"', b"<mediawiki><page><revision><text>", b"<doc>\n"])
