@@ -1,18 +1,24 @@
 """Turns a corpus file into parts of clean text, which are cached by the file's content and its reading options.
 
-A large file is first cut into pieces, which are read in parallel. Each piece gives parts of up to 16 Mi characters.
+A large file is first cut into pieces, which are read in parallel, and many small files are read in bundles. Each piece
+or bundle gives parts of up to 16 Mi characters.
 """
 
 import hashlib
+import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from itertools import islice
+from functools import partial
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from bert_core.cluster.parallel import map_parts
+from bert_core.files import json_digest
 from bert_core.storage.manifest import Counters
 from bert_core.storage.store import Output, Spec, Store
 from corpus.filters.drops import Drops
@@ -28,9 +34,13 @@ from corpus.samples.queries import with_query_in_text
 from corpus.samples.ragged_arrays import offsets_of, to_arrow
 from corpus.sources.files import CorpusFile
 
-VERSION = 3
+VERSION = 4
 CHECKSUMS = "checksums"
 PART_CHARACTERS, PART_DOCUMENTS = 16 << 20, 200_000
+FEW_FILES = 100
+"""Up to this many files are each cached alone. A part has a fixed cost of some milliseconds, so more are bundled."""
+BUNDLE_BYTES, BUNDLE_FILES = 4 << 20, 500
+"""On average, a bundle ends after this many bytes or files."""
 
 
 class FilePiece(NamedTuple):
@@ -39,16 +49,37 @@ class FilePiece(NamedTuple):
     checksums: Path | None = None
     """If the user's own file is cut, this file in the store has the checksums of its blocks."""
 
-    @property
-    def spec(self) -> Spec:
-        settings = self.file.options.model_dump() | {"piece": self.piece, "max_documents": self.file.max_documents}
-        return Spec("text", VERSION, settings, {"file": self.file.digest})
+
+Bundle = list[FilePiece]
+"""These pieces have the same weight, and are read and cached together."""
 
 
-def cut(store: Store, file: CorpusFile) -> list[FilePiece]:
+def bundles_of(store: Store, files: list[CorpusFile]) -> list[Bundle]:
+    """Cuts the large files and bundles the small ones, keeping their order."""
+    large = [file for file in files if _is_cut(file)]
+    pieces = iter(map_parts(partial(_cut, store), large, "Opening", "files") if large else [])
+    bundles: list[Bundle] = []
+    for before, file in pairwise([None, *files]):
+        if _is_cut(file):
+            bundles += [[piece] for piece in next(pieces)]
+        elif len(files) > FEW_FILES and before and not _ends_bundle(before) and before.weight == file.weight:
+            bundles[-1].append(FilePiece(file, WHOLE))
+        else:
+            bundles.append([FilePiece(file, WHOLE)])
+    return bundles
+
+
+def _is_cut(file: CorpusFile) -> bool:
+    return is_worth_cutting(file.size) and not file.max_documents
+
+
+def _ends_bundle(file: CorpusFile) -> bool:
+    """The file's own content decides, so adding, changing or removing a file leaves the other bundles as they are."""
+    return zlib.crc32(file.digest.encode()) / 2**32 < max(file.size / BUNDLE_BYTES, 1 / BUNDLE_FILES)
+
+
+def _cut(store: Store, file: CorpusFile) -> list[FilePiece]:
     """Returns the pieces of the file that can be read independently."""
-    if not is_worth_cutting(file.size) or file.max_documents:
-        return [FilePiece(file, WHOLE)]
 
     def find_pieces(folder: Path) -> Counters:
         if not file.content.is_stored:
@@ -62,27 +93,31 @@ def cut(store: Store, file: CorpusFile) -> list[FilePiece]:
     return [FilePiece(file, Piece(*piece), checksums) for piece in found.counters["pieces"]]
 
 
-def extract(store: Store, work: FilePiece) -> Output:
+def extract(store: Store, bundle: Bundle) -> Output:
     def build(folder: Path) -> Counters:
-        file, drops = work.file, Drops()
+        drops, formats = Drops(), Counter[str]()
         documents = characters = 0
-        with _open(file, work.checksums) as stream:
-            text = TextFile(stream, file.name, file.options, drops, work.piece)
-            read = islice(read_documents(text), file.max_documents)
-            for index, part in enumerate(
-                _in_parts(map(with_query_in_text, read) if file.options.finds_queries else read)
-            ):
-                write_part(_table(part), folder / f"part-{index:05}.arrow")
-                documents += len(part)
-                characters += sum(len(document.text) for document in part)
-        return {
-            "format": format_of(text).name,
-            "documents": documents,
-            "characters": characters,
-            "drops": drops.model_dump(),
-        }
+        read = (document for work in bundle for document in _documents(work, drops, formats))
+        for index, part in enumerate(_in_parts(read)):
+            write_part(_table(part), folder / f"part-{index:05}.arrow")
+            documents += len(part)
+            characters += sum(len(document.text) for document in part)
+        return {"formats": formats, "documents": documents, "characters": characters, "drops": drops.model_dump()}
 
-    return store.build(work.spec, build)
+    ways = [(work.file.options.model_dump(), work.piece, work.file.max_documents) for work in bundle]
+    inputs = {f"file {number}": work.file.digest for number, work in enumerate(bundle)}
+    return store.build(Spec("text", VERSION, {"reading": json_digest(ways)}, inputs), build)
+
+
+def _documents(work: FilePiece, drops: Drops, formats: Counter[str]) -> Iterator[Document]:
+    """Yields a piece's documents. A file's first piece counts its format."""
+    file = work.file
+    with _open(file, work.checksums) as stream:
+        text = TextFile(stream, file.name, file.options, drops, work.piece)
+        documents = islice(read_documents(text), file.max_documents)
+        yield from map(with_query_in_text, documents) if file.options.finds_queries else documents
+        if not work.piece.start:
+            formats[format_of(text).name] += 1
 
 
 def _open(file: CorpusFile, checksums: Path | None) -> AbstractContextManager[BinaryIO]:

@@ -3,7 +3,7 @@
 import shutil
 from collections import Counter
 from functools import partial
-from itertools import chain
+from itertools import accumulate, pairwise, starmap
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ from bert_core.storage.store import Output, Store
 from corpus import extract
 from corpus.filters.base import FilterInput
 from corpus.filters.drops import Drops
-from corpus.filters.selection import TokenizedPart, filter_versions, select
+from corpus.filters.selection import Split, TokenizedPart, filter_versions, select
 from corpus.samples.sample_parts import HISTOGRAM_BARS, GroupCounts, Sampler, groups_of
 from corpus.shards import HELDOUT, HELDOUT_DOCUMENTS, TRAIN
 from corpus.sources.files import CorpusFile
@@ -61,8 +61,8 @@ def corpus_digest(files: list[CorpusFile]) -> str:
 
 def preprocess(job: PreprocessJob) -> Counters:
     store, settings = job.store, job.settings
-    pieces = list(chain.from_iterable(map_parts(partial(extract.cut, store), job.files, "Opening", "files")))
-    texts = map_parts(partial(extract.extract, store), pieces, "Extracting", "parts")
+    bundles = extract.bundles_of(store, job.files)
+    texts = map_parts(partial(extract.extract, store), bundles, "Extracting", "parts")
     drops = Drops.total(Drops(**text.counters["drops"]) for text in texts)
     if not any(text.counters["documents"] for text in texts):
         raise UserError(
@@ -77,12 +77,8 @@ def preprocess(job: PreprocessJob) -> Counters:
         tokenizer = train_tokenizer(store, settings.tokenizer, texts, corpus_digest(job.files), dev_texts)
     scratch = start_or_resume(job.folder, tokenizer)
     vocabulary = load_vocabulary(job.folder / TOKENIZER)
-    parts = _tokenized_parts(job, tokenizer, texts, [piece.file.weight for piece in pieces], scratch)
-
-    token_files = [part.tokens.read_file(encode.TOKENS_FILE) for part in parts]
-    corpus = FilterInput(store, settings.corpus, [part.text for part in parts], token_files, job.evaluation_sentences)
-    heldout_limit = select(parts, corpus, drops, job.least_heldout_limit)
-    sampler = Sampler(job.folder, scratch, settings, vocabulary, heldout_limit, job.rotation)
+    parts, split = _selected_parts(job, tokenizer, texts, [bundle[0].file.weight for bundle in bundles], scratch, drops)
+    sampler = Sampler(job.folder, scratch, settings, vocabulary, split.limit, job.rotation)
     results = map_parts(sampler, groups_of(parts, settings), "Making samples", "parts", beside_driver=True)
     total = _add_up(results, vocabulary, drops)
     if not total.totals["train_samples"] or not total.totals["heldout_samples"]:
@@ -91,17 +87,16 @@ def preprocess(job: PreprocessJob) -> Counters:
     shutil.rmtree(scratch)
 
     token_counts[[vocabulary.cls, vocabulary.sep]] = 0
-    first_pieces = (text for work, text in zip(pieces, texts, strict=True) if not work.piece.start)
     return TextCounts(
         **total.totals,
         length_histogram=total.lengths,
         drops=total.drops,
-        formats=Counter(text.counters["format"] for text in first_pieces),
+        formats=sum((Counter(text.counters["formats"]) for text in texts), Counter[str]()),
         tokens=sum(part.tokens.counters["tokens"] for part in parts),
         vocabulary_size=vocabulary.size,
         **TokenizerFit.of(token_counts, vocabulary)._asdict(),
         slow_because=next(filter(None, (part.tokens.counters["slow_because"] for part in parts)), None),
-        heldout_limit=heldout_limit,
+        heldout_limit=split.limit,
         tokenizer_key=tokenizer.manifest.key,
         uses=tokenizer.as_used,
     ).model_dump()
@@ -120,16 +115,23 @@ def start_or_resume(folder: Path, tokenizer: Output) -> Path:
     return scratch
 
 
-def _tokenized_parts(
-    job: PreprocessJob, tokenizer: Output, texts: list[Output], weights: list[float], scratch: Path
-) -> list[TokenizedPart]:
+def _selected_parts(
+    job: PreprocessJob, tokenizer: Output, texts: list[Output], weights: list[float], scratch: Path, drops: Drops
+) -> tuple[list[TokenizedPart], Split]:
+    """Tokenizes the texts, and decides which documents are dropped and which are held out."""
     text_parts = [encode.TextPart(text, entry) for text in texts for entry in text.manifest.files]
     part_weights = [weight for text, weight in zip(texts, weights, strict=True) for _ in text.manifest.files]
     language = job.settings.corpus.sentence_language if job.settings.samples.objective == "mlm-nsp" else None
     encode_part = partial(encode.encode, job.store, tokenizer, language, has_queries=job.settings.trains_embedder)
     tokens = map_parts(encode_part, text_parts, "Tokenizing", "parts")
-    verdicts = [scratch / f"verdicts-{number}" for number in range(len(text_parts))]
-    return [TokenizedPart(*fields) for fields in zip(text_parts, tokens, part_weights, verdicts, strict=True)]
+
+    token_files = [part.read_file(encode.TOKENS_FILE) for part in tokens]
+    rows = list(starmap(range, pairwise(accumulate((part.counters["documents"] for part in tokens), initial=0))))
+    corpus = FilterInput(
+        job.store, job.settings.corpus, text_parts, token_files, rows, job.evaluation_sentences, scratch
+    )
+    selection, split = select(corpus, drops, job.least_heldout_limit)
+    return [TokenizedPart(*fields, selection) for fields in zip(tokens, part_weights, rows, strict=True)], split
 
 
 def _add_up(results: list[Path], vocabulary: Vocabulary, drops: Drops) -> GroupCounts:

@@ -18,8 +18,9 @@ from tests.support.released import specs_of
 from training.jobs import Start
 
 RELEASED = json.loads((Path(__file__).parent / "fixtures/release-1/keys.json").read_text())
-RAISED_VERSIONS = {"text": 3, "overlap": 2, "evaluate": 6}
+RAISED_VERSIONS = {"text": 4, "overlap": 2, "evaluate": 6}
 """The stages, and the steps inside preprocess, whose results were corrected since. CHANGELOG.md says why."""
+NEW_STEPS = {"minhash": 1, "near duplicates": 1}
 RELEASED_VALUES = {
     "adapt": ["train.epochs=3", "train.learning_rate=5e-5", "train.start_share=null"],
     "demo": ["train.steps=1000", "model.local_attention=null", "model.init_std=null", "evaluate.epochs=2"],
@@ -56,6 +57,7 @@ def test_a_recipe_keeps_its_run_name_and_every_key_whose_version_was_not_raised(
         assert spec.version == RAISED_VERSIONS.get(spec.kind, before["version"]), name
         as_released = replace(spec, version=before["version"])
         if steps := before["settings"].get("versions"):
-            assert spec.settings["versions"] == {step: RAISED_VERSIONS.get(step, steps[step]) for step in steps}
+            raised = {step: RAISED_VERSIONS.get(step, steps[step]) for step in steps}
+            assert spec.settings["versions"] == raised | NEW_STEPS
             as_released = replace(as_released, settings=spec.settings | {"versions": steps})
         assert (as_released.inputs, as_released.key) == (before["inputs"], before["key"]), name

@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -20,6 +21,8 @@ EMBEDDED_VARIABLE = "BERT_PIPELINE_EMBEDDED_RAY"
 """The handle sets this in the driver of a Ray that it has started on this machine."""
 NO_SHARED_DISK_VARIABLE = "BERT_PIPELINE_NO_SHARED_DISK"
 """The handle sets this in a job whose machines have no folder in common but S3."""
+QUEUED_TASKS = 256
+"""Beyond two for each core, Ray is given this many tasks at a time, since each wait for a result looks at all."""
 
 _is_ray_task = False
 
@@ -101,9 +104,15 @@ def _as_ray_tasks(
     # Only if Ray is told of the GPU here, and not in `.options`, does it end the process, which frees the GPU's memory.
     task = ray.remote(**options)(_run_part)
     shared = ray.put(function)
-    pending = {task.remote(shared, part): index for index, part in enumerate(parts)}
-    paused = []
-    while pending:
+    waiting = deque(enumerate(parts))
+    pending: dict[Any, int] = {}
+    paused, most = [], QUEUED_TASKS
+    while waiting or pending:
+        if waiting and len(pending) <= most - QUEUED_TASKS // 2:
+            most = QUEUED_TASKS + 2 * int(ray.cluster_resources().get("CPU", 0))  # The cluster may have grown.
+            while waiting and len(pending) < most:
+                index, part = waiting.popleft()
+                pending[task.remote(shared, part)] = index
         (ready,), _ = ray.wait(list(pending), num_returns=1)
         result, notices = ray.get(ready)
         for notice in notices:

@@ -19,6 +19,7 @@ KINDS = {
     "pieces": Kind(is_part=True),
     "text": Kind(is_part=True),
     "tokens": Kind(is_part=True),
+    "minhash": Kind(is_part=True),
     "overlap": Kind(is_part=True),
     # Tasks and tokenizers are small, and cannot always be made again.
     "task": Kind(is_collected=False),

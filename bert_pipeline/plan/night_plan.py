@@ -40,6 +40,7 @@ def plan_night(plan: Plan, workspace: Workspace, *, dry_run: bool = False) -> Pl
 
     try:
         record, trained = line.open(latest) if dry_run else line.fetch(latest)
+        plan = _with_old_files_first(plan, record)
         tonight = _building_on(record, trained, plan, workspace)
     except (DamagedOutput, FileNotFoundError):
         if not dry_run:
@@ -59,6 +60,23 @@ def plan_night(plan: Plan, workspace: Workspace, *, dry_run: bool = False) -> Pl
         content.append(tonight.rotation)
     name = f"{slug_of(settings.recipe)}-{json_digest([plan.record.name, content])[:8]}"
     return evolve(tonight, record=plan.record.model_copy(update={"name": name}), night=night)
+
+
+def _with_old_files_first(plan: Plan, promoted: RunRecord) -> Plan:
+    """Puts the files in the order in which the line got them, whatever their names.
+
+    Of two copies the first is kept, so a repost of old text is then neither trained on as new nor held out.
+    """
+    identities = promoted.pins["files"]
+    by_place = {location: rank for rank, location in enumerate(promoted.pins.get("order", identities))}
+    by_content = {identities[location]: rank for location, rank in by_place.items()}
+    sources = sorted(
+        plan.sources, key=lambda source: by_place.get(source.location, by_content.get(source.identity, len(by_place)))
+    )
+    if sources == plan.sources or plan.settings.corpus.max_documents:  # A cap counts from the user's first file.
+        return plan
+    pins = plan.record.pins | {"order": [source.location for source in sources]}
+    return evolve(plan, sources=sources, record=plan.record.model_copy(update={"pins": pins}))
 
 
 def _building_on(promoted: RunRecord, trained: Output, plan: Plan, workspace: Workspace) -> Plan:

@@ -199,10 +199,15 @@ def _parts_of(records: Collection[RunRecord], store: Store) -> set[Path]:
         each.digest() for each in outputs_in(store.root / "tokenizer") if may_be_any or each.manifest.key in keys
     }
     digests = {identity for record in records for identity in record.pins.get("files", {}).values()}
-    needed = set()
+    needed, bundled = set(), set[str]()
     for kind in PARTS:
-        for output in outputs_in(store.root / kind):
+        for output in sorted(outputs_in(store.root / kind), key=lambda each: each.manifest.created, reverse=True):
             inputs = output.manifest.inputs
+            if kind == "text" and len(files := set(inputs.values())) > 1:
+                # A bundle of small files is outdated once one of them is gone, or newer bundles have them all.
+                if not files <= digests or files <= bundled:
+                    continue
+                bundled |= files
             if digests.intersection(inputs.values()) and (kind != "tokens" or inputs["tokenizer"] in tokenizers):
                 needed.add(output.folder)
                 digests.update(entry.sha256 for entry in output.manifest.files)

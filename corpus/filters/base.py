@@ -16,8 +16,6 @@ from corpus.tokenizer.encode import TextPart
 FILTER_RESULTS = "overlap"
 """The store keeps the results of all filters under this kind, which is named after the first that was cached."""
 
-DroppedRows = tuple[int, np.ndarray | list[int]]
-"""The number of a part, and the rows in it of the documents to drop. A filter may name a part several times."""
 FindRows = Callable[[list[str]], list[int]]
 
 
@@ -30,15 +28,19 @@ class FilterInput:
     texts: list[TextPart]
     token_files: list[Path]
     """One file of token ids for each part in `texts`, with the same rows."""
+    rows: list[range]
+    """The documents are numbered through the whole corpus, and these are each part's numbers."""
     dev_texts: tuple[str, ...]
+    scratch: Path
 
-    def search_texts(self, find: FindRows, version: int, inputs: dict[str, str], label: str) -> Iterator[DroppedRows]:
+    def search_texts(self, find: FindRows, version: int, inputs: dict[str, str], label: str) -> Iterator[np.ndarray]:
         """Calls `find` on the documents of each part, in parallel, and caches the rows that it returns.
 
         `inputs` must identify the filter, and all besides the text that decides its result.
         """
         search = partial(_search_part, self.store, find, version, inputs)
-        return enumerate(map_parts(search, self.texts, label, "parts"))
+        for rows, found in zip(self.rows, map_parts(search, self.texts, label, "parts"), strict=True):
+            yield rows.start + np.array(found, np.int64)
 
 
 class Filter(NamedTuple):
@@ -47,7 +49,8 @@ class Filter(NamedTuple):
     name: str
     reason: str
     """Reports count the dropped documents under these words."""
-    find: Callable[[FilterInput], Iterable[DroppedRows]]
+    find: Callable[[FilterInput], Iterable[np.ndarray]]
+    """Yields the numbers of the documents to drop."""
     is_on: Callable[[CorpusSettings], object] = lambda settings: True
     version: int | None = None
     """While the filter is on, this is part of the key of preprocess. Raise it when the filter drops other rows."""

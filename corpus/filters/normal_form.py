@@ -15,16 +15,21 @@ _OTHER_PUNCTUATION = re.compile(rb"\xe2\x80.|\xc2[\xa0-\xbf]|\xe3\x80[\x80-\x91]
 
 def normal_form(text: str) -> bytes:
     """Returns the text in NFKC and folded case, with no spaces or invisible characters, as UTF-8."""
+    return folded(text).translate(None, _SPACES)
+
+
+def folded(text: str) -> bytes:
+    """Returns the text in NFKC and folded case, with no invisible characters, as UTF-8."""
     data = text.encode(errors="replace")
     others = data.translate(None, _ASCII)
     # Where few characters are not ASCII, it is several times quicker to replace just those.
     if 8 * len(others) < len(data) and not any(map(_may_compose, characters := set(others.decode()))):
         for character in characters:
-            if (folded := _folded_character(character)) != character:
-                data = data.replace(character.encode(), folded.encode())
+            if (plain := _folded_character(character)) != character:
+                data = data.replace(character.encode(), plain.encode())
     else:
         data = b"".join(line if line.isascii() else _folded(line.decode()).encode() for line in data.split(b"\n"))
-    return data.lower().translate(None, _SPACES)
+    return data.lower()
 
 
 def letters_of(text: str) -> bytes:

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from bert_core.files import json_digest
-from corpus.filters.base import DroppedRows, FilterInput
+from corpus.filters.base import FilterInput
 from corpus.filters.normal_form import letters_of
 from corpus.filters.passage_index import BLOCK_BYTES, STRIDE, Matches, PassageIndex
 from corpus.samples.queries import AFTER_TITLE, split_query
@@ -22,7 +22,7 @@ REASON = "overlaps the evaluation set"
 OVERLAP_BYTES, SHORTEST_SENTENCE_BYTES = 64, 40
 
 
-def find_overlap(corpus: FilterInput) -> Iterable[DroppedRows]:
+def find_overlap(corpus: FilterInput) -> Iterable[np.ndarray]:
     if not corpus.dev_texts:
         return []
     find = functools.partial(quoting_rows, corpus.dev_texts)

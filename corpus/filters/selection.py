@@ -1,8 +1,9 @@
 """Applies the document filters, and divides the documents that remain into training and held-out ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,16 +11,19 @@ import pyarrow as pa
 from bert_core.errors import UserError
 from bert_core.settings import CorpusSettings
 from bert_core.storage.store import Output
-from corpus.filters import duplicates, overlap
-from corpus.filters.base import DroppedRows, Filter, FilterInput
+from corpus.filters import duplicates, minhash, near_duplicates, overlap
+from corpus.filters.base import Filter, FilterInput
 from corpus.filters.drops import MAX_EXAMPLES, Drops
+from corpus.filters.near_duplicates import HELDOUT_SIMILARITY, NearCopies
+from corpus.filters.on_disk import DiskArray
 from corpus.samples.part_files import read_part
 from corpus.samples.ragged_arrays import to_arrow, to_numpy
-from corpus.tokenizer.encode import TOKENS_FILE, TextPart
+from corpus.tokenizer.encode import TOKENS_FILE
 
 
-def _find_empty(corpus: FilterInput) -> Iterator[DroppedRows]:
-    return enumerate(np.flatnonzero(to_numpy(read_part(file)["length"]) == 0) for file in corpus.token_files)
+def _find_empty(corpus: FilterInput) -> Iterator[np.ndarray]:
+    for file, rows in zip(corpus.token_files, corpus.rows, strict=True):
+        yield rows.start + np.flatnonzero(to_numpy(read_part(file)["length"]) == 0)
 
 
 FILTERS = [
@@ -28,35 +32,73 @@ FILTERS = [
     Filter("overlap", overlap.REASON, overlap.find_overlap, version=overlap.VERSION),
 ]
 """A document that several filters find is counted under the first of them."""
-KEPT = 255
-"""The verdict on a document that no filter found. Any other verdict is an index into `FILTERS`."""
+NEAR_COPY, ACROSS_SPLIT, KEPT = 253, 254, 255
+"""Any other verdict on a document is an index into `FILTERS`. Near copies are sought among what those have left."""
+NEAR_COPY_REASONS = {
+    NEAR_COPY: "near duplicate",
+    ACROSS_SPLIT: "a near copy is on the other side of the held-out split",
+}
+GREATEST_RAISED_LIMIT = 2**63
+"""In search of a document that can be held out, the limit is raised until it covers half of the corpus."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What was decided about each document of the corpus."""
+
+    verdicts: DiskArray
+    split_hashes: DiskArray
+    """A document is held out if this hash is at most the limit. Exact copies share the first one's."""
+
+    def is_kept(self, rows: range) -> np.ndarray:
+        return np.asarray(self.verdicts.read(rows) == KEPT)
+
+    def is_heldout(self, limit: int, rows: range) -> np.ndarray:
+        return self.split_hashes.read(rows) <= np.uint64(limit)
+
+    def drop(self, found: Iterable[np.ndarray], verdict: int) -> None:
+        for documents in found:
+            self.verdicts.put(documents, verdict)
+
+    def take_back(self, verdict: int, parts: list[range]) -> None:
+        for rows in parts:
+            verdicts = self.verdicts.read(rows)
+            self.verdicts.write(rows, np.where(verdicts == verdict, KEPT, verdicts))
+
+    def extreme_hashes(self, parts: list[range]) -> list[int]:
+        """Returns the least and the greatest split hash of the kept documents, as far as there are such."""
+        kept = (self.split_hashes.read(rows)[self.is_kept(rows)] for rows in parts)
+        extremes = sorted({int(each) for hashes in kept if len(hashes) for each in (hashes.min(), hashes.max())})
+        return extremes[:1] + extremes[1:][-1:]
 
 
 @dataclass(frozen=True)
 class TokenizedPart:
     """A part of the corpus's documents, with their token ids and with what `select` decided about each."""
 
-    text: TextPart
     tokens: Output
     weight: float
-    verdicts: Path
-    """A file with one byte for each document. It is on disk so that memory does not grow with the corpus."""
-
-    @property
-    def split_hashes(self) -> Path:
-        """The file with the hash that decides whether each document is held out. Copies share the first one's."""
-        return self.verdicts.with_suffix(".hashes")
+    rows: range
+    selection: Selection
 
     def read(self) -> tuple[pa.Table, np.ndarray]:
         """Returns the documents, and a mask of those that are kept."""
         documents = read_part(self.tokens.read_file(TOKENS_FILE))
-        column, hashes = documents.column_names.index("split_hash"), np.fromfile(self.split_hashes, np.uint64)
-        return documents.set_column(column, "split_hash", to_arrow(hashes)), np.fromfile(self.verdicts, "u1") == KEPT
+        column, hashes = documents.column_names.index("split_hash"), self.selection.split_hashes.read(self.rows)
+        return documents.set_column(column, "split_hash", to_arrow(hashes)), self.selection.is_kept(self.rows)
+
+
+class Split(NamedTuple):
+    limit: int
+    """This is the greatest split hash that is held out."""
+    has_near_copies: bool
+    """This is true only if all documents are so alike that none could be held out without one."""
 
 
 def filter_versions(settings: CorpusSettings) -> dict[str, int]:
     """Returns the versions of the filters that are on, by name, for the key of preprocess."""
-    return {each.name: each.version for each in FILTERS if each.version and each.is_on(settings)}
+    versions = {each.name: each.version for each in FILTERS if each.version and each.is_on(settings)}
+    return versions | {"minhash": minhash.VERSION, "near duplicates": near_duplicates.VERSION}
 
 
 def limit_of(settings: CorpusSettings) -> int:
@@ -64,47 +106,65 @@ def limit_of(settings: CorpusSettings) -> int:
     return int(settings.heldout_fraction * 2**64)
 
 
-def select(parts: list[TokenizedPart], corpus: FilterInput, drops: Drops, least_limit: int = 0) -> int:
-    """Writes each part's verdicts and split hashes, counts the drops, and returns the greatest held-out hash."""
-    for part, file in zip(parts, corpus.token_files, strict=True):
-        to_numpy(read_part(file)["split_hash"]).tofile(part.split_hashes)
-        np.full(part.tokens.counters["documents"], KEPT, np.uint8).tofile(part.verdicts)
+def select(corpus: FilterInput, drops: Drops, least_limit: int = 0) -> tuple[Selection, Split]:
+    """Decides which documents are kept and which of those are held out, and counts the others in `drops`."""
+    settings, selection = corpus.settings, _keeping_all(corpus)
     for verdict, each in reversed(list(enumerate(FILTERS))):
-        if each.is_on(corpus.settings):
-            for number, rows in each.find(corpus):
-                _overwrite(parts[number].verdicts, rows, np.uint8(verdict))
-    if not corpus.settings.deduplicate:
-        for copies in duplicates.find_copies(corpus.token_files):
-            _overwrite(parts[copies.part].split_hashes, copies.rows, copies.split_hashes)
+        if each.is_on(settings):
+            selection.drop(each.find(corpus), verdict)
+    if not settings.deduplicate:
+        for copies in duplicates.find_copies(corpus):
+            selection.split_hashes.put(copies.documents, selection.split_hashes.take(copies.firsts))
+    near_copies = NearCopies.of(corpus)
+    if settings.near_duplicates:
+        selection.drop(near_copies.of_earlier_documents(settings.near_duplicates, selection.is_kept), NEAR_COPY)
 
-    extremes: list[int] = []
-    for part, file in zip(parts, corpus.token_files, strict=True):
-        verdicts = np.fromfile(part.verdicts, np.uint8)
-        _count_drops(part.text, verdicts, to_numpy(read_part(file)["length"]), drops)
-        if len(hashes := np.fromfile(part.split_hashes, np.uint64)[verdicts == KEPT]):
-            extremes += [int(hashes.min()), int(hashes.max())]
-    if len(set(extremes)) < 2:
+    if len(extremes := selection.extreme_hashes(corpus.rows)) < 2:
+        _count_drops(corpus, selection, drops)
         raise UserError(
             f"The corpus has {'only one distinct' if extremes else 'no usable'} document"
             f"{drops.aside()}, and one must be held out. Add more text, "
             "or cut plain text into documents with --set corpus.text_documents=blocks or lines."
         )
     # At least one document is held out, and at least one is not.
-    return min(max(limit_of(corpus.settings), least_limit, min(extremes)), max(extremes) - 1)
+    limit = min(max(limit_of(settings), least_limit, extremes[0]), extremes[1] - 1)
+    split = _split_without_near_copies(corpus, selection, near_copies, limit)
+    _count_drops(corpus, selection, drops)
+    return selection, split
 
 
-def _overwrite(file: Path, rows: np.ndarray | list[int], values: np.ndarray | np.generic) -> None:
-    if len(rows):
-        content = np.fromfile(file, values.dtype)
-        content[rows] = values
-        content.tofile(file)
+def _keeping_all(corpus: FilterInput) -> Selection:
+    verdicts = (np.full(len(rows), KEPT) for rows in corpus.rows)
+    hashes = (to_numpy(read_part(file)["split_hash"]) for file in corpus.token_files)
+    return Selection(
+        DiskArray.written(corpus.scratch / "verdicts", np.dtype(np.uint8), verdicts),
+        DiskArray.written(corpus.scratch / "split-hashes", np.dtype(np.uint64), hashes),
+    )
 
 
-def _count_drops(part: TextPart, verdicts: np.ndarray, lengths: np.ndarray, drops: Drops) -> None:
-    for verdict, each in enumerate(FILTERS):
-        rows, reason = np.flatnonzero(verdicts == verdict), f"documents: {each.reason}"
-        drops.add(reason, count=len(rows))
-        drops.add(f"tokens: {each.reason}", count=int(lengths[rows].sum()))
-        if len(rows) and len(drops.examples.get(reason, [])) < MAX_EXAMPLES:
-            for text in part.read()["text"].take(to_arrow(rows[:MAX_EXAMPLES])).to_pylist():
-                drops.add(reason, text, count=0)
+def _split_without_near_copies(corpus: FilterInput, selection: Selection, near_copies: NearCopies, limit: int) -> Split:
+    """Drops the near copies across the split. If that leaves one side empty, it tries again with twice the limit."""
+    threshold, tried = min(HELDOUT_SIMILARITY, corpus.settings.near_duplicates or 1), limit
+    while True:
+        is_heldout = partial(selection.is_heldout, tried)
+        selection.drop(near_copies.across_split(threshold, selection.is_kept, is_heldout), ACROSS_SPLIT)
+        extremes = selection.extreme_hashes(corpus.rows)
+        if extremes[0] <= tried < extremes[-1]:
+            return Split(tried, has_near_copies=False)
+        selection.take_back(ACROSS_SPLIT, corpus.rows)
+        if (tried := 2 * tried + 1) > GREATEST_RAISED_LIMIT:
+            return Split(limit, has_near_copies=True)
+
+
+def _count_drops(corpus: FilterInput, selection: Selection, drops: Drops) -> None:
+    reasons = {verdict: each.reason for verdict, each in enumerate(FILTERS)} | NEAR_COPY_REASONS
+    for part, file, numbers in zip(corpus.texts, corpus.token_files, corpus.rows, strict=True):
+        verdicts, lengths = selection.verdicts.read(numbers), to_numpy(read_part(file)["length"])
+        for verdict, reason in reasons.items():
+            rows = np.flatnonzero(verdicts == verdict)
+            drops.add(f"documents: {reason}", count=len(rows))
+            drops.add(f"tokens: {reason}", count=int(lengths[rows].sum()))
+            if len(rows) and len(drops.examples.get(f"documents: {reason}", [])) < MAX_EXAMPLES:
+                texts = part.read()["text"]
+                for row in rows[:MAX_EXAMPLES].tolist():
+                    drops.add(f"documents: {reason}", texts[row].as_py(), count=0)

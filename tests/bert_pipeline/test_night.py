@@ -1,5 +1,6 @@
 """What a night makes of the nights before it, on the line that the first release wrote."""
 
+import json
 import shutil
 import tarfile
 from pathlib import Path
@@ -48,6 +49,22 @@ def test_a_night_that_the_release_began_keeps_its_name_and_later_nights_rotate(t
     assert tonight()[0].record.name == plan.record.name
     plan, night = tonight(mode="retrain")
     assert (plan.rotation, night.rotation, night.start) == (0, 2, None)
+
+
+@pytest.mark.parametrize("mode", ["continue", "retrain"])
+def test_new_files_come_after_the_old_ones_whatever_their_names_and_stay_there(tonight, mode):
+    def names(plan):
+        return [Path(source.location).stem for source in plan.sources]
+
+    write_documents(Path("nights/0.jsonl"), seed=5)
+    plan, night = tonight(mode=mode)
+    assert names(plan) == ["1", "2", "0", "3"]
+
+    promoted_file = night.line.workspace.runs / night.line.history.latest.run / "run.json"
+    promoted = json.loads(promoted_file.read_text())
+    promoted_file.write_text(json.dumps(promoted | {"pins": plan.record.pins}))
+    write_documents(Path("nights/00.jsonl"), seed=6)
+    assert names(tonight(mode=mode)[0]) == ["1", "2", "0", "3", "00"]
 
 
 def test_another_corpus_is_refused_unless_the_line_is_named(tonight):

@@ -22,7 +22,7 @@ from bert_core.results.data import TextCounts
 from bert_core.storage.store import Store
 from bert_core.workspace import Workspace
 from corpus import extract
-from corpus.filters import duplicates, selection
+from corpus.filters import on_disk, selection
 from corpus.filters.base import Filter
 from corpus.labelled.word_order import word_order_task
 from corpus.preprocess import preprocess, step_versions
@@ -62,7 +62,7 @@ def test_held_out_documents_stay_held_out_as_the_corpus_grows_and_only_new_files
     before = finished_parts(tmp_path)
     preprocess(grown)
     added = finished_parts(tmp_path).items() - before.items()
-    assert sorted(file.parent.parent.name for file, _ in added) == ["text", "tokens"]
+    assert sorted(file.parent.parent.name for file, _ in added) == ["minhash", "text", "tokens"]
     assert 15 < counters["heldout_documents"] < 45
     assert rows(tmp_path / "before/heldout") < rows(tmp_path / "after/heldout")
     assert not rows(tmp_path / "after/heldout") & rows(tmp_path / "after/train")
@@ -75,6 +75,22 @@ def test_the_size_of_parts_does_not_change_the_samples(tmp_path, monkeypatch):
     preprocess(preprocess_job(tmp_path / "parts", [corpus], CHUNKS))
     assert len(list((tmp_path / "parts/store/tokens").glob("*/manifest.json"))) > 3
     assert rows(tmp_path / "whole/samples/train") == rows(tmp_path / "parts/samples/train")
+
+
+def test_many_small_files_are_read_in_bundles_and_one_more_redoes_only_its_own(tmp_path, monkeypatch):
+    monkeypatch.setattr(extract, "BUNDLE_FILES", 20)
+    files = [texts.write_corpus(tmp_path / f"{seed}.jsonl", texts.documents(2, seed)) for seed in range(151)]
+    before = preprocess(preprocess_job(tmp_path, files[:70] + files[71:], CHUNKS, "before"))
+    cached = finished_parts(tmp_path)
+    counters = preprocess(preprocess_job(tmp_path, files, CHUNKS))
+    added = Counter(file.parent.parent.name for file in finished_parts(tmp_path).keys() - cached.keys())
+    assert 3 < len(list(tmp_path.glob("store/text/*/manifest.json"))) < 20
+    assert added["text"] == added["tokens"] in (1, 2)
+    assert (before["formats"], counters["formats"]) == ({"JSON Lines": 150}, {"JSON Lines": 151})
+
+    monkeypatch.setattr(extract, "FEW_FILES", 200)
+    assert preprocess(preprocess_job(tmp_path, files, CHUNKS, "alone")) == counters
+    assert digests(tmp_path / "alone") == digests(tmp_path / "samples")
 
 
 def test_two_documents_are_enough_and_one_is_not(tmp_path):
@@ -173,7 +189,7 @@ def test_a_broken_attempts_part_that_has_been_damaged_since_is_made_again(tmp_pa
 
 
 def test_copies_and_quotations_of_the_dev_set_go_and_every_token_is_accounted_for(tmp_path, monkeypatch):
-    monkeypatch.setattr(duplicates, "DOCUMENTS_IN_A_PASS", 30)
+    monkeypatch.setattr(on_disk, "RECORDS_IN_MEMORY", 30)
     dev = "Shares of the harbour company rose 4 percent on Friday , after it sold its last boats ."
     quoting = "It said: “SHARES of the harbour company rose 4 percent on Friday, after it sold its last boats.”"
     written = texts.documents(100)
@@ -213,7 +229,7 @@ def test_deduplicate_drops_copies_in_any_case_spacing_or_unicode_form(tmp_path):
 
 
 def test_without_deduplicate_all_copies_are_kept_on_the_side_of_the_first(tmp_path, monkeypatch):
-    monkeypatch.setattr(duplicates, "DOCUMENTS_IN_A_PASS", 150)
+    monkeypatch.setattr(on_disk, "RECORDS_IN_MEMORY", 150)
     corpora, settings = with_variants(tmp_path)[:3], tiny_settings(*LONG_CHUNKS, "corpus.deduplicate=false")
     preprocess(preprocess_job(tmp_path, corpora[:1], settings, "alone"))
     preprocess(preprocess_job(tmp_path, corpora, settings))
@@ -240,7 +256,9 @@ def test_decontaminate_finds_the_end_of_a_long_dev_text_among_thousands(tmp_path
     assert drops["examples"]["documents: overlaps the evaluation set"] == quoting
 
 
-def test_weights_repeat_one_source_and_thin_out_another(tmp_path):
+@pytest.mark.parametrize("few_files", [0, 100], ids=["in bundles", "alone"])
+def test_weights_repeat_one_source_and_thin_out_another(tmp_path, monkeypatch, few_files):
+    monkeypatch.setattr(extract, "FEW_FILES", few_files)
     corpora = [
         texts.write_corpus(tmp_path / f"{word}.jsonl", [f"{word} {text}" for text in texts.documents(400, seed)])
         for seed, word in enumerate(["coal", "wheat"])
@@ -342,7 +360,7 @@ class TestOnRay:
         with closing(RayHandle(Workspace(tmp_path), None)) as ray:
             assert ray.call(job)["documents"] == 40
         kinds = {found["Key"].partition("/")[0] for found in s3.list_objects_v2(Bucket=bucket)["Contents"]}
-        assert kinds == {"text", "tokenizer", "tokens"}
+        assert kinds == {"minhash", "text", "tokenizer", "tokens"}
 
     def test_a_run_joins_a_cluster_and_judges_its_gpus(self, tmp_path, ray):
         assert ray.call(DevicesJob()) == ["cpu", 0, 0, 0]

@@ -55,6 +55,19 @@ def test_a_model_is_freed_only_if_a_backup_holds_it(home, gc, tmp_path, request,
     assert {each.stem for each in home.glob("store/train/[!.]*")} == {lost.manifest.key}
 
 
+def test_only_the_newest_bundles_of_a_runs_files_are_kept(home, gc):
+    workspace, _ = make_run(home)
+    record = RunRecord.read(folder := workspace.runs / "run1")
+    record.pins["files"] = {name: name for name in "abcde"}
+    record.write(folder)
+    bundles = {}
+    for files in ["ab", "de", "abc", "dez", "a"]:
+        inputs = {f"file {number}": digest for number, digest in enumerate(files)}
+        bundles[files] = workspace.store.build(Spec("text", 4, inputs=inputs), lambda folder: {}).folder
+    gc(keep=1)
+    assert [files for files, folder in bundles.items() if folder.exists()] == ["de", "abc", "a"]
+
+
 def test_a_backup_that_cannot_be_reached_counts_as_none(home, gc, s3):
     make_run(home, backup="s3://no-such-bucket")
     assert gc()["spared"] == {"run1": "in no backup"}
