@@ -10,11 +10,11 @@ from corpus.readers.document import Document
 from corpus.readers.files.decoding import UNDECODED
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.unescape import unescape
-from corpus.wikitext.cleaner import WikitextCleaner
 
 MAX_DEPTH = 50
 _FILE_OR_CATEGORY_NAME = re.compile(r'<namespace key="(?:6|14)"[^<>]*>([^<>]+)<')
-_LANGUAGE = re.compile(r'<mediawiki[^<>]*xml:lang="([\w-]+)"')
+_LANGUAGE = re.compile(r"""\sxml:lang=["']([\w-]++)""")
+_DATABASE = re.compile(r"<dbname>\s*+([^<\s]++)")
 _PAGE_FIELDS = {("page", "title"), ("page", "ns"), ("page", "id"), ("revision", "text"), ("revision", "model")}
 
 
@@ -30,9 +30,13 @@ class Page:
 
 
 def read(file: TextFile) -> Iterator[Document]:
-    language = _LANGUAGE.search(file.head)
+    from corpus.wikitext.cleaner import WikitextCleaner  # Its many patterns are slow to compile.
+
+    language, wiki = _LANGUAGE.search(file.head), _DATABASE.search(file.head)
     hidden_namespaces = map(unescape, _FILE_OR_CATEGORY_NAME.findall(file.head))
-    cleaner = WikitextCleaner(file.drops, language[1] if language else "en", hidden_namespaces)
+    cleaner = WikitextCleaner(
+        file.drops, language[1] if language else "en", hidden_namespaces, wiki[1] if wiki else None
+    )
     for page in DumpParser(file).pages():
         if page.redirect or page.text.lstrip()[:9].upper() == "#REDIRECT":
             file.drops.add("documents: redirect", page.title)

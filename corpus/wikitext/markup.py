@@ -20,20 +20,30 @@ _DISPLAYS = ("pre", "poem", "ul", "ol", "dl")
 _FORMULAS = ("math", "chem", "ce", "score", "hiero", "maplink", "syntaxhighlight", "source")
 _ELEMENT_NAMES = "|".join([_REMOVED, *_FORMULAS, *_DISPLAYS, "nowiki"])
 _ELEMENT = re.compile(rf"<(?:!--|({_ELEMENT_NAMES})(?:[\s/][^<>]*+)?>)", re.IGNORECASE)
-_PLAIN_REFERENCE = re.compile(r"<ref(?: [^<>]*+)?>(?:(?<=/>)|[^<>]*+</ref>)")
+_PLAIN_REFERENCE = re.compile(r"<ref(?: [^<>]*+)?>(?:(?<=/>)|[^<]*+</ref>)")
 _PLAIN_FORMULA = re.compile(r"[\w +=().,/-]{1,60}")
 _AS_ENTITIES = {ord(character): f"&#{ord(character)};" for character in "[]{}<>|'=*#:;"}
 _ORDINAL_ENDING = r"(?:st|nd|rd|th|re|[oa]|[eè]\w{0,3})<"
 _SUPERSCRIPT = re.compile(rf"<sup>(?:(?<=\d<sup>)(?!{_ORDINAL_ENDING})([^<>]{{1,40}})|([-−–+]?\d+|[-−+]))</sup>")
 _RAISED = str.maketrans("0123456789+-−–", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁻")
 _SPACING_TAG = re.compile(r"</?(?:br|p|div|blockquote|center|hr)(?:[\s/][^<>]*+)?>", re.IGNORECASE)
-_TAG = re.compile(r"</?[a-zA-Z][a-zA-Z0-9]*+(?:\s++[a-zA-Z:-]++\s*+=[^<>]*+|\s*+/?)>")
-_HATNOTE = re.compile(r"\n:++ *+''[^\n]*+(?<=['.])")
-"""A hatnote is an indented line in italics, such as "For other uses, see …"."""
-_EMPHASIS = re.compile(r"'''*+")
-_SWITCH = re.compile(r"__[^\W\d_]++(?:_[^\W\d_]++)*+__")
+_TAG = re.compile(r"</?([a-zA-Z][a-zA-Z0-9]*+)(?:\s++[a-zA-Z:-]++\s*+=[^<>]*+|\s*+/?)>")
+_TAG_NAMES = {
+    *_ELEMENT_NAMES.split("|"),
+    *re.findall(r"\w+", "abbr b bdi bdo big caption cite code data dd del dfn dt em font i ins kbd li mark q rb rp rt"),
+    *re.findall(r"\w+", "rtc ruby s samp small span strike strong sub sup td th time tr tt u var wbr link meta"),
+    *re.findall(r"\w+", "noinclude onlyinclude section templatestyles translate tvar charinsert"),
+}
+"""MediaWiki shows any other tag, such as the `<T>` of `List<T>`, as text."""
+_HATNOTE = re.compile(r"\n:(?<![:：]\n:)(?<![:：]\n\n:):*+ *+''(?![\"“„«「])[^\n]*+(?<=['.])")
+"""A hatnote is an indented line in italics that is no quotation, such as "For other uses, see …"."""
+_EMPHASIS = re.compile(r"''(?:'{3,}+|'?+)")
+"""Of four apostrophes, one is text."""
+_SWITCH = re.compile(
+    r"__(?:(?i:(?:no|force)?toc|no(?:editsection|gallery|index|cc|tc)|disambig)__|[^\W\d_]++(?:_[^\W\d_]++){0,4}+__(?=__|\n|\Z))"
+)
+"""Wikis translate switches such as `__NOTOC__`. An unknown word counts only at a line's end, unlike `__init__`."""
 _EXTERNAL_LINK = re.compile(r"\[(?:https?:|ftp:)?//[^\s\[\]]*+ ?([^\[\]\n]*+)\]")
-_SCRIPT_VARIANTS = re.compile(r"-\{(?:[A-Z]\|)?(?:zh[\w-]*+:)?([^{};]*+)[^{}]*+\}-")
 
 TEMPLATE_BRACES, LINK_BRACKETS = ("{{", "}}"), ("[[", "]]")
 
@@ -92,10 +102,11 @@ def replace_nested(text: str, brackets: tuple[str, str], render: Callable[[str],
 
 
 def strip_formatting(text: str) -> str:
-    text = _EXTERNAL_LINK.sub(lambda link: link[1] or HOLE, _HATNOTE.sub("\n", f"\n{text}"))
+    text = _HATNOTE.sub(lambda note: f"\n*{note[0][2:]}", f"\n{text}")  # It is left out and counted as a list is.
+    text = _EXTERNAL_LINK.sub(lambda link: link[1] or HOLE, text)
     text = _SUPERSCRIPT.sub(lambda match: raised(unescape(match[1] or match[2])), text)
-    text = _EMPHASIS.sub(lambda match: "'" if len(match[0]) == 4 else "", _TAG.sub("", _SPACING_TAG.sub(" ", text)))
-    return _SCRIPT_VARIANTS.sub(r"\1", _SWITCH.sub("", text))
+    text = _TAG.sub(lambda tag: "" if tag[1].lower() in _TAG_NAMES else HOLE, _SPACING_TAG.sub(" ", text))
+    return _SWITCH.sub("", _EMPHASIS.sub("", text))
 
 
 def raised(exponent: str) -> str:

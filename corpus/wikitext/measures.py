@@ -3,8 +3,7 @@
 import re
 
 from corpus.wikitext.markup import HOLE, raised
-
-Named = dict[str, str]
+from corpus.wikitext.renderers import Named, Renderer
 
 _NUMBER = re.compile(r"[-−–+]?[\d.,][\d.,+/e×–-]*")
 _RANGE_WORDS = {
@@ -30,6 +29,7 @@ _UNITS = {
 }
 _SCALES = {"e3": "thousand", "e6": "million", "e9": "billion", "e12": "trillion"}
 _PREFIXES = {"k": "e3", "M": "e6", "G": "e9", "T": "e12"}
+_ENGLISH_WORD = re.compile(r" (?:to|and|or|by) |\b(?:sq \w+|cu \w+|imp|[a-z]{4,})\b")
 MONTHS = (
     *("January", "February", "March", "April", "May", "June"),
     *("July", "August", "September", "October", "November", "December"),
@@ -38,7 +38,7 @@ MONTHS = (
 
 def convert(arguments: list[str], named: Named) -> str:
     """Renders `{{convert}}` with arguments such as `5|km|mi`, `5|to|8|km` or `5|ft|6|in|m`."""
-    shown = ""
+    shown, is_whole = "", False
     for index in range(0, len(arguments) - 1, 2):
         number, word = arguments[index : index + 2]
         if not _NUMBER.fullmatch(number) or not word or "=" in word:
@@ -46,7 +46,18 @@ def convert(arguments: list[str], named: Named) -> str:
         shown += number.replace("+", " ") if "/" in number else number
         name = unit(word).removesuffix("s") if shown == "1" and word in _UNITS else unit(word)
         shown += _RANGE_WORDS.get(word) or f" {name} "
-    return shown.strip() or HOLE
+        is_whole = word not in _RANGE_WORDS
+    # With these displays, the author writes the unit or the number beside the template.
+    return shown.strip() if is_whole and not named.get("disp", "").endswith(("number", "number only", "unit")) else HOLE
+
+
+def translated(render: Renderer, words: dict[str, str]) -> Renderer:
+    """Returns a renderer for a wiki in another language. A measure with an English word not in `words` is a hole."""
+
+    def render_translated(arguments: list[str], named: Named) -> str:
+        return _ENGLISH_WORD.sub(lambda word: words.get(word[0], HOLE), render(arguments, named))
+
+    return render_translated
 
 
 def unit(code: str) -> str:
@@ -72,7 +83,7 @@ def value(arguments: list[str], named: Named) -> str:
 def fraction(arguments: list[str], named: Named) -> str:
     """Renders a fraction after a space, since a whole number may stand before the template."""
     forms = {1: " 1/{}", 2: " {}/{}", 3: " {} {}/{}"}
-    return forms.get(len(arguments), "/").format(*arguments)
+    return forms.get(len(arguments), "/" if not arguments else HOLE).format(*arguments)
 
 
 def date(arguments: list[str], named: Named) -> str:

@@ -6,6 +6,7 @@ import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, BinaryIO
 
 from corpus.readers.files import bzip2
@@ -18,6 +19,10 @@ _READ_BYTES = 1 << 16
 
 def _reads(source: Any) -> Iterator[bytes]:
     return iter(lambda: source.read1(min(CHUNK_BYTES, _READ_BYTES)), b"")
+
+
+def _read_opened(opened: Callable[[Any], Any], source: BinaryIO) -> Iterator[bytes]:
+    return _reads(opened(source))
 
 
 def _read_bzip2(source: BinaryIO) -> Iterator[bytes]:
@@ -34,8 +39,8 @@ def _read_zstd(source: BinaryIO) -> Iterator[bytes]:
 BZIP2_STREAM = re.compile(rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)")
 _DECOMPRESSORS: dict[re.Pattern[bytes], Callable[[Any], Iterator[bytes]]] = {
     BZIP2_STREAM: _read_bzip2,
-    re.compile(rb"\x1f\x8b"): lambda source: _reads(gzip.open(source)),
-    re.compile(rb"\xfd7zXZ"): lambda source: _reads(lzma.open(source)),
+    re.compile(rb"\x1f\x8b"): partial(_read_opened, gzip.open),
+    re.compile(rb"\xfd7zXZ"): partial(_read_opened, lzma.open),
     re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"): _read_zstd,
 }
 

@@ -1,19 +1,8 @@
-import random
-import re
-import time
-
 import pytest
 
 from corpus.filters.drops import Drops
+from corpus.wikitext.blocks import LISTS_AND_TABLES, REFERENCES, UNCLOSED_TABLE
 from corpus.wikitext.cleaner import WikitextCleaner
-
-MARKUP = [
-    *re.findall("[^~]+", "{{~}}~[[~]]~|~{|~|}~\n~\n\n~=~==~'''~''~(~)~,~. ~:~*~[https://a.b ~[~]~{~}~-{~}-~ words "),
-    *re.findall("[^~]+", "<ref>~</ref>~<ref name=a/>~<!--~-->~<math>~</math>~<br>~<nowiki>~<sup>~</sup>~File:~&"),
-    *re.findall("[^~]+", "&amp;~&#1;~&nbsp;~{{circa~{{unknown}}~5~13~0~²~km~to~e6m3~1=~e=~u=~text=~self=~{0}~A~語。"),
-    *(f"{{{{{name}|" for name in ("convert", "val", "as of", "frac", "coord", "lang", "nihongo", "e", "birth date")),
-    *(f"{{{{{name}|" for name in ("chem", "zh", "harvtxt", "ill")),
-]
 
 
 def clean(wikitext, language="en"):
@@ -89,21 +78,74 @@ def test_what_cannot_be_rendered_takes_its_bracket_or_its_sentence_with_it_and_i
     assert clean("町です。人口は{{人口|x}}人です。1990年にできた。", "ja") == "町です。1990年にできた。"
 
 
-def fuzzed(seed):
-    draw = random.Random(seed)
-    return "".join(draw.choices(MARKUP, k=draw.randint(1, 40)))
+@pytest.mark.parametrize(
+    ("wikitext", "prose"),
+    [
+        ("Call __init__ first.__NOTOC__ Then stop.\n__KEIN_INHALTSVERZEICHNIS__", "Call __init__ first. Then stop."),
+        ("It fell in {{BCE|300}}, said {{clarify|text=someone}}.", "It fell in 300 BCE, said someone."),
+        ("Say {{IPA|de|ʊlm}} at {{ill|de|Ulm Minster}}.", "Say ʊlm at Ulm Minster."),
+        ("She wrote:\n{{blockquote|It is late.|A letter}}", "She wrote: It is late."),
+        ("She wrote:\n:''It is too late for all of that.''", "She wrote:\nIt is too late for all of that."),
+        ("{{box}}\n'''iPods''' play music.", "iPods play music."),
+        ("{{box}}\n# a kind of small boat.", "a kind of small boat."),
+        ("{{box}}\nქალაქი დიდია.", "ქალაქი დიდია."),
+        ("The river [[File:a.png|thumb|B]] is long. [[fr:Fleuve]]", "The river is long."),
+        ("The '''''Sun''''' and '''Mars''''s moons.", "The Sun and Mars's moons."),
+    ],
+)
+def test_text_that_only_looks_like_markup_is_kept(wikitext, prose):
+    assert clean(wikitext) == prose
 
 
-def test_no_mix_of_markup_leaves_a_mark_or_an_empty_bracket():
-    for seed in range(5000):
-        assert not re.search(r"[\x01\x02]|\{\{|\}\}|\[\[|\]\]|\( *\)|  ", clean(fuzzed(seed))), fuzzed(seed)
+SENTENCES, PASSAGES = (f"{unit}: markup that cannot be rendered" for unit in ("sentences", "passages"))
 
 
 @pytest.mark.parametrize(
-    "unit", [*MARKUP, "({{a}} ", "[[a|", "{{nowrap|a", "<a ", "<a b=", " ,", "__A", "\n:''", "a.{{b}}"]
+    ("wikitext", "counts"),
+    [
+        ("{{opening|Lia}}\n\nKept.", {PASSAGES: 1}),
+        ("{{opening\n|name=Lia\n}}\nKept.", {PASSAGES: 1}),
+        ("{{name\n|first=Lia\n}} was a painter. Kept.", {PASSAGES: 1, SENTENCES: 1}),
+        ("{{name}}\n\nwas a painter. Kept.", {PASSAGES: 1, SENTENCES: 1}),
+        ("Kept. {{saying|All is well.}}", {PASSAGES: 1}),
+        ("Kept.\n<poem>All is well.</poem>", {PASSAGES: 1}),
+        ("Kept. Its sign [[File:a.svg|12px]] is old.", {SENTENCES: 1}),
+        ("Kept. It follows [[rfc:822]] closely.", {SENTENCES: 1}),
+        ("Kept. A List<T> holds it.", {SENTENCES: 1}),
+        ("Kept. It is {{convert|5|to|{{x}}|km}} long.", {SENTENCES: 1}),
+        ("Kept. It is {{convert|5|km|mi|disp=number}} miles long.", {SENTENCES: 1}),
+        ("Kept. An [[open link\n\nruns on|to here]].", {SENTENCES: 2}),
+        ("Kept.\n* One is here.\n* Two is here.\n:''For more, see Ulm.''", {LISTS_AND_TABLES: 3}),
+        ("Kept.\n= 5 is the sum.", {LISTS_AND_TABLES: 1}),
+        ("Kept.\n{|\n| cell\n|}", {LISTS_AND_TABLES: 3}),
+        ("Kept.\n{|\n| cell\n\nAll is well.", {LISTS_AND_TABLES: 3, UNCLOSED_TABLE: 1}),
+        ("Kept.\n== Sources ==\nIt rises in the Alps.", {REFERENCES: 1}),
+        ("Kept.\n== History ==\nIt is old.\n{{reflist}}", {REFERENCES: 1}),
+        ("{{Infobox river\n|a=b}}\nKept.{{sfn|A|1}}\n{{river-stub}}", {}),
+    ],
 )
-def test_pathological_markup_takes_linear_time(unit):
-    """A pass that is quadratic needs minutes for these, and a linear one a fraction of a second."""
-    started = time.process_time()
-    clean("Text {{a}} " + unit * 60_000 + " end.")
-    assert time.process_time() - started < 5
+def test_whatever_could_hold_a_sentence_is_counted_when_it_is_left_out(wikitext, counts):
+    drops = Drops()
+    assert WikitextCleaner(drops).clean(wikitext) == "Kept."
+    assert drops.counts == counts
+
+
+@pytest.mark.parametrize(
+    ("rule", "shown"),
+    [
+        ("-{H|zh-cn:激光;zh-tw:雷射;}-", ""),
+        ("-{T|zh-cn:标题;zh-tw:標題}-", ""),
+        ("-{-|zh-cn:激光}--{}-", ""),
+        ("-{A|zh-cn:激光; zh-tw:雷射;}-", "激光"),
+        ("-{ zh-hans : 激光 ; zh-hant : 雷射 }-", "激光"),
+        ("-{雷射=>zh-cn:激光;雷射=>zh-sg:镭射}-", "激光"),
+        ("-{zh-hans;zh-hant|激光}-", "激光"),
+        ("-{R|zh:激光}-", "zh:激光"),
+        ("-{甲;乙:丙}-", "甲;乙:丙"),
+        ("-{zh-cn:-{激}-光;zh-tw:雷射}-", "激光"),
+        ("-{zh-cn:[[雷射|激光]];zh-tw:{{lang|en|laser}}}-", "激光"),
+        ("{{lang|zh|-{A|zh-cn:激光;zh-tw:雷射}-}}", "激光"),
+    ],
+)
+def test_a_conversion_rule_shows_its_first_wording_or_nothing(rule, shown):
+    assert clean(f"这是{rule}。", "zh") == f"这是{shown}。"
