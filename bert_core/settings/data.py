@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from bert_core.settings.section import Section
-from bert_core.settings.value_types import ColumnName, Encoding, Length, Location, Probability, Seed, as_list
+from bert_core.settings.value_types import ColumnName, Encoding, Languages, Length, Location, Probability, Seed, as_list
 
 ShardFormatName = Literal["native", "lddl", "hdf5", "hdf5-mlperf", "hdf5-varlength", "tfrecord"]
 
@@ -34,17 +34,31 @@ class CorpusSettings(Section):
     """Read a cut-off file as far as it is whole."""
     deduplicate: bool = True
     """Remove copies of documents, whatever their case, spacing and Unicode form."""
+    near_duplicates: float | None = Field(None, ge=0.5, le=1)
+    """Remove documents that are at least this [similar](data.md#copies) to an earlier one, such as 0.8. Unset: none."""
     decontaminate: bool = True
     """Remove documents that quote a task's dev or test set."""
-    language: str | None = None
-    """Sentences are split by the rules of this language. Unset: the wiki's, or `en`."""
+    filter_junk: bool | None = None
+    """Remove [boilerplate, repetition and symbols](data.md#junk-and-other-languages). Unset: in crawls and HTML."""
+    filter_language: bool | None = None
+    """Remove documents in [other languages](data.md#junk-and-other-languages). Unset: in crawls and HTML."""
+    language: Languages = None
+    """The language filter keeps this language, or a list of them. Sentences are split by the rules of the first.
+    Unset: a file's main languages; for sentences the wiki's, or `en`.
+    """
     heldout_fraction: float = Field(0.02, gt=0, le=0.5)
     """This share of the documents is held out from training, to measure the loss on."""
 
     @property
+    def languages(self) -> tuple[str, ...]:
+        return (self.language,) if self.language and isinstance(self.language, str) else tuple(self.language or ())
+
+    @property
     def sentence_language(self) -> str:
+        if self.languages:  # The splitter knows `de`, and would split `de-AT` by the rules of English.
+            return re.sub(r"[-_]([a-z]{2}|[a-z]{4}|\d{3})(?![a-z\d])", "", self.languages[0].lower())
         wikis = (re.match(r"wikipedia:(?!simple)([a-z-]+)", source.lower()) for source in self.sources)
-        return self.language or next((wiki[1] for wiki in wikis if wiki), "en")
+        return next((wiki[1] for wiki in wikis if wiki), "en")
 
     @model_validator(mode="after")
     def _a_weight_for_each_source(self) -> Self:

@@ -49,6 +49,15 @@ def as_list(value: object) -> object:
     return [value] if isinstance(value, str | int | float) else value
 
 
+def _one_or_several(languages: object) -> object:
+    """Reads `en,de` as a list, and a list of one as its language, so that one meaning has one form in keys."""
+    if isinstance(languages, str) and "," in languages:
+        languages = languages.replace(",", " ").split()
+    if isinstance(languages, list | tuple) and len(languages) < 2:
+        return languages[0] if languages else None
+    return languages
+
+
 def _without_exponent(value: object) -> object:
     """Reads a count written as 2e9, which is how billions of tokens are given."""
     is_scientific = isinstance(value, str) and re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d\d?", value)
@@ -68,3 +77,4 @@ Count = Annotated[PositiveInt, BeforeValidator(_without_exponent)]
 Length = Annotated[int, Field(ge=8, le=8192)]
 MaskRate = Annotated[float, Field(gt=0, lt=1)]
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
+Languages = Annotated[str | tuple[str, ...] | None, BeforeValidator(_one_or_several)]

@@ -1,6 +1,7 @@
 """Reads documents, or whole records, from a file of any format."""
 
 from collections.abc import Generator, Iterator
+from pathlib import PurePosixPath
 
 from corpus.readers.detection import format_of
 from corpus.readers.document import Document
@@ -10,8 +11,26 @@ from corpus.readers.records import Record, normal_name
 
 
 def read_documents(file: TextFile) -> Generator[Document, None, None]:
-    """Streams the documents that have text, and counts the rest in the file's `drops`."""
-    for document in format_of(file).read(file):
+    """Streams the documents that have text and pass the filters, and counts the rest in the file's `drops`."""
+    kind = format_of(file)
+    documents = _with_text(file, kind.read(file))
+    for_junk, for_language = (
+        kind.is_web if is_on is None else is_on for is_on in (file.options.filter_junk, file.options.filter_language)
+    )
+    if (for_junk or for_language) and not file.keeps_every_row:
+        from corpus.filters.cleaning import filtered  # It imports NumPy, which is slow.
+
+        documents = filtered(file, documents, for_junk=for_junk, for_language=for_language)
+    yield from documents
+
+
+def document_id(document: Document, file_name: str) -> str:
+    """Returns the id that the file gives the document, or else the place where it starts."""
+    return document.id or f"{PurePosixPath(file_name).name}:{document.line}"
+
+
+def _with_text(file: TextFile, documents: Iterator[Document]) -> Iterator[Document]:
+    for document in documents:
         if file.met_bad_bytes and UNDECODED.search(document.text):
             file.skip_record(BAD_BYTES, document.line)
             continue
@@ -19,7 +38,7 @@ def read_documents(file: TextFile) -> Generator[Document, None, None]:
         if document.text:
             yield document
         else:
-            file.drops.add("documents: no text", document.title or "")
+            file.drops.add_text("documents: no text", document.title or "", document_id(document, file.name))
     file.check_bad_share()
 
 

@@ -1,6 +1,7 @@
 """Describes a corpus file, before it is fetched and afterwards."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -8,9 +9,12 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, computed_field
 
 from bert_core.cluster.inputs import Input
+from bert_core.errors import UserError
 from bert_core.files import json_digest
+from bert_core.storage.store import Store
 from corpus.filters.drops import Drops
 from corpus.readers import read_documents
+from corpus.readers.detection import format_of
 from corpus.readers.document import Document
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.options import ReadOptions
@@ -67,6 +71,19 @@ class CorpusFile(BaseModel):
     def finding_queries(self) -> Self:
         """Returns the file as an embedder reads it, with titles and pairs."""
         return self.model_copy(update={"options": self.options.model_copy(update={"finds_queries": True})})
+
+    def without_unused_languages(self, store: Store) -> Self:
+        """Leaves the wanted languages out of the options, and so out of keys, if no filter will ask for them."""
+        if not self.options.languages or self.options.filter_language:
+            return self
+        from corpus.formats.shard_files import Candidate  # It imports pyarrow, which is slow.
+
+        candidate = Candidate(self.name, store.nearest(self.content.path), self.size)
+        with candidate.open() as stream, suppress(UserError):  # Reading the file reports what is wrong with it.
+            kind = format_of(TextFile(stream, self.name, self.options))
+            if not kind.is_web:
+                return self.model_copy(update={"options": self.options.model_copy(update={"languages": ()})})
+        return self
 
     def documents(self, drops: Drops) -> Iterator[Document]:
         with self.content.path.open("rb") as stream:

@@ -17,12 +17,15 @@ commands = typer.Typer()
 def extract(
     source: Annotated[str, typer.Argument(help="Anything that --corpus takes.", metavar="SOURCE")],
     set: Annotated[list[str] | None, typer.Option(help=SET.help, metavar=SET.metavar)] = None,
+    dropped: Annotated[
+        bool, typer.Option("--dropped", help="Print what reading and its filters leave out instead, with the reason.")
+    ] = False,
     home: Home = None,
 ) -> None:
     """Print the documents that the pipeline would read, as JSON Lines."""
     from bert_cli.commands.data.extract import print_documents
 
-    print_documents(resolve_settings(corpus=[source], set=set).corpus)
+    print_documents(resolve_settings(corpus=[source], set=set).corpus, dropped)
 
 
 @commands.command()
