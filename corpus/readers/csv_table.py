@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from corpus.readers.records import QUERY_NAMES, SAMPLE_RECORDS, TEXT_NAMES, Reco
 
 SEPARATORS = "\t,;|"
 MAX_TITLE_ROWS = 20
+MAX_NAME_CHARACTERS = 80
+_USUAL_NAMES = TEXT_NAMES | {"id", "label", "title", "url"}
 _NO_SEPARATOR = "\x1f"
 _COLUMN_NAME = re.compile(r"[^\W\d][\w ()/#%.:-]{0,39}(?<![.:])|#[\w ]{0,20}|")
 
@@ -97,20 +100,36 @@ def _judge(file: TextFile, separator: str, is_named_table: bool) -> tuple[tuple[
 def _is_header(file: TextFile, row: list[str]) -> bool:
     names = [cell.strip() for cell in row]
     if _has_text_name(file, row):
-        return all(len(name) <= 80 for name in names)
+        return all(len(name) <= MAX_NAME_CHARACTERS for name in names)
     return sum(map(bool, names)) > 1 and all(_COLUMN_NAME.fullmatch(name) and len(name.split()) <= 4 for name in names)
 
 
 def _recurs(row: list[str], rows: list[list[str]]) -> bool:
     """Tells whether a cell of `row` comes again in its column, which makes it a label and not a column's name."""
-    return any(cell and other != row and [cell] == other[at : at + 1] for at, cell in enumerate(row) for other in rows)
+    others = [other for other in rows if other != row and not _is_later_header(other, row)]
+    return any(cell and [cell] == other[at : at + 1] for at, cell in enumerate(row) for other in others)
+
+
+def _is_later_header(row: list[str], header: list[str]) -> bool:
+    """Recognises the header of another table that was joined to this one. One familiar name alone may be a value."""
+    if max(map(len, row), default=0) > MAX_NAME_CHARACTERS:
+        return False
+    names, first_names = set(map(normal_name, row)) - {""}, _normal_names(tuple(header))
+    is_familiar = not names.isdisjoint(first_names) and len(names & (first_names | _USUAL_NAMES)) > 1
+    is_telling = names >= first_names or not names.isdisjoint(_USUAL_NAMES)
+    return is_familiar and is_telling and all(_COLUMN_NAME.fullmatch(cell.strip()) for cell in row)
+
+
+@lru_cache(8)
+def _normal_names(header: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(map(normal_name, header)) - {""}
 
 
 def _has_text_name(file: TextFile, row: list[str]) -> bool:
     wanted = {normal_name(name) for name in file.options.text_field or () if not name.isdecimal()} or TEXT_NAMES
     if file.options.finds_queries:
         wanted = wanted | set(QUERY_NAMES)
-    return any(len(cell) < 80 and normal_name(cell) in wanted for cell in row)
+    return any(len(cell) < MAX_NAME_CHARACTERS and normal_name(cell) in wanted for cell in row)
 
 
 def _sample(head: str, separator: str) -> tuple[list[list[str]], bool]:
@@ -182,20 +201,34 @@ def _are_rows(lines: list[str], width: int) -> bool:
 
 
 def records(file: TextFile, layout: TableLayout) -> Iterator[tuple[int, Record]]:
-    width, to_skip, header = len(layout.names), layout.rows_to_skip, None
-    given = layout.names
-    names = [f"{name} {index + 1}" if name in given[:index] else name for index, name in enumerate(given)]
+    names, to_skip, header = _distinct(layout.names), layout.rows_to_skip, None
     for line, row in _rows(file, layout):
-        row = _trimmed(row, width)
+        row = _trimmed(row, len(names))
         # In a table of one column, an empty line is how a spreadsheet saves an empty cell.
-        is_wanted = any(map(str.strip, row)) or (file.keeps_every_row and not to_skip and (row or width == 1))
+        is_wanted = any(map(str.strip, row)) or (file.keeps_every_row and not to_skip and (row or len(names) == 1))
         if not is_wanted or row == header:  # Files joined by `cat` repeat their header.
             continue
         if to_skip:
             to_skip, header = to_skip - 1, row
             if to_skip:
                 file.drops.add("rows: above the header", " ".join(row))
-        elif len(row) > width:
-            file.skip_record(f"this row has {len(row)} fields and the header {width}; quote the text", line)
+        elif header and _is_later_header(row, layout.names):
+            names, header = _later_names(file, row, layout.names, line), row
+        elif len(row) > len(names):
+            file.skip_record(f"this row has {len(row)} fields and the header {len(names)}; quote the text", line)
         else:
             yield line, dict(zip(names, row, strict=False))
+
+
+def _distinct(names: list[str]) -> list[str]:
+    return [f"{name} {index + 1}" if name in names[:index] else name for index, name in enumerate(names)]
+
+
+def _later_names(file: TextFile, row: list[str], first: list[str], line: int) -> list[str]:
+    """Returns a later header's names as the first header spells them. It must have the columns that are read."""
+    spelling = {normal_name(name): name for name in first}
+    names = [spelling.get(normal_name(cell), cell.strip() or str(number)) for number, cell in enumerate(row, 1)]
+    needed = [name for name in first if _has_text_name(file, [name])] or first
+    if missing := [name for name in needed if name not in names and not name.isdecimal()]:
+        raise file.error(f"a second header starts here, with no column {missing[0]!r}. Give each table a file.", line)
+    return _distinct(names)

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 from corpus.readers.document import Document, join_paragraphs
+from corpus.readers.field_values import flattened, prose_length
 from corpus.readers.files.decoding import UNDECODED
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.wikiextractor import article
@@ -18,7 +19,10 @@ QUERY_NAMES = ("query", "question", "anchor")
 PASSAGE_NAMES = ("positive", "pos", "passage", "document", "context", "text", "answer")
 RELEVANCE_NAMES = ("label", "score", "relevance", "relevant")
 SAMPLE_RECORDS = 200
-_DOMINANCE = 3
+LONG_SAMPLE_RECORDS, LONG_SAMPLE_CHARACTERS = 20_000, 4 << 20
+"""Where the names leave open which field holds the text, the sample grows until it reaches one of these sizes."""
+WATCHED_EVERY = 17
+DOMINANCE = 3
 """If no field has one of `TEXT_NAMES`, the text is in the field that is this many times as long as any other."""
 
 
@@ -31,14 +35,16 @@ def documents_of_records(
 ) -> Iterator[Document]:
     """Yields a document for each record. The text's field is chosen from `sample`, or else from the first records."""
     records = iter(records)
-    first = [] if sample else list(islice(records, SAMPLE_RECORDS))
-    if not (sample := sample or [record for _, record in first]):
+    first = [] if sample else first_records(file, records)
+    if not (sample := [flattened(record) for record in sample or (record for _, record in first)]):
         return
     query, passage = _pair_fields(file, sample)
     field = passage or choose_text_field(file, sample)
+    watch = None if passage or _is_certain(file, [field]) else _FieldWatch(field, sample)
     for line, record in chain(first, records):
-        fields = record if field in record else {normal_name(name): value for name, value in record.items()}
-        text = fields.get(field, ...)
+        text = record[field] if field in record else _value_of(record, field)
+        if watch:
+            watch.add(record, text)
         if query and _is_labelled_as_mismatch(record):
             file.drops.add("documents: a pair that is labelled as no match")
             continue
@@ -65,6 +71,73 @@ def documents_of_records(
         if not file.met_bad_bytes and not document.text.isascii():
             document = document._replace(text=UNDECODED.sub("\ufffd", document.text))
         yield document
+    if watch and (rival := watch.rival()):
+        raise file.error(
+            f"its first records have their text in {field!r}, and the later ones far more in {rival!r}. "
+            "Name one with --set corpus.text_field=NAME."
+        )
+
+
+def first_records(file: TextFile, records: Iterator[tuple[int, Record]]) -> list[tuple[int, Record]]:
+    """Takes the records from which the text's field is chosen. That field may be empty in the first few hundred."""
+    first, names, characters = [], set[str](), 0
+    for line, record in records:
+        first.append((line, record))
+        flat = flattened(record)
+        names.update(flat)
+        characters += sum(len(str(value)) for value in flat.values())
+        is_long = len(first) >= LONG_SAMPLE_RECORDS or characters >= LONG_SAMPLE_CHARACTERS
+        if len(first) % SAMPLE_RECORDS == 0 and (is_long or _is_certain(file, names)):
+            break
+    return first
+
+
+def _is_certain(file: TextFile, names: Iterable[str]) -> bool:
+    """Tells whether one of these fields is the text by its name alone."""
+    return not set(map(normal_name, file.options.text_field or ["text"])).isdisjoint(map(normal_name, names))
+
+
+class _FieldWatch:
+    """Notices a field that overtakes the chosen one beyond the sample. It measures only some of the records."""
+
+    def __init__(self, field: str, sample: Sequence[Record]) -> None:
+        lengths = _prose_lengths(sample)
+        self._known_as_longer = {name for name in lengths if lengths[name] > lengths[field]} | {field}
+        self._mean_in_sample = lengths[field] / len(sample)
+        self._lengths: Counter[str] = Counter()
+        self._chosen_length = self._records = 0
+
+    def add(self, record: Record, text: object) -> None:
+        self._records += 1
+        self._chosen_length += len(text) if isinstance(text, str) else prose_length(text)
+        if self._records % WATCHED_EVERY == 0:
+            self._lengths.update(_prose_lengths([flattened(record)]))
+            if len(self._lengths) > LONG_SAMPLE_RECORDS:  # Some objects have data for their keys, and no end of them.
+                self._lengths = Counter(dict(self._lengths.most_common(SAMPLE_RECORDS)))
+
+    def rival(self) -> str | None:
+        expected = max(self._chosen_length, self._mean_in_sample * self._records)
+        for name, length in self._lengths.most_common() if self._records > SAMPLE_RECORDS else ():
+            if name not in self._known_as_longer and WATCHED_EVERY * length > DOMINANCE * expected:
+                return name
+        return None
+
+
+def _prose_lengths(records: Iterable[Record]) -> Counter[str]:
+    lengths: Counter[str] = Counter()
+    for record in records:
+        lengths.update({normal_name(name): prose_length(value) for name, value in record.items()})
+    return lengths
+
+
+def _value_of(record: Record, field: str) -> object:
+    """Finds a field that is nested or spelt another way. Returns None if its parent is empty, and else `...`."""
+    top = field.partition(".")[0]
+    related = {name: value for name, value in record.items() if normal_name(name).partition(".")[0] == top}
+    fields = {normal_name(name): value for name, value in (related | flattened(related)).items()}
+    if field in fields:
+        return fields[field]
+    return None if any(field.startswith(f"{name}.") and not value for name, value in fields.items()) else ...
 
 
 def _pair_fields(file: TextFile, sample: Sequence[Record]) -> tuple[str | None, str | None]:
@@ -98,22 +171,28 @@ def _with_query(document: Document, record: Record, query_field: str | None) -> 
 
 
 def choose_text_field(file: TextFile, sample: Sequence[Record]) -> str:
-    lengths: Counter[str] = Counter()
-    for record in sample:
-        lengths.update({normal_name(name): _text_length(value) for name, value in record.items()})
+    lengths = _prose_lengths(sample)
     if given := file.options.text_field:
         if present := [name for name in map(normal_name, given) if name in lengths]:
             return present[0]
         problem = f"there is no column or field {' or '.join(map(repr, given))}"
     else:
-        named = [name for name in lengths if name in TEXT_NAMES]
+        # An object that is null in some records is not a field beside those that it has in the others.
+        parents = {name.rpartition(".")[0] for name in lengths}
+        fields = [name for name in lengths if lengths[name] or name not in parents]
+        named = [name for name in fields if name in TEXT_NAMES]
         if "text" in named:
             return "text"
-        ranked = [*sorted(((lengths[name], name) for name in lengths), reverse=True), (0, ""), (0, "")]
-        if len(named) == 1 and _DOMINANCE * lengths[named[0]] >= ranked[0][0]:
+        ranked = [*sorted(((lengths[name], name) for name in fields), reverse=True), (0, ""), (0, "")]
+        # A nested name such as `answers.text` tells less, so it counts only for the longest field.
+        if not named and ranked[0][0] and ranked[0][1].rpartition(".")[2] in TEXT_NAMES:
+            return ranked[0][1]
+        # In a folder with one record a file, the length of a single text says nothing about its field.
+        is_alone = len(sample) == 1 and file.options.among_many
+        if len(named) == 1 and (is_alone or DOMINANCE * lengths[named[0]] >= ranked[0][0]):
             return named[0]
         # A field with a telling name may be empty in the first records alone.
-        if ranked[0][0] > _DOMINANCE * ranked[1][0] and all(lengths[name] for name in named):
+        if ranked[0][0] > DOMINANCE * ranked[1][0] and all(lengths[name] for name in named):
             return ranked[0][1]
         problem = "it is not plain which column or field holds the text"
     names = list(dict.fromkeys(name for record in sample for name in record))[:30]
@@ -121,15 +200,3 @@ def choose_text_field(file: TextFile, sample: Sequence[Record]) -> str:
         f"{problem}. It has {', '.join(map(repr, names))}. "
         "Name one with --set corpus.text_field=NAME, or for files that differ, with 'corpus.text_field=[NAME, OTHER]'."
     )
-
-
-def _text_length(value: object) -> int:
-    """Measures the prose in a value. Numbers, dates and URLs count for nothing, and nested text counts in full."""
-    if isinstance(value, list):
-        return sum(len(str(item)) for item in value if isinstance(item, str | dict))
-    if isinstance(value, dict | bytes):
-        return len(str(value))
-    if not isinstance(value, str):
-        return 0
-    is_code = value.isascii() and " " not in value.strip() and not value.strip(".!?").isalpha()
-    return len(value) if not is_code and any(map(str.isalpha, value)) else 0

@@ -23,6 +23,8 @@ _CANDIDATES = (
     *("big5hkscs", "gb18030", "euc_jis_2004", "iso2022_jp_2", "iso2022_jp_2004", "iso2022_kr"),
 )
 """With the code pages of DOS and the old Macintosh among these, Western text is misread several times as often."""
+_PRIORS: dict[str | None, float] = {"cp1252": 1.4}
+"""Windows-1252 is by far the most common, so it wins a close call, as between "è" and Windows-1250's "č"."""
 _ESCAPE = b"\x1b"
 _HIGH_BYTES = bytes(range(0x80, 0x100))
 _CONTROL_BYTES = bytes([*range(0x09), *range(0x0E, 0x1B)])
@@ -83,7 +85,7 @@ class Decoder:
 def _sample(first: bytes, chunks: Iterator[bytes]) -> list[bytes]:
     """Reads on after bytes that are not UTF-8, since a few may be damage, and tell no code page from another."""
     sample, high_bytes = [first], _count(first, _HIGH_BYTES)
-    if high_bytes < SAMPLE_HIGH_BYTES and (_as_utf8(first)[1] or first.endswith(_ESCAPE)):
+    if high_bytes < SAMPLE_HIGH_BYTES and (_as_utf8(first)[1] or _ESCAPE in first):
         for chunk in islice(chunks, SAMPLE_CHUNKS - 1):
             sample.append(chunk)
             if (high_bytes := high_bytes + _count(chunk, _HIGH_BYTES)) >= SAMPLE_HIGH_BYTES:
@@ -118,9 +120,10 @@ def _detect(sample: bytes) -> str | None:
         sample = sample[sample.index(_ESCAPE) :]
     elif not _has_controls(sample):
         sample = b"\n".join(sample[max(0, at.start() - 30) : at.end() + 30] for at in _NEAR_HIGH_BYTES.finditer(sample))
-    found = chardet.detect(sample, include_encodings=_CANDIDATES, compat_names=False, no_match_encoding=None)[
-        "encoding"
-    ]
+    guesses = chardet.detect_all(
+        sample, ignore_threshold=True, include_encodings=_CANDIDATES, compat_names=False, no_match_encoding=None
+    )
+    found = max(guesses, key=lambda guess: guess["confidence"] * _PRIORS.get(guess["encoding"], 1))["encoding"]
     return found and _normal_name(found)
 
 

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any, BinaryIO, NamedTuple
@@ -57,13 +58,26 @@ class TextFile:
 
         self._head_of_file = None
         if piece.start:
-            self._head_of_file = TextFile(stream, name, options, piece=Piece(encoding=piece.encoding)).head
+            with self.from_start() as whole:
+                self._head_of_file = whole.head
             stream.seek(piece.start)
         self._bytes = self._decompress()
         self.first_bytes = next(self._bytes, b"")
         self.is_parquet = self.first_bytes.startswith(b"PAR1") and b"\0" in self.first_bytes
+        self.counted_unit = "row" if self.is_parquet else "line"
+        """Messages give a record's place in this unit."""
         self._decoder = Decoder(self.options.encoding, piece.encoding)
         self._text = iter(()) if self.is_parquet else self._decode()
+
+    @contextmanager
+    def from_start(self) -> Iterator["TextFile"]:
+        """Opens the whole file that this is a piece of, and afterwards puts the stream back where it was."""
+        position = self.stream.tell()
+        self.stream.seek(0)
+        try:
+            yield TextFile(self.stream, self.name, self.options, piece=Piece(encoding=self.piece.encoding))
+        finally:
+            self.stream.seek(position)
 
     @cached_property
     def _first_chunk(self) -> str:
@@ -111,7 +125,8 @@ class TextFile:
 
     def check_record_size(self, characters: int, line: int) -> None:
         if characters > MAX_RECORD_CHARACTERS:
-            raise self.error(f"one record is longer than {MAX_RECORD_CHARACTERS:,} characters. Split it.", line)
+            advice = "Split it. A table that is one JSON object can be saved as JSON Lines."
+            raise self.error(f"one record is longer than {MAX_RECORD_CHARACTERS:,} characters. {advice}", line)
 
     def error(self, problem: str, line: int | None = None) -> UserError:
         return UserError(f"{self._place(line)}: {problem}")
@@ -157,7 +172,7 @@ class TextFile:
         if not line:
             return self.name
         if not self.piece.start:
-            return f"{self.name}, {'row' if self.is_parquet else 'line'} {line}"
+            return f"{self.name}, {self.counted_unit} {line}"
         position = self.stream.tell()
         try:
             self.stream.seek(0)

@@ -47,7 +47,8 @@ def saved(lines, encoding):
 @pytest.mark.parametrize(("english", "own"), [(0, 1), (0, 9000), (9000, 3)], ids=["short", "long", "late and rare"])
 def test_an_old_encoding_is_read_rightly_with_no_setting_and_is_named(text, encoding, english, own):
     lines = [ENGLISH] * english + [text] * own + [ENGLISH] * english
-    assert read(saved(lines, encoding), drops := Drops()) == lines
+    drops = Drops()
+    assert read(saved(lines, encoding), drops) == lines
     (warning,) = drops.warnings()
     assert text.encode(encoding).decode(warning.removeprefix("file was read as ").partition(";")[0]) == text
 

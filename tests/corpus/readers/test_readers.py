@@ -158,11 +158,6 @@ def test_a_dump_counts_what_it_drops_and_knows_its_own_namespaces():
         (b"<mediawiki>" + b"<a>" * 99, "nested over 50 deep"),
         (b'{"text": "a"}\n{"text": \n', "line 2: this is not one JSON object"),
         (b'{"text": "a"}\n' * 300 + b'{"text": "b', "line 301: the file is cut off"),
-        (
-            b'{"source": "common crawl", "doc": {"text": "The text, which is nested and a good deal longer."}}',
-            "'doc' holds no text",
-        ),
-        (b'{"kind": "a chat", "turns": [{"say": "Hello there, how are you?"}]}', "'turns' holds no text"),
         (b'{"title": "A title", "body": null}', "It has 'title', 'body'"),
         (texts.dump(["Это дом", "Это река"]).replace("р".encode(), b"\xff"), "line 3: the XML has bytes"),
         (b'{"text": "a"}\n{"text": ' + b"[" * 10**5, "line 2: the JSON is nested too deeply"),
