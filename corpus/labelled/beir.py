@@ -13,7 +13,7 @@ from corpus.labelled.task import Example, Task
 from corpus.readers import read_records
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.options import ReadOptions
-from corpus.sources.local import JUDGMENTS
+from corpus.sources.folder_contents import JUDGMENTS
 
 
 def is_beir(path: Path) -> bool:
