@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -59,7 +59,7 @@ def bundles_of(store: Store, files: list[CorpusFile]) -> list[Bundle]:
     large = [file for file in files if _is_cut(file)]
     pieces = iter(map_parts(partial(_cut, store), large, "Opening", "files") if large else [])
     bundles: list[Bundle] = []
-    for before, file in pairwise([None, *files]):
+    for before, file in zip([None, *files], files, strict=False):
         if _is_cut(file):
             bundles += [[piece] for piece in next(pieces)]
         elif len(files) > FEW_FILES and before and not _ends_bundle(before) and before.weight == file.weight:

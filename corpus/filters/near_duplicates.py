@@ -20,7 +20,7 @@ from corpus.samples.ragged_arrays import positions_within
 
 VERSION = 1
 HELDOUT_SIMILARITY = 0.7
-"""Held-out documents are guarded from this estimate on, so that hardly a pair with a true similarity of 0.8 slips by."""
+"""Held-out documents are guarded from this estimate on, so that few pairs with a true similarity of 0.8 slip by."""
 LEAST_RECALL = 0.94
 """Bands are as wide as they can be while a pair at the very threshold becomes a candidate with this probability."""
 EARLIER_CANDIDATES, TRAINING_CANDIDATES = 4, 16
