@@ -23,13 +23,15 @@ from bert_core.files import replacing
 from bert_core.results.data import BalanceCounts
 from bert_core.settings import BalanceSettings
 from bert_core.storage.manifest import Counters
-from corpus.samples.part_files import read_part
+from corpus.samples.part_files import flushing, read_part
 from corpus.samples.ragged_arrays import even_split, take_rows, to_numpy
 from corpus.shards import BIN, ROW_GROUP_ROWS, open_shard, shard_name, shard_writer
 from corpus.shuffle_plan import Runs, draw_from_all, draw_from_blocks
 
 SHARD_TOKENS = 32_000_000
 BUCKET_BYTES = 16_000_000
+FLUSHED_ROW_GROUPS = 4
+"""After this many row groups, the disk starts to take them while the next ones are encoded."""
 FEW_PARTS = 100
 """Up to this many parts, every bucket draws from every part. The time for that grows with the square of the parts."""
 LARGEST_BUCKET_BYTES, PARTS_PER_STEP = 68_000_000, 250
@@ -125,9 +127,11 @@ def _write(schema: pa.Schema, folder: Path, group: ShardGroup) -> None:
             pending = pending[wanted:]
 
     for name, size in group.shards.items():
-        with replacing(folder / name) as temporary, shard_writer(temporary, pending.column_names) as add:
-            for rows in row_groups(size):
+        with replacing(folder / name) as temporary, flushing() as flush, shard_writer(temporary, schema.names) as add:
+            for number, rows in enumerate(row_groups(size), 1):
                 add(rows)
+                if number % FLUSHED_ROW_GROUPS == 0:
+                    flush(temporary)
 
 
 def _is_whole(shard: Path) -> bool:
@@ -139,6 +143,6 @@ def _is_whole(shard: Path) -> bool:
 def _shuffled_bucket(schema: pa.Schema, files: dict[int, Path], runs: Runs, random: np.random.Generator) -> pa.Table:
     # Each run is copied at once, so that no more than one part is mapped at a time.
     mapped = (read_part(files[part]).slice(start, length) for part, start, length in np.transpose(runs).tolist())
-    copies = [pa.concat_batches([batch]) for run in mapped for batch in run.to_batches()]
+    copies = (pa.concat_batches([batch]) for run in mapped for batch in run.to_batches())
     rows = pa.Table.from_batches(copies, schema).combine_chunks()
     return take_rows(rows, random.permutation(len(rows)))

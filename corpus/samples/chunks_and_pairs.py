@@ -2,6 +2,7 @@
 
 import random
 from bisect import bisect_left
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -97,33 +98,31 @@ def _passages(documents: pa.Table, room: int) -> tuple[Segments, Segments, np.nd
 def _pairs(documents: pa.Table, settings: SampleSettings, draw: random.Random) -> tuple[Segments, Segments, np.ndarray]:
     """Draws next-sentence pairs by Google's rules, except that a random segment is never from the same document."""
     sentence_lengths, sentence_counts = flatten(documents["sentence_lengths"])
-    starts: list[int] = offsets_of(sentence_lengths).tolist()
+    offsets = offsets_of(sentence_lengths)
+    starts: list[int] = offsets.tolist()
     first_sentences: list[int] = offsets_of(sentence_counts).tolist()
     room, others, uniform = settings.length - 3, len(documents) - 1, draw.random
 
-    def gather(begin: int, limit: int, tokens: int) -> int:
-        """Takes sentences from `begin` until they hold `tokens` or reach `limit`, one at least. Returns their end."""
-        return bisect_left(starts, starts[begin] + tokens, begin + 1, limit)
-
+    # Each `bisect_left` takes sentences until they hold enough tokens or their document ends, and one at least.
     pairs: list[int] = []
-    for document in range(len(documents)):
+    for document, (begin, document_end) in enumerate(pairwise(first_sentences)):
         target = draw.randint(2, room) if uniform() < settings.short_probability else room
-        begin, document_end = first_sentences[document : document + 2]
         while begin < document_end:
-            end = gather(begin, document_end, target)
+            end = bisect_left(starts, starts[begin] + target, begin + 1, document_end)
             middle = begin + 1 + int(uniform() * (end - begin - 1))
             if others and (middle == end or uniform() < 0.5):
                 other = int(uniform() * others)
                 other += other >= document
                 first, limit = first_sentences[other], first_sentences[other + 1]
                 second = first + int(uniform() * (limit - first))
-                second_end = gather(second, limit, target - (starts[middle] - starts[begin]))
-                pairs += starts[begin], starts[middle], starts[second], starts[second_end], True
+                wanted = target - (starts[middle] - starts[begin])
+                pairs += begin, middle, second, bisect_left(starts, starts[second] + wanted, second + 1, limit), 1
                 end = middle  # The sentences that were not used start the next pair.
             elif middle < end:
-                pairs += starts[begin], starts[middle], starts[middle], starts[end], False
+                pairs += begin, middle, middle, end, 0
             begin = end
-    a_starts, a_ends, b_starts, b_ends, is_random = np.array(pairs, np.int64).reshape(-1, 5).T
+    *sentences, is_random = np.fromiter(pairs, np.int64, len(pairs)).reshape(-1, 5).T
+    a_starts, a_ends, b_starts, b_ends = (offsets[each] for each in sentences)
     return Segments(a_starts, a_ends - a_starts), Segments(b_starts, b_ends - b_starts), is_random.astype(np.int8)
 
 

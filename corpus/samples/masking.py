@@ -10,14 +10,19 @@ from corpus.samples.ragged_arrays import offsets_of, positions_within
 from corpus.tokenizer.files import Vocabulary
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_EIGHT_TENTHS, _NINE_TENTHS = (np.uint64(-(-(tenths << 32) // 10) << 32) for tenths in (8, 9))
+"""Random bits are below these limits in 80% and in 90% of all cases. Only the high half of the bits decides."""
 
 
 def scramble(values: np.ndarray) -> np.ndarray:
     """Hashes each value with SplitMix64, so that neighbouring values give unrelated bits."""
-    bits: np.ndarray = values.astype(np.uint64) + _GOLDEN
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(bits ^ (bits >> np.uint64(31)))
+    bits: np.ndarray = values.astype(np.uint64, copy=False) + _GOLDEN
+    bits ^= bits >> np.uint64(30)
+    bits *= np.uint64(0xBF58476D1CE4E5B9)
+    bits ^= bits >> np.uint64(27)
+    bits *= np.uint64(0x94D049BB133111EB)
+    bits ^= bits >> np.uint64(31)
+    return bits
 
 
 def log_frequencies(token_counts: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
@@ -57,21 +62,29 @@ class Masker:
 
     def mask(self, ids: np.ndarray, lengths: np.ndarray, seeds: np.ndarray) -> Masked:
         """Masks rows that are laid end to end. 80% of the chosen tokens become `[MASK]`, 10% random, and 10% stay."""
-        candidates, counts = self._candidates(ids, lengths)
+        # The candidates are all tokens but those that frame a row. They are numbered as if those were not there.
+        is_frame = (ids == self.vocabulary.cls) | (ids == self.vocabulary.sep)
+        frames, offsets = np.flatnonzero(is_frame), offsets_of(lengths)
+        counts = lengths - np.diff(np.searchsorted(frames, offsets))
         budgets = np.minimum(self.most(lengths), counts)
         if self.whole_words:
-            is_chosen = self._choose_words(ids, candidates, counts, budgets, seeds)
+            is_chosen = _choose_words(self.vocabulary.starts_word(ids)[~is_frame], counts, budgets, seeds)
         else:
             is_chosen = _choose_tokens(counts, budgets, seeds)
-        chosen = candidates[np.flatnonzero(is_chosen)]  # This is several times faster than indexing by the mask.
+        chosen = np.flatnonzero(is_chosen)
+        before_frames = np.searchsorted(chosen, frames - np.arange(len(frames)))
+        chosen += np.repeat(np.arange(len(frames) + 1), np.diff(before_frames, prepend=0, append=len(chosen)))
 
-        per_row = np.diff(np.searchsorted(chosen, offsets_of(lengths)))
-        bits = scramble(np.repeat(~seeds, per_row) + positions_within(per_row).astype(np.uint64))
-        fate = _below(bits, np.uint64(10))
-        labels = ids[chosen]
-        shown = np.where(fate < 8, self.vocabulary.mask, labels)
-        shown[fate == 8] = self._random_tokens(bits[fate == 8])
-        corrupted = ids.copy()
+        # A row's first mask is drawn from its inverted seed, the second from that number plus one, and so on.
+        firsts = np.searchsorted(chosen, offsets)
+        draws = np.repeat(~seeds - firsts[:-1].astype(np.uint64), np.diff(firsts))
+        draws += np.arange(len(chosen), dtype=np.uint64)
+        bits, labels, corrupted = scramble(draws), ids.take(chosen), ids.copy()
+        unhidden = np.flatnonzero(bits >= _EIGHT_TENTHS)
+        replaced = unhidden.take(np.flatnonzero(bits.take(unhidden) < _NINE_TENTHS))
+        shown = np.full_like(labels, self.vocabulary.mask)
+        shown[unhidden] = labels.take(unhidden)
+        shown[replaced] = self._random_tokens(bits.take(replaced))
         corrupted[chosen] = shown
         return Masked(corrupted, chosen, labels)
 
@@ -86,35 +99,28 @@ class Masker:
             tokens[is_special] = redrawn
         return tokens
 
-    def _candidates(self, ids: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the positions that may be masked, and how many of them each row has."""
-        candidates = np.flatnonzero((ids != self.vocabulary.cls) & (ids != self.vocabulary.sep))
-        return candidates, np.diff(np.searchsorted(candidates, offsets_of(lengths)))
 
-    def _choose_words(
-        self, ids: np.ndarray, candidates: np.ndarray, counts: np.ndarray, budgets: np.ndarray, seeds: np.ndarray
-    ) -> np.ndarray:
-        """Chooses words in random order until a row's budget is met, passing over any that would exceed it."""
-        starts_word = self.vocabulary.starts_word(ids)[candidates]
-        starts_word[offsets_of(counts)[:-1][counts > 0]] = True
-        starts = np.flatnonzero(starts_word)
-        sizes = np.diff(starts, append=len(candidates))
-        words_per_row = np.diff(np.searchsorted(starts, offsets_of(counts)))
-        rows = np.repeat(np.arange(len(counts)), words_per_row)
-        draws = scramble(seeds[rows] + positions_within(words_per_row).astype(np.uint64))
-        waiting = np.argsort(rows.astype(np.uint64) << np.uint64(40) | draws >> np.uint64(24))
+def _choose_words(starts_word: np.ndarray, counts: np.ndarray, budgets: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    """Chooses words in random order until a row's budget is met, passing over any that would exceed it."""
+    starts_word[offsets_of(counts)[:-1][counts > 0]] = True
+    starts = np.flatnonzero(starts_word)
+    sizes = np.diff(starts, append=len(starts_word))
+    words_per_row = np.diff(np.searchsorted(starts, offsets_of(counts)))
+    rows = np.repeat(np.arange(len(counts)), words_per_row)
+    draws = scramble(seeds[rows] + positions_within(words_per_row).astype(np.uint64))
+    waiting = np.argsort(rows.astype(np.uint64) << np.uint64(40) | draws >> np.uint64(24))
 
-        taken, room = np.zeros(len(starts), bool), budgets.copy()
-        while len(waiting := waiting[sizes[waiting] <= room[rows[waiting]]]):
-            # Each round takes the words of each row up to the first that does not fit.
-            running = np.cumsum(sizes[waiting])
-            is_first = np.diff(rows[waiting], prepend=-1) > 0
-            before_row = np.maximum.accumulate(np.where(is_first, running - sizes[waiting], 0))
-            fits = running - before_row <= room[rows[waiting]]
-            taken[waiting[fits]] = True
-            np.subtract.at(room, rows[waiting[fits]], sizes[waiting[fits]])
-            waiting = waiting[~fits]
-        return np.repeat(taken, sizes)
+    taken, room = np.zeros(len(starts), bool), budgets.copy()
+    while len(waiting := waiting[sizes[waiting] <= room[rows[waiting]]]):
+        # Each round takes the words of each row up to the first that does not fit.
+        running = np.cumsum(sizes[waiting])
+        is_first = np.diff(rows[waiting], prepend=-1) > 0
+        before_row = np.maximum.accumulate(np.where(is_first, running - sizes[waiting], 0))
+        fits = running - before_row <= room[rows[waiting]]
+        taken[waiting[fits]] = True
+        np.subtract.at(room, rows[waiting[fits]], sizes[waiting[fits]])
+        waiting = waiting[~fits]
+    return np.repeat(taken, sizes)
 
 
 def _choose_tokens(counts: np.ndarray, budgets: np.ndarray, seeds: np.ndarray) -> np.ndarray:
@@ -122,16 +128,20 @@ def _choose_tokens(counts: np.ndarray, budgets: np.ndarray, seeds: np.ndarray) -
     order = np.argsort(-budgets, kind="stable")
     first, spare = offsets_of(counts)[:-1][order], (counts - budgets)[order]
     rounds = np.arange(budgets.max(initial=0))
-    limits = spare + rounds[:, None]
-    draws = first + _below(scramble(seeds[order] + rounds[:, None].astype(np.uint64)), (limits + 1).astype(np.uint64))
-    chosen = np.zeros(counts.sum(), bool)
+    limits = (spare + 1).astype(np.uint64) + rounds[:, None].astype(np.uint64)
+    draws = _below(scramble(seeds[order] + rounds[:, None].astype(np.uint64)), limits)
+    draws += first
+    chosen, last = np.zeros(counts.sum(), bool), first + spare
     for turn, rows in enumerate(np.searchsorted(-budgets[order], -rounds).tolist()):
         drawn = draws[turn, :rows]
-        chosen[np.where(chosen[drawn], first[:rows] + limits[turn, :rows], drawn)] = True
+        chosen[turn:][last[:rows]] = chosen.take(drawn)  # A token that is drawn again gives way to the last in reach.
+        chosen[drawn] = True
     return chosen
 
 
 def _below(bits: np.ndarray, limit: np.ndarray | np.uint64) -> np.ndarray:
     """Returns uniform integers below `limit`, taken from the high half of `bits`."""
-    uniform: np.ndarray = ((bits >> np.uint64(32)) * limit >> np.uint64(32)).astype(np.int64)
-    return uniform
+    uniform: np.ndarray = bits >> np.uint64(32)
+    uniform *= limit
+    uniform >>= np.uint64(32)
+    return uniform.view(np.int64)

@@ -1,6 +1,6 @@
 """Turns each group of tokenized parts into one file of training samples and one of held-out samples."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from bert_core.files import flush_to_disk, write_text
+from bert_core.files import write_text
 from bert_core.settings import Settings
 from corpus.filters.drops import Drops
 from corpus.filters.selection import TokenizedPart
 from corpus.samples.chunks_and_pairs import make_samples
 from corpus.samples.masking import Masker, scramble
-from corpus.samples.part_files import write_part
+from corpus.samples.part_files import flushing, write_part
 from corpus.samples.ragged_arrays import count_values, flatten, take_rows, to_numpy
 from corpus.samples.stored_masks import with_masks
 from corpus.shards import HELDOUT, HELDOUT_DOCUMENTS, INPUT_IDS, NEXT_SENTENCE_LABEL, TRAIN, write_samples
@@ -75,21 +75,19 @@ class Sampler:
         finished = self.scratch / f"group-{group.number}.json"
         sizes = GroupCounts.model_validate_json(finished.read_bytes()).sizes if finished.exists() else {}
         if not sizes or sizes != self._sizes(map(self.folder.joinpath, sizes)):
-            write_text(finished, self._make(group).model_dump_json())
+            with flushing() as flush:
+                counts = self._make(group, flush).model_dump_json()
+            write_text(finished, counts)
         return finished
 
     def _sizes(self, files: Iterable[Path]) -> dict[str, int]:
         return {str(file.relative_to(self.folder)): file.stat().st_size for file in files if file.exists()}
 
-    def _make(self, group: SampleGroup) -> GroupCounts:
+    def _make(self, group: SampleGroup, flush: Callable[[Path], None]) -> GroupCounts:
         drops = Drops()
         documents, heldout_documents = self._documents(group, drops)
         seed = f"{self.settings.samples.seed}/{group.number}"
         train = make_samples(documents, self.settings.samples, self.vocabulary, seed)
-        heldout = make_samples(heldout_documents, self.settings.samples, self.vocabulary, seed)
-        drops.add("tokens: no room in a pair", count=train.dropped_tokens + heldout.dropped_tokens)
-
-        ids, lengths = flatten(train.table[INPUT_IDS])
         name = f"part-{group.number:05}.parquet"
         written = [(self.folder / TRAIN / name).with_suffix(".arrow")]
         samples = train.table
@@ -97,13 +95,18 @@ class Sampler:
             masker = Masker.of(self.vocabulary, self.settings.train)
             samples = with_masks(samples, masker, self.settings.samples.seed << 32 | group.number)
         write_part(samples, written[0])
+        flush(written[0])
+
+        heldout = make_samples(heldout_documents, self.settings.samples, self.vocabulary, seed)
+        drops.add("tokens: no room in a pair", count=train.dropped_tokens + heldout.dropped_tokens)
         if len(heldout_documents):
             written += [self.folder / HELDOUT / name, self.folder / HELDOUT_DOCUMENTS / name]
             write_samples(heldout.table, written[1])
             pq.write_table(heldout_documents.select(["ids"]), written[2], compression="zstd")
-        for file in written:
-            flush_to_disk(file)
+        for file in written[1:]:
+            flush(file)
 
+        ids, lengths = flatten(train.table[INPUT_IDS])
         totals = {
             "documents": len(documents) + len(heldout_documents) if not group.repetition else 0,
             "heldout_documents": len(heldout_documents),

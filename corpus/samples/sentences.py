@@ -28,7 +28,7 @@ def split_paragraph(paragraph: str, language: str) -> list[str]:
 
 def _segment(text: str, language: str) -> list[str]:
     """Calls sentencex, which panics at some multi-byte spaces and is therefore shown plain ones in their place."""
-    plain = text if text.isascii() else _WIDE_SPACE.sub(" ", text)
+    plain = text if text.isascii() or text.isprintable() else _WIDE_SPACE.sub(" ", text)
     try:
         pieces: list[str] = sentencex.segment(language, plain)
     except BaseException as error:  # A panic is no Exception, and its class cannot be imported.

@@ -9,7 +9,7 @@ from corpus.samples.masking import Masked, Masker, scramble
 from corpus.samples.ragged_arrays import flatten, list_array, offsets_of, rows_of
 from corpus.shards import INPUT_IDS, MASK_COLUMNS, MASKED_LABELS, MASKED_POSITIONS
 
-MASKING_TOKENS = 250_000
+MASKING_TOKENS = 500_000
 """Masks are drawn for this many tokens at a time, which fit the processor's cache."""
 
 
@@ -32,16 +32,17 @@ def with_masks(samples: pa.Table, masker: Masker, seed: int) -> pa.Table:
     step = max(1, MASKING_TOKENS // lengths.max(initial=1))
     blocks = []
     for start in range(0, max(1, len(lengths)), step):
-        rows = slice(start, min(start + step, len(lengths)))
-        masked = masker.mask(ids[offsets[rows.start] : offsets[rows.stop]], lengths[rows], seeds[rows])
-        blocks.append(masked._replace(positions=masked.positions + offsets[start]))
-    masked_ids, positions, labels = (np.concatenate(column) for column in zip(*blocks, strict=True))
+        end = min(start + step, len(lengths))
+        masked = masker.mask(ids[offsets[start] : offsets[end]], lengths[start:end], seeds[start:end])
+        row_offsets = offsets[start : end + 1] - offsets[start]
+        counts = np.diff(np.searchsorted(masked.positions, row_offsets))
+        within_rows = (masked.positions - np.repeat(row_offsets[:-1], counts)).astype(np.uint16)
+        blocks.append((masked.ids, within_rows, masked.labels, counts))
+    masked_ids, positions, labels, counts = (np.concatenate(column) for column in zip(*blocks, strict=True))
 
-    mask_offsets = np.searchsorted(positions, offsets)
-    positions -= np.repeat(offsets[:-1], np.diff(mask_offsets))
     samples = samples.set_column(0, INPUT_IDS, list_array(masked_ids, offsets))
-    samples = samples.append_column(MASKED_POSITIONS, list_array(positions.astype(np.uint16), mask_offsets))
-    return samples.append_column(MASKED_LABELS, list_array(labels, mask_offsets))
+    samples = samples.append_column(MASKED_POSITIONS, rows_of(positions, counts))
+    return samples.append_column(MASKED_LABELS, rows_of(labels, counts))
 
 
 def without_masks(samples: pa.Table) -> pa.Table:

@@ -1,9 +1,9 @@
 """Tokenizes a part of the text. The ids are cached by text and tokenizer, so all sequence lengths share them."""
 
 import functools
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,11 +21,13 @@ VERSION = 1
 TOKENS_FILE = "tokens.arrow"
 
 
-class TextPart(NamedTuple):
+class TextPart:
     """One file of documents in the output of extraction."""
 
-    output: Output
-    entry: FileEntry
+    def __init__(self, output: Output, entry: FileEntry) -> None:
+        # Each part is sent to a task of its own, which has no use for the list of a large output's other files.
+        self.output = replace(output, manifest=output.manifest.model_copy(update={"files": [entry], "counters": {}}))
+        self.entry = entry
 
     def read(self) -> pa.Table:
         return read_part(self.output.read_file(self.entry.path))
@@ -42,17 +44,17 @@ def encode(
     def build(folder: Path) -> Counters:
         encoder = _encoder(tokenizer.read()[0].parent, tokenizer.digest())
         text = part.read()
-        documents = text["text"].to_pylist()
+        documents = (document.as_py() for document in text["text"])
         table = text.drop_columns("text")
         if language:
             sentences = [split_document(document, language) for document in documents]
             ids, lengths = encoder.encode(list(chain.from_iterable(sentences)))
             # A sentence made only of characters that the normaliser removes has no tokens.
-            document_of_sentence = np.repeat(np.arange(len(documents)), list(map(len, sentences)))
-            sentence_counts = np.bincount(document_of_sentence[lengths > 0], minlength=len(documents))
+            document_of_sentence = np.repeat(np.arange(len(text)), list(map(len, sentences)))
+            sentence_counts = np.bincount(document_of_sentence[lengths > 0], minlength=len(text))
             sentence_lengths = rows_of(lengths[lengths > 0].astype(np.int32), sentence_counts)
             table = table.append_column("sentence_lengths", sentence_lengths)
-            lengths = np.bincount(document_of_sentence, lengths, minlength=len(documents)).astype(np.int64)
+            lengths = np.bincount(document_of_sentence, lengths, minlength=len(text)).astype(np.int64)
         elif has_queries:
             queried = list(map(split_query, documents))
             ids, lengths = encoder.encode([text for each in queried for text in (each.query, each.text)])
@@ -60,7 +62,7 @@ def encode(
             table = table.append_column(IS_PAIR, to_arrow(np.array([each.is_pair for each in queried], np.int8)))
             lengths = lengths[::2] + lengths[1::2]
         else:
-            ids, lengths = encoder.encode(documents)
+            ids, lengths = encoder.encode(text["text"].to_pylist())
         table = table.append_column("length", to_arrow(lengths.astype(np.int32)))
         write_part(table.append_column("ids", rows_of(ids, lengths)), folder / TOKENS_FILE)
         return {"documents": len(table), "tokens": len(ids), "slow_because": encoder.fallback_reason}

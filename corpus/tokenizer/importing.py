@@ -9,7 +9,7 @@ from bert_core.files import file_digest
 from bert_core.hub import locate
 from bert_core.storage.manifest import Counters
 from bert_core.storage.store import Output, Spec, Store
-from corpus.tokenizer.files import BERT_SPECIALS, ROBERTA_SPECIALS, TOKENIZER_FILE, load_vocabulary, save_tokenizer
+from corpus.tokenizer.files import BERT_SPECIALS, ROBERTA_SPECIALS, TOKENIZER_FILE, save_tokenizer
 from corpus.tokenizer.options import MODEL_CONFIG_FILE, OPTION_FILES, Token, TokenizerOptions
 from corpus.tokenizer.vocabulary_files import (
     BPE_FILE,
@@ -33,7 +33,7 @@ def import_tokenizer(store: Store, source: str) -> Output:
         if main.name == BPE_FILE:
             _frame_as_roberta(tokenizer, specials, bool(options.add_prefix_space))
         save_tokenizer(tokenizer, specials, folder)
-        return {"size": load_vocabulary(folder).size}
+        return {"size": max(tokenizer.get_vocab().values()) + 1}
 
     names = [*OPTION_FILES, MERGES_FILE] if main.name == BPE_FILE else OPTION_FILES
     beside = filter(Path.is_file, map(main.with_name, names))

@@ -3,8 +3,11 @@ import random
 import pyarrow as pa
 import pytest
 
+from bert_core.files import json_digest
 from bert_core.settings import SampleSettings
 from corpus.samples.chunks_and_pairs import make_samples
+from corpus.samples.masking import Masker
+from corpus.samples.stored_masks import with_masks
 from tests.support.prepared import plain_vocabulary
 
 VOCABULARY = plain_vocabulary(5)
@@ -79,3 +82,12 @@ def test_a_share_of_the_documents_aims_at_short_pairs():
     for first, second, _ in pairs:
         longest[first[0] // 10_000] = max(longest.get(first[0] // 10_000, 0), len(first) + len(second))
     assert 0.19 < sum(length < 125 for length in longest.values()) / 400 < 0.31
+
+
+@pytest.mark.parametrize(("whole_words", "digest"), [(False, "02eff5036b434547"), (True, "4ebb02ee4bcf1560")])
+def test_pairs_and_stored_masks_are_those_of_the_first_release(whole_words, digest):
+    """A restored run makes its samples again, and its checkpoints fit no others."""
+    vocabulary = plain_vocabulary(500_000, continuing=range(7, 500_000, 3))
+    settings = SampleSettings(objective="mlm-nsp", length=64, bin_size=16)
+    samples = make_samples(numbered_documents(0, 40), settings, vocabulary, "0").table
+    assert json_digest(with_masks(samples, Masker(vocabulary, 0.15, whole_words), 1).to_pylist())[:16] == digest

@@ -1,9 +1,15 @@
+import pickle
+
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from bert_core.errors import UserError
+from bert_core.storage.store import Spec
+from corpus.samples.part_files import write_part
 from corpus.samples.sentences import split_document
 from corpus.tokenizer.batch_tokenizer import BatchTokenizer
+from corpus.tokenizer.encode import TextPart
 from corpus.tokenizer.files import load_tokenizer, load_vocabulary
 from corpus.tokenizer.importing import import_tokenizer
 from tests.support import texts
@@ -98,3 +104,17 @@ def test_a_fast_encoder_that_disagrees_is_set_aside(store, tmp_path, monkeypatch
 def test_sentences_are_found_in_any_script_and_join_to_the_text(language, text, count):
     sentences = split_document(text, language)
     assert (len(sentences), "".join(sentences)) == (count, text)
+
+
+def test_a_part_that_is_sent_to_a_task_does_not_grow_with_the_other_parts_of_its_file(store):
+    def last_part(count):
+        def build(folder):
+            for number in range(count):
+                write_part(pa.table({"text": [f"part {number}"]}), folder / f"part-{number:05}.arrow")
+            return {}
+
+        output = store.build(Spec("text", count), build)
+        return pickle.dumps(TextPart(output, output.manifest.files[-1]))
+
+    assert len(last_part(50)) < len(last_part(1)) + 20
+    assert pickle.loads(last_part(50)).read()["text"].to_pylist() == ["part 49"]
