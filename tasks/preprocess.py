@@ -16,16 +16,21 @@ from bert_pipeline.session import current_session
 from bert_pipeline.stage_results import Corpus, Samples
 from corpus.filters import overlap
 from corpus.filters.drops import Drops
-from corpus.preprocess import PreprocessJob
+from corpus.preprocess import TOKENIZER, PreprocessJob
 from corpus.shard_import import ImportShardsJob, are_shards
+from corpus.tokenizer.files import load_tokenizer
 from corpus.tokenizer.fit import TokenizerFit
+from corpus.tokenizer.unspaced_text import sampled_rows, share_without_words
 from tasks.runtime.artifacts import describe
 from tasks.runtime.stage import retried, stage
 
 RAY_FROM_BYTES, RAY_FROM_FILES = 64 << 20, 3000
 """For a corpus below both limits, starting Ray takes longer than it saves."""
-MAX_RANDOM_PAIR_SHARE = 0.8
-"""About half of all sentence pairs should be random. Many more mean that most documents have one sentence."""
+MIN_RANDOM_PAIR_SHARE, MAX_RANDOM_PAIR_SHARE = 0.3, 0.8
+"""About half of all sentence pairs should be random. Far fewer mean that documents have no others beside them, and
+many more that most documents have one sentence.
+"""
+MAX_SHARE_WITHOUT_WORDS = 0.1
 
 
 @task(**retried())
@@ -48,6 +53,10 @@ def preprocess(corpus: Corpus, plan: Plan) -> Samples:
             counts, keeps_tokenizer=settings.keeps_models_tokenizer, expects_overlap=has_task_as_corpus
         ):
             warn(warning)
+    keeps_imported_masks = isinstance(counts, ImportCounts) and counts.stored_masks
+    masks_words = any(phase.train.whole_word_masking for phase in plan.settings.phases) and not keeps_imported_masks
+    if masks_words and not plan.settings.trains_embedder and (misfit := whole_word_warning(phases[0])):
+        warn(misfit)
     return Samples.of(phases)
 
 
@@ -97,12 +106,37 @@ def warnings_of(counts: TextCounts, *, keeps_tokenizer: bool = False, expects_ov
         warnings.append(f"Tokenizing used the slower reference encoder: {counts.slow_because}.")
     if misfit := TokenizerFit(counts.pieces_per_word, counts.unknown_share).warning(is_models_own=keeps_tokenizer):
         warnings.append(misfit)
-    if (share := (counts.random_pairs or 0) / counts.train_samples) > MAX_RANDOM_PAIR_SHARE:
-        warnings.append(
-            f"{share:.0%} of the pairs have a random second half, since few documents have a next sentence. "
-            "Set samples.objective=mlm, or check corpus.text_documents."
-        )
+    if counts.random_pairs is not None:
+        warnings += _pair_warnings(counts.random_pairs / counts.train_samples)
     return warnings
+
+
+def _pair_warnings(random_share: float) -> list[str]:
+    if random_share > MAX_RANDOM_PAIR_SHARE:
+        return [
+            f"{random_share:.0%} of the pairs have a random second half, since few documents have a next sentence. "
+            "Set samples.objective=mlm, or check corpus.text_documents."
+        ]
+    if random_share < MIN_RANDOM_PAIR_SHARE:
+        return [
+            f"{random_share:.0%} of the pairs have a random second half, where half of them should, so next-sentence "
+            "prediction has little to learn from. That half comes from another document, and the documents are too "
+            "few or too long. Add documents, cut the text into more with corpus.text_documents, "
+            "or set samples.objective=mlm."
+        ]
+    return []
+
+
+def whole_word_warning(samples: Output) -> str | None:
+    """Returns a warning if whole-word masking would not mask whole words in much of the text."""
+    share = share_without_words(sampled_rows(samples), load_tokenizer(samples.read_folder(TOKENIZER)))
+    if share <= MAX_SHARE_WITHOUT_WORDS:
+        return None
+    return (
+        f"Whole-word masking cannot find the words in about {share:.0%} of the text, whose script has no spaces, as "
+        "Chinese, Japanese and Thai have none. There it masks single characters, word pieces or whole clauses. "
+        "Set train.whole_word_masking=false, or put spaces between the words and use a tokenizer that keeps them whole."
+    )
 
 
 def _overlap_warning(what: str) -> str:
