@@ -86,7 +86,11 @@ def replace_nested(text: str, brackets: tuple[str, str], render: Callable[[str],
     levels: list[list[str]] = []
     too_deep = 0
     for span in text.split(opening):
-        inner, *after_each_closing = span.rsplit(closing)  # In "]]]", the first bracket belongs to the inside.
+        parts = span.rsplit(closing)  # In "]]]", the first bracket belongs to the inside.
+        if len(parts) == 2 and 0 < len(levels) <= MAX_NESTING:  # Most spans close at once, and need no level.
+            levels[-1] += render(parts[0]), parts[1]
+            continue
+        inner, *after_each_closing = parts
         if len(levels) > MAX_NESTING:
             too_deep += 1
             levels[-1].append(HOLE)

@@ -28,6 +28,7 @@ def read(wikitext, language, database=None):
         ("en", "simplewiki", "convert|5|to|8|km", "5 to 8 km"),
         ("vi", "viwiki", "convert|5|to|8|km", "5 đến 8 km"),
         ("vi", "viwiki", "as of|2011|lc=y", "tính đến năm 2011"),
+        ("vi", "viwiki", "as of|2011|May|03|since=y", "Kể từ ngày 3 tháng 5 năm 2011"),
         ("ja", "jawiki", "convert|5|km", "5 km"),
         ("fr", "frwiki", "s|XX", "XXe siècle"),
         ("de", "dewiki", "Höhe|115|DE-NHN", "115 m"),
