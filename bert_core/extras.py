@@ -4,7 +4,13 @@ from importlib.util import find_spec
 
 from bert_core.errors import UserError
 
-MODULES = {"fp8": ["torchao"], "onnx": ["onnx", "onnxruntime", "onnxscript"], "mlflow": ["mlflow"], "wandb": ["wandb"]}
+MODULES = {
+    "documents": ["resiliparse", "pypdfium2", "docx"],
+    "fp8": ["torchao"],
+    "onnx": ["onnx", "onnxruntime", "onnxscript"],
+    "mlflow": ["mlflow"],
+    "wandb": ["wandb"],
+}
 
 
 def require_extra(extra: str, purpose: str) -> None:

@@ -1,4 +1,4 @@
-"""The checks of a request that need no network and take only a moment."""
+"""The checks of a request that need no network and are quick."""
 
 import glob
 import tempfile
@@ -11,12 +11,12 @@ from bert_core.hub import is_path
 from bert_core.settings import Settings
 from bert_core.storage.record import latest_run
 from bert_core.storage.recorder import check_alias
+from bert_core.storage.store import Store
+from bert_pipeline.plan.readable_files import require_readable
 from bert_pipeline.plan.request import Request
 from bert_pipeline.tracking.services import check_service
-from corpus.formats.shard_files import Candidate, a_shard_among
-from corpus.readers import read_documents
-from corpus.readers.files.text_file import TextFile
-from corpus.readers.options import ReadOptions
+from corpus.formats.shard_files import Candidate, ShardFile, a_shard_among
+from corpus.readers.archives.members import SMALL_FILE_BYTES
 from corpus.shard_import import check_settings
 from corpus.sources import local, resolve
 from training.jobs import MODEL
@@ -38,7 +38,7 @@ def check_locally(request: Request) -> None:
             check_service(service)
     if not settings.is_finetuning:
         with problems.noted():
-            _check_corpus(settings)
+            _check_corpus(settings, request.workspace.store)
     for name in ("output_dir", "tensorboard_dir"):
         if settings.trains and (folder := getattr(settings.train, name)):
             with problems.noted():
@@ -59,17 +59,42 @@ def require_absolute_paths(settings: Settings, home: str | Path | None) -> None:
             raise UserError(f"{path} is relative, and a deployment runs in a temporary folder. Give an absolute path.")
 
 
-def _check_corpus(settings: Settings) -> None:
+def _check_corpus(settings: Settings, store: Store) -> None:
     resolve.require_sources(settings.corpus)
-    problems, files = Problems(), []
+    problems, files = Problems(), dict[Path, Candidate]()
+    among_many: dict[Path, bool] = {}
     for source in filter(resolve.is_local, settings.corpus.sources):
         with problems.noted():
-            files += local.list_files(source)
+            for path in (listed := local.list_files(source)):
+                files[path] = Candidate.local(path)
+                among_many.setdefault(path, len(listed) > 1 and files[path].size < SMALL_FILE_BYTES)
+    with problems.noted():
+        if shard := _a_shard_among(list(files.values())):
+            check_settings(settings, shard.name)
+        else:
+            needs_text = not problems.found and all(map(resolve.is_local, settings.corpus.sources))
+            require_readable(among_many, settings, store.root, needs_text=needs_text)
     problems.raise_any()
-    if shard := a_shard_among([Candidate.local(file) for file in files]):
-        check_settings(settings, shard.name)
-    elif all(map(resolve.is_local, settings.corpus.sources)) and not any(_has_text(file, settings) for file in files):
-        raise UserError(f"The corpus is empty: no text in {', '.join(settings.corpus.sources)}. Check --corpus.")
+
+
+def _a_shard_among(files: list[Candidate]) -> ShardFile | None:
+    """Damaged Parquet could be text or a shard. Unless the other files are shards, it is listed with their faults."""
+    tables = [file for file in files if file.name.lower().endswith(".parquet")]
+    try:
+        return a_shard_among(files)
+    except UserError:
+        damaged = {file for file in tables if _is_damaged(file)}
+        if not damaged or a_shard_among([file for file in files if file not in damaged]):
+            raise
+    return None
+
+
+def _is_damaged(file: Candidate) -> bool:
+    try:
+        file.find_format()
+    except UserError:
+        return True
+    return False
 
 
 def _require_apart_from_inputs(folder: Path, setting: str, settings: Settings) -> None:
@@ -87,11 +112,3 @@ def _require_writable(folder: Path, setting: str) -> None:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise UserError(f"Cannot write to {folder}: {error.strerror}. Name another with {setting}.") from None
-
-
-def _has_text(file: Path, settings: Settings) -> bool:
-    with file.open("rb") as stream:
-        options = ReadOptions.of(settings.corpus, str(file)).model_copy(
-            update={"finds_queries": settings.trains_embedder}
-        )
-        return any(read_documents(TextFile(stream, str(file), options)))

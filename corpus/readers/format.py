@@ -3,9 +3,16 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from bert_core.errors import Problems
 from corpus.readers.document import Document
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.records import Record
+
+
+class Sample(NamedTuple):
+    texts: list[str]
+    share: float
+    """The texts come from this share of the file."""
 
 
 class Format(NamedTuple):
@@ -17,3 +24,7 @@ class Format(NamedTuple):
     """A format whose records have named fields can also yield them whole, each with its line."""
     is_web: bool = False
     """Web pages and crawls are filtered for junk and language unless the user says otherwise."""
+    skim: Callable[[TextFile, Problems], Iterator[int]] | None = None
+    """A format that is slow to read has this quicker way to find its faults. It yields each document's rough size."""
+    sample: Callable[[TextFile, int], Sample] | None = None
+    """If a file's first bytes cannot be read without the rest, this reads about so many bytes of the whole file."""

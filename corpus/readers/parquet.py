@@ -1,20 +1,26 @@
 """Reads records from Parquet, and refuses a file that would expand without measure."""
 
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
+from itertools import islice
 from typing import BinaryIO
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from corpus.readers.arrow import (
+    BATCH_ROWS,
+    SAMPLE_ROWS,
+    expanded_bytes,
+    explaining_damage,
+    require_within_limit,
+    rows_of,
+)
 from corpus.readers.document import Document
+from corpus.readers.files.byte_streams import seekable
 from corpus.readers.files.compression import EXPANSION_FREE_BYTES, MAX_EXPANSION
 from corpus.readers.files.text_file import TextFile
+from corpus.readers.format import Format, Sample
 from corpus.readers.records import Record, documents_of_records
-
-BATCH_ROWS = 64
 
 
 def read(file: TextFile) -> Iterator[Document]:
@@ -22,26 +28,15 @@ def read(file: TextFile) -> Iterator[Document]:
 
 
 def records(file: TextFile) -> Iterator[tuple[int, Record]]:
-    with ExitStack() as stack:
-        try:
-            yield from _records(file, _seekable(file, stack))
-        except (pa.ArrowException, OSError, UnicodeError, OverflowError) as error:
-            if getattr(error, "errno", None):
-                raise
-            raise file.error(f"the Parquet is damaged or cut off ({error}). Fetch it again.") from None
+    with explaining_damage(file, "Parquet"), seekable(file) as stream:
+        yield from rows_of(file, _batches(file, stream))
 
 
-def _seekable(file: TextFile, stack: ExitStack) -> BinaryIO:
-    """Copies a compressed or still arriving file to the disk, since Parquet is read from its end."""
-    if file.stream.seekable():
-        position = file.stream.tell()
-        file.stream.seek(0)
-        if file.stream.read(4) == b"PAR1":
-            return file.stream
-        file.stream.seek(position)
-    spool = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    spool.writelines(file.byte_chunks())
-    return spool
+def _sample(file: TextFile, limit: int) -> Sample:
+    with explaining_damage(file, "Parquet"), seekable(file) as stream:
+        rows = list(islice(rows_of(file, _batches(file, stream)), SAMPLE_ROWS))
+        share = len(rows) / max(1, open_parquet(stream).metadata.num_rows)
+    return Sample([document.text for document in documents_of_records(file, rows) if document.text], share)
 
 
 def open_parquet(stream: BinaryIO, **options: object) -> pq.ParquetFile:
@@ -49,34 +44,21 @@ def open_parquet(stream: BinaryIO, **options: object) -> pq.ParquetFile:
     return pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, **options)
 
 
-def _records(file: TextFile, stream: BinaryIO) -> Iterator[tuple[int, Record]]:
-    row = 0
-    for batch in _batches(file, stream):
-        for record in batch.to_pylist():
-            row += 1
-            longest = max((len(value) for value in record.values() if isinstance(value, str)), default=0)
-            file.check_record_size(longest, row)
-            yield row, record
-
-
 def _batches(file: TextFile, stream: BinaryIO) -> Iterator[pa.RecordBatch]:
     """Refuses a file that expands past the limit, be it by compression or by repeating a value of its dictionary."""
-    table, limit = open_parquet(stream), max(EXPANSION_FREE_BYTES, MAX_EXPANSION * stream.seek(0, 2))
+    table, size = open_parquet(stream), stream.seek(0, 2)
+    limit = max(EXPANSION_FREE_BYTES, MAX_EXPANSION * size)
     file.parquet_schema = table.schema_arrow
-
-    def require_within_limit(size: int) -> None:
-        if size > limit:
-            raise file.error(f"it expands over {MAX_EXPANSION} times, which real text does not.")
-
     groups = [table.metadata.row_group(number) for number in range(table.num_row_groups)]
-    require_within_limit(sum(group.total_byte_size for group in groups))
+    require_within_limit(file, sum(group.total_byte_size for group in groups), size)
     decoded = 0
     for number, group in enumerate(groups):
-        require_within_limit(_bytes_in_lists(table, stream, number))
+        require_within_limit(file, _bytes_in_lists(table, stream, number), size)
         # No value is larger than its row group, so a batch of this many rows stays within the limit.
         rows = min(BATCH_ROWS, limit // max(1, group.total_byte_size))
         for batch in table.iter_batches(rows, row_groups=[number], use_threads=False):
-            require_within_limit(decoded := decoded + sum(map(_expanded_bytes, batch.columns)))
+            decoded += sum(map(expanded_bytes, batch.columns))
+            require_within_limit(file, decoded, size)
             yield batch
 
 
@@ -93,12 +75,7 @@ def _bytes_in_lists(table: pq.ParquetFile, stream: BinaryIO, group: int) -> int:
         return 0
     lists = open_parquet(stream, metadata=table.metadata, read_dictionary=paths)
     batches = lists.iter_batches(max(1, table.metadata.row_group(group).num_rows), [group], paths, use_threads=False)
-    return sum(_expanded_bytes(column) for batch in batches for column in batch.columns)
+    return sum(expanded_bytes(column) for batch in batches for column in batch.columns)
 
 
-def _expanded_bytes(values: pa.Array) -> int:
-    if pa.types.is_dictionary(values.type):
-        return int(pc.sum(pc.binary_length(values.dictionary).take(values.indices)).as_py() or 0)
-    if pa.types.is_struct(values.type):
-        return sum(map(_expanded_bytes, values.flatten()))
-    return _expanded_bytes(values.values) if pa.types.is_nested(values.type) else int(values.nbytes)
+PARQUET = Format("Parquet", read, records=records, sample=_sample)

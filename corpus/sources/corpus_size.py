@@ -1,30 +1,33 @@
 """Estimates how much text a corpus holds from a sample of its bytes."""
 
 import io
-import itertools
 import tempfile
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
 
 from bert_core.errors import PipelineError
 from bert_core.settings import CorpusSettings
 from corpus.readers import read_documents
+from corpus.readers.detection import format_of
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.options import ReadOptions
 from corpus.sources.files import SourceFile
 from corpus.sources.transfer import Transfer
 
 MOST_FILES, FEWEST_FILES = 200, 3
-PARQUET_ROWS = 1000
 LOST_BLOCK_BYTES = 120_000
 """A sample of a bzip2 file loses about this much, since a block that is cut off gives no text."""
 USUAL_DOCUMENT_BYTES = 3000
-USUAL_TEXT_PER_BYTE = {".parquet": 1.7, ".gz": 2.7, ".zst": 3.0, ".xz": 3.5, ".bz2": 3.3}
+USUAL_TEXT_PER_BYTE = {
+    **{".warc": 0.1, ".warc.gz": 0.4, ".html": 0.1, ".htm": 0.1, ".pdf": 0.1, ".docx": 0.5, ".epub": 0.5},
+    **{".parquet": 1.7, ".zip": 2.5, ".gz": 2.7, ".tgz": 2.7, ".zst": 3.0, ".xz": 3.5, ".bz2": 3.3},
+}
+"""These stand in for a sample that cannot be had. The first ending that fits a file's name counts."""
+_READ_FROM_THE_END = (".parquet", ".pdf", ".docx", ".epub", ".zip", ".feather")
 WIKI_TEXT_PER_BYTE = 0.8
 
 
@@ -80,29 +83,28 @@ def _sample_of(
     source: SourceFile, corpus: CorpusSettings, limit: int, scratch: Path, may_fetch: bool
 ) -> tuple[list[str], float]:
     """Returns a file's first documents and how many bytes they took. Errors are left for the stages to report."""
-    size, file, texts = source.size or 0, Path(source.location), []
+    size, file = source.size or 0, Path(source.location)
     options = ReadOptions.of(corpus, source.location, among_many=source.among_many)
-    if size > limit:
-        options = options.model_copy(update={"keep_truncated": True})
+    options = options.model_copy(update={"keep_truncated": True})
     with suppress(PipelineError):
         if source.transport != "local":
-            if not may_fetch or (size > limit and source.location.endswith(".parquet")):  # Its end is read first.
+            if not may_fetch or (size > limit and source.location.lower().endswith(_READ_FROM_THE_END)):
                 return [], 0
             Transfer(source, file := scratch).fetch(until=limit)
         with file.open("rb") as stream:
-            start = stream.read(limit)
+            if sample := format_of(whole := TextFile(stream, source.location, options)).sample:
+                texts, share = sample(whole, limit)
+                return texts, share * min(size, file.stat().st_size)
             stream.seek(0)
-            text = TextFile(stream if start.startswith(b"PAR1") else io.BytesIO(start), source.location, options)
-            with closing(read_documents(text)) as documents:
-                texts = [each.text for each in itertools.islice(documents, PARQUET_ROWS if text.is_parquet else None)]
-            if text.is_parquet:
-                return texts, size * len(texts) / max(1, pq.read_metadata(file).num_rows)
-            if size > limit:
-                size = limit - LOST_BLOCK_BYTES if source.location.endswith(".bz2") else limit
-                return texts, size if texts else 0
-            return texts, size
+            start = TextFile(io.BytesIO(stream.read(limit)), source.location, options)
+        texts = [document.text for document in read_documents(start)]
+        if size > limit:
+            size = limit - LOST_BLOCK_BYTES if source.location.endswith(".bz2") else limit
+            return texts, size if texts else 0
+        return texts, size
     return [], 0
 
 
 def _usual_text_per_byte(name: str) -> float:
-    return WIKI_TEXT_PER_BYTE if ".xml" in name else USUAL_TEXT_PER_BYTE.get(Path(name).suffix.lower(), 1.0)
+    usual = (ratio for ending, ratio in USUAL_TEXT_PER_BYTE.items() if name.lower().endswith(ending))
+    return WIKI_TEXT_PER_BYTE if ".xml" in name else next(usual, 1.0)

@@ -30,3 +30,16 @@ def test_a_run_that_cannot_fit_is_refused_and_check_does_no_work(tmp_path):
         "problems"
     ]
     assert ("are free" in disk, "of memory" in memory) == (True, True)
+
+
+def test_check_and_run_list_every_unreadable_file_before_any_work(tmp_path):
+    (corpus := tmp_path / "corpus").mkdir()
+    texts.write_corpus(corpus / "a.jsonl", texts.documents(50))
+    (corpus / "b.rtf").write_text(r"{\rtf1 Text.}")
+    (corpus / "c.pdf").write_text("%PDF-1.4")
+    options = ["--home", tmp_path / "home", "--corpus", corpus, "--set=evaluate.tasks=[]", "--json"]
+    checked, started = run("check", *options), run("run", *options)
+    causes = [f"{corpus}/b.rtf: this is RTF", f"{corpus}/c.pdf: the PDF is cut off"]
+    assert [problem.partition(". ")[0] for problem in json.loads(checked.stdout)["problems"]] == causes
+    assert (checked.status, started.status, started.started("prefect")) == (2, 2, [])
+    assert all(cause in started.stderr for cause in causes)

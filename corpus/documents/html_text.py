@@ -1,0 +1,45 @@
+"""Finds the main text of a web page with Resiliparse."""
+
+import re
+from typing import Any
+
+from corpus.documents import UnreadableDocument
+
+_NEVER_TEXT = ["button", "nav", "rp", "rt"]
+_EMPTY_XHTML_ELEMENT = re.compile(r"<(script|style|title|textarea|iframe)\b([^<>]*)/>", re.IGNORECASE)
+"""XHTML may close these in their opening tag. An HTML parser would take the rest of the page for their content."""
+
+
+def main_text(page: str) -> list[str]:
+    """Returns the paragraphs without menus and comments. A page with no main part gives all its visible text."""
+    from resiliparse.extract.html2text import extract_plain_text
+    from resiliparse.parse.html import HTMLTree
+
+    options: dict[str, Any] = {"list_bullets": False, "alt_texts": False}
+    try:
+        tree = HTMLTree.parse(_EMPTY_XHTML_ELEMENT.sub(r"<\1\2></\1>", page))
+    except ValueError as error:
+        raise UnreadableDocument(f"the HTML cannot be parsed ({error}). Move it out of the corpus.") from None
+    _keep_lists_of_prose(tree)
+    text = extract_plain_text(
+        tree, main_content=True, comments=False, skip_elements=[*_NEVER_TEXT, "[hidden]"], **options
+    ).strip()
+    text = text or extract_plain_text(tree, skip_elements=_NEVER_TEXT, **options)
+    return [" ".join(line.split()) for line in text.replace("\xad", "").splitlines()]
+
+
+def _keep_lists_of_prose(tree: Any) -> None:
+    """Resiliparse takes a bulleted list for a menu if it has a few links or is near the root. A numbered one stays."""
+    for bulleted in list(tree.document.get_elements_by_tag_name("ul")):
+        links, letters = bulleted.get_elements_by_tag_name("a"), _letters(bulleted)
+        if letters > 30 * len(links) and letters > 2 * sum(map(_letters, links)):  # The first test is the quicker.
+            numbered = tree.create_element("ol")
+            for name in bulleted.attrs:
+                numbered.setattr(name, bulleted.getattr(name))
+            for item in list(bulleted.child_nodes):
+                numbered.append_child(bulleted.remove_child(item))
+            bulleted.parent.replace_child(numbered, bulleted)
+
+
+def _letters(element: Any) -> int:
+    return len("".join(element.text.split()))

@@ -1,0 +1,118 @@
+"""Reads a web page, saved as HTML, XHTML or MHTML, as one document with its main text."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterator
+from itertools import accumulate
+
+from bert_core.errors import Problems
+from corpus.documents import html_text
+from corpus.readers.document import Document, join_paragraphs
+from corpus.readers.files.byte_streams import all_bytes
+from corpus.readers.files.decoding import BAD_BYTES, UNDECODED
+from corpus.readers.files.text_file import TextFile
+from corpus.readers.format import Format
+from corpus.readers.options import ReadOptions
+from corpus.readers.parsing import parse, require_parsers
+
+MAX_BYTES, MAX_DEPTH = 64 << 20, 2000
+PROLOGUE = r"(?:\s|<\?[^>]*>|<!--.*?-->)*+"
+"""White space, declarations and comments may stand before the first tag."""
+_FLAGS = re.IGNORECASE | re.DOTALL
+_PAGE = re.compile(rf"{PROLOGUE}<(!doctype\s+html|html|head|body|meta|link|script|style)[\s>/]", _FLAGS)
+_BLOCKS = "article|blockquote|center|div|dl|footer|form|h[1-6]|header|main|nav|ol|p|pre|section|table|ul"
+_FRAGMENT = re.compile(rf"(?:\s|<!--.*?-->)*+(<title>[^<]*</title>\s*)?<({_BLOCKS})[\s>]", _FLAGS)
+_MHTML = re.compile(r"(?=From: .?Saved by|MIME-Version:)(.+\n)*?Content-Type: multipart/related", re.IGNORECASE)
+_CHARSET = re.compile(rb"""<(?:meta\s[^>]*?charset|\?xml\s[^>]*?encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
+_CONTAINER = re.compile(r"<(/?)(?:article|blockquote|div|dl|ol|section|table|ul)[\s>]", re.IGNORECASE)
+_SUPERSETS = {"gbk": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949", "big5": "big5hkscs", "iso8859-11": "cp874"}
+"""Browsers read a page that declares one of these encodings in a larger one."""
+_NAMED_AS_DATA = re.compile(
+    r"\.(arrow|csv|docx|jsonl?|parquet|pdf|tar|tgz|tsv|warc|wet|zip|xml(?=\.))(\.(gz|bz2|xz|zst))?$", re.IGNORECASE
+)
+
+
+def find_page(file: TextFile, start: str) -> Format | None:
+    """Recognises a whole page by the `start` of its file, which need not be decoded rightly beyond ASCII."""
+    if _MHTML.match(start.lstrip().replace("\r\n", "\n")):
+        return Format("MHTML", _read_mhtml, is_web=True, skim=_skim)
+    if not _PAGE.match(start):
+        return None
+    if _NAMED_AS_DATA.search(file.name):
+        raise file.error("despite its name this is an HTML page, perhaps an error or a login. Fetch the file again.")
+    return HTML
+
+
+def is_fragment(file: TextFile) -> bool:
+    """Recognises HTML that has no `<html>` around it. Prose with a tag in it is none, unless it is named so."""
+    if file.options.suffix in ("htm", "html", "xhtml") and re.search(r"</[A-Za-z]|<(br|p)\b", file.head, _FLAGS):
+        return True
+    return bool(_FRAGMENT.match(file.head)) and not file.options.text_documents
+
+
+def read(file: TextFile, charset: str | None = None) -> Iterator[Document]:
+    """`charset` is what the server, or the file around the page, has declared."""
+    page, met_bad_bytes = _page(file, charset)
+    text = join_paragraphs(parse(file, html_text.main_text, page))
+    if met_bad_bytes and "\ufffd" in text:
+        raise file.error(f"{BAD_BYTES}. Save it as UTF-8, or name its encoding with corpus.encoding.")
+    yield Document(text, 1, title=None if text else file.name)
+
+
+def _skim(file: TextFile, problems: Problems) -> Iterator[int]:
+    yield len(_page(file, None)[0])
+
+
+def _page(file: TextFile, charset: str | None) -> tuple[str, bool]:
+    """Returns the page's source, and whether it had bytes that are no characters."""
+    require_parsers(file, "HTML")
+    if not (file.options.encoding or file.encoding) and (declared := _declared_encoding(file.first_bytes, charset)):
+        data = all_bytes(file, MAX_BYTES, "a web page")
+        file = TextFile(io.BytesIO(data), file.name, ReadOptions(encoding=declared))
+    source = _all_text(file)
+    if max(accumulate(-1 if closes else 1 for closes in _CONTAINER.findall(source)), default=0) > MAX_DEPTH:
+        raise file.error(f"its elements are nested over {MAX_DEPTH:,} deep. Move it out of the corpus.")
+    return UNDECODED.sub("\ufffd", source) if file.met_bad_bytes else source, file.met_bad_bytes
+
+
+def _all_text(file: TextFile) -> str:
+    chunks, characters = [], 0
+    for chunk in file.chunks():
+        if (characters := characters + len(chunk)) > MAX_BYTES:
+            raise file.error(
+                f"a web page may have {MAX_BYTES >> 20} MiB at most. Split it, or move it out of the corpus."
+            )
+        chunks.append(chunk)
+    return "".join(chunks)
+
+
+def _declared_encoding(start: bytes, charset: str | None) -> str | None:
+    """A declaration of Unicode is passed over: such a file is recognised anyway, and may have been saved anew."""
+    from resiliparse.parse.encoding import map_encoding_to_html5
+
+    if not charset and (declaration := _CHARSET.search(start, 0, 8192)):
+        charset = declaration[1].decode()
+    name = charset and charset.isascii() and map_encoding_to_html5(charset, fallback_utf8=False)
+    return _SUPERSETS.get(name, name) if name and not name.startswith("utf") else None
+
+
+def _read_mhtml(file: TextFile) -> Iterator[Document]:
+    """Reads the first page, since any others are its frames."""
+    import email  # Few files need it.
+
+    # If the file had to be decoded to be recognised, an editor has saved it as UTF-16.
+    data = _all_text(file).encode(errors="replace") if file.encoding else all_bytes(file, MAX_BYTES, "a web page")
+    try:
+        message = email.message_from_bytes(data.removeprefix(codecs.BOM_UTF8).lstrip())
+        page = next((part for part in message.walk() if part.get_content_type() == "text/html"), None)
+    except RecursionError:
+        page = None
+    if page is None or not isinstance(source := page.get_payload(decode=True), bytes):
+        raise file.error("the MHTML holds no web page. Save the page again, as HTML.")
+    if any(isinstance(defect, email.errors.CloseBoundaryNotFoundDefect) for defect in message.defects):
+        file.cut_off("the MHTML is cut off")
+    return read(TextFile(io.BytesIO(source), file.name, file.options, file.drops), page.get_content_charset())
+
+
+HTML = Format("HTML", read, is_web=True, skim=_skim)
