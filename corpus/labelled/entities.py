@@ -5,6 +5,7 @@ import string
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
+from corpus.readers.detection import format_of
 from corpus.readers.files.decoding import BAD_BYTES, UNDECODED
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.records import Record
@@ -14,6 +15,7 @@ OUTSIDE = "O"
 WORD_FIELDS, TAG_FIELDS = ("tokens", "words"), ("ner_tags", "tags", "ner", "labels")
 _TAG = re.compile(r"O|([BIESLU])[-_](\S+)", re.IGNORECASE)
 _COMMENT = re.compile(r"#\s*[\w.-]+\s*=|-DOCSTART-")
+_CONLLU = re.compile(r"(\s*#.*\n)*\s*1(-\d+)?(\t[^\t\n]+){9}\n(#.*\n)*[12](\t[^\t\n]+){9}\n")
 SAMPLE_LINES = 200
 WORD = rf"[^\s{UNSPACED}{re.escape(string.punctuation)}\u2000-\u206f]+|\S"
 """A word ends at a space or at punctuation. In a script without spaces, each character counts as one."""
@@ -24,12 +26,17 @@ Entity = tuple[str, int, int]
 
 
 def is_conll(file: TextFile) -> bool:
-    return _columns(file) is not None
+    return _is_text(file) and _columns(file) is not None
 
 
 def is_conllu(file: TextFile) -> bool:
     """Recognises a treebank, whose lines have a word's number and nine more columns."""
-    return bool(re.match(r"(\s*#.*\n)*\s*1(-\d+)?(\t[^\t\n]+){9}\n(#.*\n)*[12](\t[^\t\n]+){9}\n", file.head))
+    return _is_text(file) and bool(_CONLLU.match(file.head))
+
+
+def _is_text(file: TextFile) -> bool:
+    """A file of another format may be binary, and then has no head to look at."""
+    return format_of(file).name.startswith(("text", "table"))
 
 
 def read_conll(file: TextFile) -> Iterator[Sentence]:

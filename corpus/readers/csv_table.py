@@ -126,10 +126,14 @@ def _normal_names(header: tuple[str, ...]) -> frozenset[str]:
 
 
 def _has_text_name(file: TextFile, row: list[str]) -> bool:
+    return bool(_text_names(file, row))
+
+
+def _text_names(file: TextFile, row: list[str]) -> list[str]:
     wanted = {normal_name(name) for name in file.options.text_field or () if not name.isdecimal()} or TEXT_NAMES
     if file.options.finds_queries:
         wanted = wanted | set(QUERY_NAMES)
-    return any(len(cell) < MAX_NAME_CHARACTERS and normal_name(cell) in wanted for cell in row)
+    return [cell for cell in row if len(cell) < MAX_NAME_CHARACTERS and normal_name(cell) in wanted]
 
 
 def _sample(head: str, separator: str) -> tuple[list[list[str]], bool]:
@@ -221,14 +225,15 @@ def records(file: TextFile, layout: TableLayout) -> Iterator[tuple[int, Record]]
 
 
 def _distinct(names: list[str]) -> list[str]:
-    return [f"{name} {index + 1}" if name in names[:index] else name for index, name in enumerate(names)]
+    first_places = {name: place for place, name in reversed(list(enumerate(names, 1)))}
+    return [name if first_places[name] == place else f"{name} {place}" for place, name in enumerate(names, 1)]
 
 
 def _later_names(file: TextFile, row: list[str], first: list[str], line: int) -> list[str]:
     """Returns a later header's names as the first header spells them. It must have the columns that are read."""
     spelling = {normal_name(name): name for name in first}
     names = [spelling.get(normal_name(cell), cell.strip() or str(number)) for number, cell in enumerate(row, 1)]
-    needed = [name for name in first if _has_text_name(file, [name])] or first
-    if missing := [name for name in needed if name not in names and not name.isdecimal()]:
+    needed, present = _text_names(file, first) or first, set(names)
+    if missing := [name for name in needed if name not in present and not name.isdecimal()]:
         raise file.error(f"a second header starts here, with no column {missing[0]!r}. Give each table a file.", line)
     return _distinct(names)

@@ -31,10 +31,12 @@ def find_format(file: TextFile) -> Format | None:
         return Format("JSON Lines", read_lines, rb"\n", line_records)
     if file.starts_with(r'\[\s*(\{\s*["}]|"(?:[^"\\]|\\.)*+("\s*[,\]]|\\?$)|\]\s*$)') or _is_array_of_arrays(file):
         return Format("JSON array", read_array, records=array_records)
-    if file.starts_with(rf"(\[\s*)?{_PYTHON_KEY}") and not file.options.text_documents:
-        raise file.error(
-            "these are Python dictionaries as `print` shows them, and not JSON. Write them with json.dumps."
-        )
+    if file.options.text_documents or file.options.suffix in ("md", "markdown"):
+        return None
+    if file.starts_with(rf"(\[\s*)?{_PYTHON_KEY}"):
+        raise file.error("these are Python dictionaries, and not JSON. Write them with json.dumps, not with print.")
+    if file.starts_with(r'((```|//|/\*|#)[^\n]*\n\s*+)++(\[\s*+)?\{\s*+"'):
+        raise file.error("a line that is not JSON stands before the JSON. Remove it.")
     return None
 
 
@@ -130,16 +132,20 @@ def _values(file: TextFile, *, in_array: bool) -> Iterator[tuple[int, object]]:
         try:
             item, end = _DECODER.raw_decode(buffer, start)
         except json.JSONDecodeError as error:
-            is_unfinished = error.msg.startswith("Unterminated") or error.pos > len(buffer) - 16
-            if not is_unfinished:  # There is no telling where the next record starts.
+            is_open = error.msg.startswith("Unterminated")
+            is_unfinished = is_open or error.pos > len(buffer) - 16
+            if is_unfinished:
+                file.check_record_size(len(buffer) - start, line)
+                if more := _read_at_least(chunks, len(buffer) - start):
+                    buffer, position = buffer[start:] + more, 0
+                    continue
+            # There is no telling where the next record starts.
+            if not is_unfinished or (not is_open and buffer[error.pos :].rstrip().endswith(("}", "]"))):
                 line += buffer.count("\n", start, error.pos)
                 raise file.error(f"the JSON is damaged ({error.msg}). Mend it.", line) from None
-            file.check_record_size(len(buffer) - start, line)
-            if not (more := _read_at_least(chunks, len(buffer) - start)):
-                if in_array or start < len(buffer):
-                    file.cut_off(f"the JSON {'array' if in_array else 'object'} is cut off", line)
-                return
-            buffer, position = buffer[start:] + more, 0
+            if in_array or start < len(buffer):
+                file.cut_off(f"the JSON {'array' if in_array else 'object'} is cut off", line)
+            return
         except (ValueError, RecursionError):
             raise file.error(f"{_TOO_DEEP}. Mend it.", line) from None
         else:

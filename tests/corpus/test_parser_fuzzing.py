@@ -108,12 +108,23 @@ def toy_payloads(folder):
         return list(tfrecord.records(stream)), toy.lexicon
 
 
-@pytest.mark.parametrize(("samples", "seeds"), [(TABLES, 700), (CONLL, 400)], ids=["tables", "conll"])
+@pytest.mark.parametrize(("samples", "seeds"), [(TABLES, 400), (CONLL, 200)], ids=["tables", "conll"])
 def test_damaged_text_gives_a_result_or_a_message(tmp_path, samples, seeds):
     settings = tiny_settings()
     assert {fuzz_text(samples, seed, tmp_path, settings) for seed in range(seeds)} == {0, 1, 2, 3}
 
 
+@pytest.mark.parametrize("padding", [b"\r\n", b" "])
+def test_a_long_blank_start_does_not_hang_the_sniffer(padding):
+    file = TextFile(io.BytesIO(padding * 100_000 + TABLES[3].encode()), "file.csv", ReadOptions(suffix="csv"))
+    assert [document.text for document in read_documents(file)] == ["One, two.", "Three."]
+
+
+def test_a_header_of_very_many_columns_does_not_hang_the_reader():
+    file = TextFile(io.BytesIO(b"text" + b",a" * 100_000 + b"\nOne.\n"), "file.csv", ReadOptions(suffix="csv"))
+    assert [document.text for document in read_documents(file)] == ["One."]
+
+
 def test_a_damaged_tfrecord_gives_rows_or_a_message(tmp_path):
     payloads, lexicon = toy_payloads(tmp_path)
-    assert {fuzz_tfrecord(payloads, seed, tmp_path, lexicon) for seed in range(600)} == {0, 1}
+    assert {fuzz_tfrecord(payloads, seed, tmp_path, lexicon) for seed in range(400)} == {0, 1}

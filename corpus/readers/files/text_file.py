@@ -90,7 +90,7 @@ class TextFile:
 
     def starts_with(self, pattern: str) -> bool:
         """Tells whether the head matches the pattern, whatever its case and the white space before it."""
-        return bool(re.match(rf"\s*(?:{pattern})", self.head, re.IGNORECASE))
+        return bool(re.match(rf"\s*+(?:{pattern})", self.head, re.IGNORECASE))
 
     @property
     def encoding(self) -> str | None:

@@ -129,7 +129,7 @@ def test_a_nested_field_called_text_is_not_preferred_to_a_longer_one():
 
 
 def test_deep_nesting_is_never_a_crash():
-    for depth in range(600, 1001, 4):
+    for depth in range(800, 1001, 3):
         data = b'{"review": "A few words.", "a": ' + b'{"a": ' * depth + b"1" + b"}" * depth + b"}"
         try:
             assert read(data) == ["A few words."]

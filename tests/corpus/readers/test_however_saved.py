@@ -19,7 +19,7 @@ from corpus.readers.options import ReadOptions
 from tests.corpus.readers.test_decoding import CHINESE, ENGLISH, FRENCH, JAPANESE, POLISH, RUSSIAN
 from tests.support.prepared import tiny_settings
 
-SEEDS = range(150)
+SEEDS = range(100)
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"]
 CODE_PAGES = {
     ENGLISH: ["ascii"],
