@@ -133,8 +133,8 @@ def whole_word_warning(samples: Output) -> str | None:
     if share <= MAX_SHARE_WITHOUT_WORDS:
         return None
     return (
-        f"Whole-word masking cannot find the words in about {share:.0%} of the text, whose script has no spaces, as "
-        "Chinese, Japanese and Thai have none. There it masks single characters, word pieces or whole clauses. "
+        f"Whole-word masking cannot find the words in {share:.0%} of the text or more, which is in a script without "
+        "spaces, such as Chinese, Japanese or Thai. There it masks single characters, word pieces or whole clauses. "
         "Set train.whole_word_masking=false, or put spaces between the words and use a tokenizer that keeps them whole."
     )
 
