@@ -6,8 +6,16 @@ from typing import Any
 from corpus.documents import UnreadableDocument
 
 _NEVER_TEXT = ["button", "nav", "rp", "rt"]
-_EMPTY_XHTML_ELEMENT = re.compile(r"<(script|style|title|textarea|iframe)\b([^<>]*)/>", re.IGNORECASE)
-"""XHTML may close these in their opening tag. An HTML parser would take the rest of the page for their content."""
+_REPAIRS = (
+    # XHTML may close these in their opening tag. An HTML parser would take the rest of the page for their content.
+    (re.compile(r"<(script|style|title|textarea|iframe)\b([^<>]*)/>", re.IGNORECASE), r"<\1\2></\1>"),
+    # Resiliparse takes a lone three-byte character, such as 東 or a dash, for an icon, so a soft hyphen is added.
+    (re.compile(r">\s*+(?:[\u0800-\uffff]|&(?!para;|#182;)#?\w+;)(?=\s*<)"), "\\g<0>\xad"),
+    # It also drops every date, which leaves a hole in a sentence.
+    (re.compile(r"<(/?)time\b", re.IGNORECASE), r"<\1span"),
+)
+_INVISIBLE = re.compile("[\xad\ue000-\uf8ff]")
+"""These are the soft hyphen, and the private characters in which fonts keep their icons."""
 
 
 def main_text(page: str) -> list[str]:
@@ -15,17 +23,17 @@ def main_text(page: str) -> list[str]:
     from resiliparse.extract.html2text import extract_plain_text
     from resiliparse.parse.html import HTMLTree
 
-    options: dict[str, Any] = {"list_bullets": False, "alt_texts": False}
+    options: dict[str, Any] = {"list_bullets": False, "alt_texts": False, "skip_elements": _NEVER_TEXT}
+    for pattern, replacement in _REPAIRS:
+        page = pattern.sub(replacement, page)
     try:
-        tree = HTMLTree.parse(_EMPTY_XHTML_ELEMENT.sub(r"<\1\2></\1>", page))
+        tree = HTMLTree.parse(page)
     except ValueError as error:
         raise UnreadableDocument(f"the HTML cannot be parsed ({error}). Move it out of the corpus.") from None
     _keep_lists_of_prose(tree)
-    text = extract_plain_text(
-        tree, main_content=True, comments=False, skip_elements=[*_NEVER_TEXT, "[hidden]"], **options
-    ).strip()
-    text = text or extract_plain_text(tree, skip_elements=_NEVER_TEXT, **options)
-    return [" ".join(line.split()) for line in text.replace("\xad", "").splitlines()]
+    text = extract_plain_text(tree, main_content=True, comments=False, **options).strip()
+    text = text or extract_plain_text(tree, **options)
+    return [" ".join(line.split()) for line in _INVISIBLE.sub("", text).splitlines()]
 
 
 def _keep_lists_of_prose(tree: Any) -> None:

@@ -19,11 +19,11 @@ _ARROW_STREAM = b"\xff\xff\xff\xff"
 
 
 def format_of(file: TextFile) -> Format:
-    return (None if file.piece.start else binary_format_of(file)) or _text_format_of(file)
+    return (None if file.piece.start else _format_of_bytes(file)) or _format_of_text(file)
 
 
-def binary_format_of(file: TextFile) -> Format | None:
-    """Recognises the formats whose readers take the bytes. It must be asked before any of the file is decoded."""
+def _format_of_bytes(file: TextFile) -> Format | None:
+    """Recognises the formats whose readers take the bytes. It decodes nothing, which would use those bytes up."""
     from corpus.readers.archives import reading as archives  # An archive's members are recognised by this module.
 
     data = file.first_bytes
@@ -45,10 +45,10 @@ def binary_format_of(file: TextFile) -> Format | None:
         return WARC
     other_formats.refuse_by_signature(file, start)
     other_formats.refuse_binary(file)
-    return None if _is_markdown(file) else html.find_page(file, start)
+    return None if _is_markdown(file) else html.find_page(file, start, is_decoded=False)
 
 
-def _text_format_of(file: TextFile) -> Format:
+def _format_of_text(file: TextFile) -> Format:
     if file.starts_with(rf"{html.PROLOGUE}(<!DOCTYPE mediawiki|<mediawiki)"):
         return Format("MediaWiki XML", mediawiki.read, rb"</page>\s*(?=<page>)")
     if file.starts_with(r"<doc[\s>]"):
@@ -58,7 +58,7 @@ def _text_format_of(file: TextFile) -> Format:
         return json_format
     if _is_markdown(file):
         return Format("Markdown", plain_text.read_markdown, skim=_skim_whole_text)
-    if page := html.find_page(file, file.head) or (html.HTML if html.is_fragment(file) else None):
+    if page := html.find_page(file, file.head, is_decoded=True) or html.find_fragment(file):
         return page
     other_formats.refuse_markup(file)
     if file.starts_with(r'[^\n]*\n\s*\[\s*\{\s*"') and not file.options.text_documents:

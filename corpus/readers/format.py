@@ -24,6 +24,8 @@ class Format(NamedTuple):
     """A format whose records have named fields can also yield them whole, each with its line."""
     is_web: bool = False
     """Web pages and crawls are filtered for junk and language unless the user says otherwise."""
+    is_archive: bool = False
+    """An archive's documents have been through the filters already, each with its own member."""
     skim: Callable[[TextFile, Problems], Iterator[int]] | None = None
     """A format that is slow to read has this quicker way to find its faults. It yields each document's rough size."""
     sample: Callable[[TextFile, int], Sample] | None = None

@@ -4,6 +4,7 @@ import codecs
 import io
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import accumulate
 
 from bert_core.errors import Problems
@@ -33,47 +34,56 @@ _NAMED_AS_DATA = re.compile(
 )
 
 
-def find_page(file: TextFile, start: str) -> Format | None:
-    """Recognises a whole page by the `start` of its file, which need not be decoded rightly beyond ASCII."""
+def find_page(file: TextFile, start: str, *, is_decoded: bool) -> Format | None:
+    """Recognises a whole page by its `start`. Once a file `is_decoded`, its declared encoding comes too late."""
     if _MHTML.match(start.lstrip().replace("\r\n", "\n")):
-        return Format("MHTML", _read_mhtml, is_web=True, skim=_skim)
+        return Format("MHTML", partial(_read_mhtml, is_decoded=is_decoded), is_web=True)
     if not _PAGE.match(start):
         return None
     if _NAMED_AS_DATA.search(file.name):
         raise file.error("despite its name this is an HTML page, perhaps an error or a login. Fetch the file again.")
-    return HTML
+    return _format(is_decoded=is_decoded)
 
 
-def is_fragment(file: TextFile) -> bool:
+def find_fragment(file: TextFile) -> Format | None:
     """Recognises HTML that has no `<html>` around it. Prose with a tag in it is none, unless it is named so."""
-    if file.options.suffix in ("htm", "html", "xhtml") and re.search(r"</[A-Za-z]|<(br|p)\b", file.head, _FLAGS):
-        return True
-    return bool(_FRAGMENT.match(file.head)) and not file.options.text_documents
+    if file.options.suffix in ("htm", "html", "xhtml"):
+        is_html = re.search(r"</[a-z]|<(br|p)\b", file.head, _FLAGS)
+    else:
+        is_html = None if may_start_with_tags(file) else _FRAGMENT.match(file.head)
+    return _format(is_decoded=True) if is_html else None
+
+
+def may_start_with_tags(file: TextFile) -> bool:
+    """Tells whether the user has said that the file is text or rows, in which a first tag then proves nothing."""
+    return bool(file.options.text_documents or file.options.suffix in ("csv", "tsv") or file.keeps_every_row)
+
+
+def _format(*, is_decoded: bool) -> Format:
+    def skim(file: TextFile, problems: Problems) -> Iterator[int]:
+        yield len(_source(file if is_decoded else _as_declared(file, None)))
+
+    return Format("HTML", _read_text if is_decoded else read, is_web=True, skim=skim)
 
 
 def read(file: TextFile, charset: str | None = None) -> Iterator[Document]:
     """`charset` is what the server, or the file around the page, has declared."""
-    page, met_bad_bytes = _page(file, charset)
-    text = join_paragraphs(parse(file, html_text.main_text, page))
-    if met_bad_bytes and "\ufffd" in text:
+    return _read_text(_as_declared(file, charset))
+
+
+def _read_text(file: TextFile) -> Iterator[Document]:
+    text = join_paragraphs(parse(file, html_text.main_text, _source(file)))
+    if file.met_bad_bytes and "\ufffd" in text:
         raise file.error(f"{BAD_BYTES}. Save it as UTF-8, or name its encoding with corpus.encoding.")
     yield Document(text, 1, title=None if text else file.name)
 
 
-def _skim(file: TextFile, problems: Problems) -> Iterator[int]:
-    yield len(_page(file, None)[0])
-
-
-def _page(file: TextFile, charset: str | None) -> tuple[str, bool]:
-    """Returns the page's source, and whether it had bytes that are no characters."""
+def _source(file: TextFile) -> str:
     require_parsers(file, "HTML")
-    if not (file.options.encoding or file.encoding) and (declared := _declared_encoding(file.first_bytes, charset)):
-        data = all_bytes(file, MAX_BYTES, "a web page")
-        file = TextFile(io.BytesIO(data), file.name, ReadOptions(encoding=declared))
     source = _all_text(file)
     if max(accumulate(-1 if closes else 1 for closes in _CONTAINER.findall(source)), default=0) > MAX_DEPTH:
         raise file.error(f"its elements are nested over {MAX_DEPTH:,} deep. Move it out of the corpus.")
-    return UNDECODED.sub("\ufffd", source) if file.met_bad_bytes else source, file.met_bad_bytes
+    return UNDECODED.sub("\ufffd", source) if file.met_bad_bytes else source
 
 
 def _all_text(file: TextFile) -> str:
@@ -87,22 +97,25 @@ def _all_text(file: TextFile) -> str:
     return "".join(chunks)
 
 
-def _declared_encoding(start: bytes, charset: str | None) -> str | None:
-    """A declaration of Unicode is passed over: such a file is recognised anyway, and may have been saved anew."""
+def _as_declared(file: TextFile, charset: str | None) -> TextFile:
+    """Opens the page in the encoding that it declares. Unicode is recognised anyway, even in a page saved anew."""
+    require_parsers(file, "HTML")
     from resiliparse.parse.encoding import map_encoding_to_html5
 
-    if not charset and (declaration := _CHARSET.search(start, 0, 8192)):
+    if not charset and (declaration := _CHARSET.search(file.first_bytes, 0, 8192)):
         charset = declaration[1].decode()
-    name = charset and charset.isascii() and map_encoding_to_html5(charset, fallback_utf8=False)
-    return _SUPERSETS.get(name, name) if name and not name.startswith("utf") else None
+    name = charset and charset.isprintable() and map_encoding_to_html5(charset, fallback_utf8=False)
+    if not name or name.startswith("utf") or file.options.encoding:
+        return file
+    data = all_bytes(file, MAX_BYTES, "a web page")
+    return TextFile(io.BytesIO(data), file.name, ReadOptions(encoding=_SUPERSETS.get(name, name)))
 
 
-def _read_mhtml(file: TextFile) -> Iterator[Document]:
+def _read_mhtml(file: TextFile, *, is_decoded: bool) -> Iterator[Document]:
     """Reads the first page, since any others are its frames."""
     import email  # Few files need it.
 
-    # If the file had to be decoded to be recognised, an editor has saved it as UTF-16.
-    data = _all_text(file).encode(errors="replace") if file.encoding else all_bytes(file, MAX_BYTES, "a web page")
+    data = _all_text(file).encode(errors="replace") if is_decoded else all_bytes(file, MAX_BYTES, "a web page")
     try:
         message = email.message_from_bytes(data.removeprefix(codecs.BOM_UTF8).lstrip())
         page = next((part for part in message.walk() if part.get_content_type() == "text/html"), None)
@@ -113,6 +126,3 @@ def _read_mhtml(file: TextFile) -> Iterator[Document]:
     if any(isinstance(defect, email.errors.CloseBoundaryNotFoundDefect) for defect in message.defects):
         file.cut_off("the MHTML is cut off")
     return read(TextFile(io.BytesIO(source), file.name, file.options, file.drops), page.get_content_charset())
-
-
-HTML = Format("HTML", read, is_web=True, skim=_skim)

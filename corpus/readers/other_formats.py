@@ -8,7 +8,7 @@ import filetype
 from bert_core.errors import UserError
 from corpus.readers.files.decoding import WIDE
 from corpus.readers.files.text_file import TextFile
-from corpus.readers.html import PROLOGUE
+from corpus.readers.html import PROLOGUE, may_start_with_tags
 
 _LEAVE_OUT = "Move it out of the corpus, or give a glob such as 'FOLDER/**/*.html'"
 _AS_DOCX, _AS_CSV, _AS_PDF = "Save it as .docx", "Save it as CSV", "Save it as PDF"
@@ -105,7 +105,7 @@ def refuse_package(file: TextFile, members: Collection[str]) -> None:
 def refuse_markup(file: TextFile) -> None:
     """Refuses XML, stylesheets and scripts. Where that is only a guess, the user can have the file read as text."""
     is_declared = file.starts_with(r"<\?xml")
-    if file.options.text_documents and not is_declared:
+    if may_start_with_tags(file) and not is_declared:
         return
     as_text = "" if is_declared else " To read it as it is, set corpus.text_documents."
     root = _ROOT.match(file.head)

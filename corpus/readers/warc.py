@@ -1,6 +1,7 @@
 """Reads a crawl: the pages that a WARC file's responses hold, or the text that a WET file has taken from them."""
 
 import io
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -26,6 +27,7 @@ UNREADABLE = "records: a page that cannot be read"
 _HTML, _PDF, _TEXT = "HTML", "PDF", "text"
 _KINDS = {"text/html": _HTML, "application/xhtml+xml": _HTML, "application/pdf": _PDF, "text/plain": _TEXT}
 _CHARSET = re.compile(r"""charset=["']?([\w-]+)""", re.IGNORECASE)
+logging.getLogger("warcio").setLevel(logging.ERROR)  # It would warn of every URL with a space in it.
 
 
 class _Page(NamedTuple):

@@ -4,9 +4,9 @@ import io
 import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
-from corpus.readers.files.byte_streams import stream_of
+from corpus.readers.files.byte_streams import ChunkReader
 from corpus.readers.files.compression import EXPANSION_FREE_BYTES, MAX_EXPANSION
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.plain_text import SMALL_FILE_CHARACTERS
@@ -78,7 +78,8 @@ class Member(TextFile):
         among_many = entry.has_company and entry.size < SMALL_FILE_BYTES
         options = archive.options.model_copy(update={"suffix": None, "among_many": among_many})
         name = member_name(archive, entry.path)
-        super().__init__(stream_of(entry.chunks), name, options.for_file(entry.path.name), archive.drops)
+        stream = cast(BinaryIO, ChunkReader(entry.chunks))  # A buffer would lose what precedes a cut.
+        super().__init__(stream, name, options.for_file(entry.path.name), archive.drops)
 
     def _decompress(self) -> Iterator[bytes]:
         for chunk in super()._decompress():

@@ -19,8 +19,11 @@ _READ_FROM_THE_END = (".pdf", ".docx", ".epub", ".zip")
 
 def find_format(file: TextFile) -> Format | None:
     if zip_entries.is_zip(file.first_bytes):
-        return Format(zip_entries.format_name(file), _read_zip, skim=_skim_zip, sample=_sample_zip)
-    return Format("tar", _read_tar, skim=_skim_tar) if tar_entries.is_tar(file.first_bytes) else None
+        name = zip_entries.format_name(file)
+        return Format(name, _read_zip, is_archive=name != "Word", skim=_skim_zip, sample=_sample_zip)
+    if tar_entries.is_tar(file.first_bytes):
+        return Format("tar", _read_tar, is_archive=True, skim=_skim_tar)
+    return None
 
 
 def _read_tar(file: TextFile) -> Iterator[Document]:

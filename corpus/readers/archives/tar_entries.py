@@ -1,5 +1,6 @@
 """Lists a tar archive's files in the order in which they are stored, in one pass that needs no disk."""
 
+import io
 import tarfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,7 +8,6 @@ from typing import IO, Self
 
 from corpus.readers.archives.members import SMALL_FILE_BYTES, Entry, Limits, is_wanted, path_of
 from corpus.readers.files.byte_streams import stream_of
-from corpus.readers.files.compression import CHUNK_BYTES
 from corpus.readers.files.text_file import TextFile
 
 
@@ -79,7 +79,7 @@ def _entries(file: TextFile, limits: Limits) -> Iterator[Entry]:
 def _chunks(file: TextFile, member: IO[bytes] | None) -> Iterator[bytes]:
     assert member
     try:
-        while chunk := member.read(CHUNK_BYTES // 4):
+        while chunk := member.read(io.DEFAULT_BUFFER_SIZE):
             yield chunk
     except tarfile.TarError:
         file.cut_off("the tar archive is cut off")

@@ -66,6 +66,7 @@ def test_a_declared_charset_is_followed_where_the_text_is_too_short_to_tell(text
     [
         ("First words.<p>Then more.</p>", "a.html", ["First words.\nThen more."]),
         ("First words.<p>Then more.</p>", "a.txt", ["First words.<p>Then more.</p>"]),
+        ("<p>It is fine.</p>,1\n<p>It is not.</p>,0\n", "a.csv", ["<p>It is fine.</p>", "<p>It is not.</p>"]),
         ("No tags.\n\nAt all.", "a.html", ["No tags.", "At all."]),
         (
             '<body><ul><li>The <a href="/">river market</a> opens early on all days.</ul><ul><li><a href="/">Home</a>',
@@ -73,6 +74,11 @@ def test_a_declared_charset_is_followed_where_the_text_is_too_short_to_tell(text
             ["The river market opens early on all days."],
         ),
         ("<body><aside>All of the page is here.</aside>", "a", ["All of the page is here."]),
+        (
+            "<p>On <time>Monday</time> it <b>was</b>&mdash;<b>is</b> <i>\ue001</i> 5<i>€</i>.",
+            "a",
+            ["On Monday it was—is 5€."],
+        ),
         ("<p><ruby>東<rt>とう</rt></ruby>京<p hidden>No", "a", ["東京"]),
     ],
 )
