@@ -72,7 +72,7 @@ def measure(data: Path, size: Size) -> dict[str, Any]:
     os.sched_setaffinity(0, sorted(all_cores)[: size.cores])  # Ray's processes inherit this
     with (
         tempfile.TemporaryDirectory() as name,
-        closing(RayHandle(workspace := Workspace(Path(name, "home")), None)) as ray,
+        closing(RayHandle(workspace := Workspace(Path(name)), None)) as ray,
     ):
         files = write_corpus(data, size, Path(name))
         ray.call(DevicesJob())  # The first call starts Ray.

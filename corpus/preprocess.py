@@ -97,6 +97,7 @@ def preprocess(job: PreprocessJob) -> Counters:
         **TokenizerFit.of(token_counts, vocabulary)._asdict(),
         slow_because=next(filter(None, (part.tokens.counters["slow_because"] for part in parts)), None),
         heldout_limit=split.limit,
+        heldout_has_near_copies=split.has_near_copies,
         tokenizer_key=tokenizer.manifest.key,
         uses=tokenizer.as_used,
     ).model_dump()

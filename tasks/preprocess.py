@@ -102,6 +102,11 @@ def warnings_of(counts: TextCounts, *, keeps_tokenizer: bool = False, expects_ov
     quoting = counts.drops.counts.get(f"documents: {overlap.REASON}", 0)
     if quoting > counts.documents / 10 and not expects_overlap:
         warnings.append(_overlap_warning(f"{quoting:,} documents"))
+    if counts.heldout_has_near_copies:
+        warnings.append(
+            "Every document that could be held out has near copies in training, so the held-out loss does not show "
+            "how the model does on new text. Add other text, or remove the copies with corpus.near_duplicates=0.7."
+        )
     if counts.slow_because:
         warnings.append(f"Tokenizing used the slower reference encoder: {counts.slow_because}.")
     if misfit := TokenizerFit(counts.pieces_per_word, counts.unknown_share).warning(is_models_own=keeps_tokenizer):

@@ -55,6 +55,8 @@ class TextCounts(SampleCounts):
     documents: int
     """The documents that were kept, the held-out ones included."""
     heldout_documents: int
+    heldout_has_near_copies: bool = False
+    """This is true if the documents are so alike that none could be held out without a near copy in training."""
     random_pairs: int | None = None
     """The sentence pairs with a random second half. It is None unless the samples are pairs."""
     length_histogram: list[int]

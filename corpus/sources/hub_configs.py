@@ -5,7 +5,6 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import Annotated
 
-from fsspec.utils import glob_translate
 from pydantic import BaseModel, BeforeValidator
 
 from bert_core.errors import UserError
@@ -32,6 +31,8 @@ class CardConfig(BaseModel):
 
     def splits(self, files: list[str]) -> dict[str, list[str]]:
         """Returns the files of each split."""
+        from fsspec.utils import glob_translate  # It is slow to import.
+
         found: dict[str, list[str]] = {}
         for entry in self.data_files:
             split = entry if isinstance(entry, CardSplit) else CardSplit(split="train", path=[entry])
