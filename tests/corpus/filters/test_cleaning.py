@@ -1,5 +1,6 @@
 import io
 import json
+import zipfile
 from itertools import islice
 
 import pytest
@@ -38,6 +39,47 @@ def read(data, **settings):
 
 def articles(*codes):
     return [PAGES[code].article for code in codes]
+
+
+def wet(*texts):
+    header = "WARC/1.0\r\nWARC-Type: conversion\r\nWARC-Target-URI: http://example.org/{}\r\nContent-Length: {}\r\n\r\n"
+    bodies = enumerate(map(str.encode, texts))
+    return b"".join(header.format(number, len(body)).encode() + body + b"\r\n\r\n" for number, body in bodies)
+
+
+def zipped(**members):
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return data.getvalue()
+
+
+def test_a_crawl_is_filtered_unless_that_is_switched_off():
+    crawl = wet(*(texts := [*[SWAHILI.text] * 6, MENU, ENGLISH.text]))
+    assert read(crawl)[0] == [SWAHILI.article] * 6
+    assert read(crawl, language="en-GB")[0] == [ENGLISH.article]
+    assert read(crawl, filter_language=False)[0] == articles(*["sw"] * 6, "en")
+    assert read(crawl, filter_language=False, filter_junk=False)[0] == texts
+
+
+def test_a_lone_page_is_kept_unless_another_language_is_wanted():
+    page = f"<!doctype html><html><body><article><p>{SWAHILI.article}</p></article></body></html>".encode()
+    assert [len(read(page, language=code)[0]) for code in (None, "sw", "en")] == [1, 1, 0]
+
+
+def test_an_unknown_language_leaves_a_crawl_whole_with_a_notice():
+    kept, drops = read(wet(*articles(*PAGES)), language="wo")
+    assert kept == articles(*PAGES)
+    assert drops.warnings() == [
+        "file was not filtered by language, since the language identifier does not know 'wo', "
+        "which corpus.language names."
+    ]
+
+
+def test_an_archives_members_are_filtered_as_files_and_only_once():
+    archive = zipped(crawl=wet(*[SWAHILI.text] * 9), records=json_lines(THAI.text))
+    assert read(archive)[0] == [*articles(*["sw"] * 9), THAI.text]
+    assert read(archive, filter_junk=True, filter_language=True)[0] == articles(*["sw"] * 9, "th")
 
 
 def test_other_formats_are_filtered_only_on_request():
@@ -130,6 +172,9 @@ def test_keys_hold_only_what_decides_the_text(tmp_path):
     assert added(language="de") == {}
     assert added(language="de", filter_language=False) == {"filter_language": False}
     assert added(language="en,de", filter_language=True) == {"filter_language": True, "languages": ("de", "en")}
+    for data in (wet(ENGLISH.text), zipped(crawl=wet(ENGLISH.text))):
+        path.write_bytes(data)
+        assert (added(), added(language="de")) == ({}, {"languages": ("de",)})
 
 
 @pytest.mark.parametrize(
