@@ -98,7 +98,7 @@ def _check_imported(counts: ImportCounts, plan: Plan) -> None:
 
 def warnings_of(counts: TextCounts, *, keeps_tokenizer: bool = False, expects_overlap: bool = False) -> list[str]:
     """Returns a warning for each sign that the corpus, the tokenizer or the settings do not fit each other."""
-    warnings = Drops.total([counts.drops]).warnings()
+    warnings = Drops.total([counts.drops]).warnings(counts.documents)
     quoting = counts.drops.counts.get(f"documents: {overlap.REASON}", 0)
     if quoting > counts.documents / 10 and not expects_overlap:
         warnings.append(_overlap_warning(f"{quoting:,} documents"))

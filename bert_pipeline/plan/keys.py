@@ -48,6 +48,7 @@ def corpus_in(downloaded: Output, plan: Plan, store: Store) -> Corpus:
     downloader = Downloader(store, plan.settings.corpus, plan.sources)
     pairs = zip(plan.sources, DownloadCounts.model_validate(downloaded.counters).files, strict=False)
     files = [downloader.corpus_file(source, file.key, file.max_documents) for source, file in pairs]
+    files = [file.without_unused_languages(store) for file in files]
     return Corpus(downloaded, [file.finding_queries() for file in files] if plan.settings.trains_embedder else files)
 
 
