@@ -119,7 +119,7 @@ def _raise_grouped(faults: dict[Path, list[str]]) -> None:
             place = re.match(rf"{re.escape(str(path))}.*?(?=: )|", message)[0]  # type: ignore[index]
             places[message.removeprefix(place)].append(place)
     for cause, found in places.items():
-        group = "\n    ".join([f"{len(found):,} files cannot be read, and for each{cause}", *found])
+        group = "\n    ".join([f"{len(found):,} files have the same fault{cause}", *found])
         for message in [group] if len(found) >= FEWEST_IN_GROUP else [place + cause for place in found]:
             with problems.noted():
                 raise UserError(message)

@@ -20,7 +20,11 @@ _NO_LETTER = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f\ue000-\uf8ff\ufffd\uffff]")
 """A font that does not say which letters its shapes stand for gives these."""
 _TWO_UTF16_UNITS = re.compile("[\U00010000-\U0010ffff]")
 _SPACES = re.compile(r"\s+")
-_LIGATURES = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0xFB00, 0xFB07)}
+_PRINTED_FORMS = {
+    code: unicodedata.normalize("NFKC", chr(code))
+    for code in (*range(0x2F00, 0x2FD6), *range(0xFB00, 0xFE00), *range(0xFE70, 0xFEFD))
+}
+"""Fonts give Chinese radicals, ligatures and the joined forms of Arabic in place of the ordinary letters."""
 
 
 class PdfText(NamedTuple):
@@ -68,7 +72,7 @@ def _lines(page: Any, number: int) -> list[Line]:
 
         lines = []
         for start, end in (span for match in _LINE.finditer(text) for span in _rows(text, *match.span(), place)):
-            if words := _NO_LETTER.sub("", text[start:end]).replace(_HYPHEN, "-").translate(_LIGATURES).split():
+            if words := _NO_LETTER.sub("", text[start:end]).replace(_HYPHEN, "-").translate(_PRINTED_FORMS).split():
                 places = [place(start), place((start + end) // 2), place(end - 1)]
                 lines.append(_line(" ".join(words), number, places))
         return lines

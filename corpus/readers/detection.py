@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 from functools import partial
+from weakref import WeakKeyDictionary
 
 from bert_core.errors import Problems
 from corpus.readers import csv_table, html, json_records, mediawiki, other_formats, plain_text, wikiextractor
@@ -16,10 +17,14 @@ _START_BYTES = 1 << 15
 _PDF_HEADER = re.compile(r"\s*%PDF-|.{0,1024}?%PDF-\d\.\d\s+%[\x80-\xff]{4}", re.DOTALL)
 """Readers of PDF allow other bytes before the header. It then takes the binary mark to tell the file from prose."""
 _ARROW_STREAM = b"\xff\xff\xff\xff"
+_known = WeakKeyDictionary[TextFile, Format]()
+"""For a small file, recognising it costs as much as reading it, and several callers ask."""
 
 
 def format_of(file: TextFile) -> Format:
-    return (None if file.piece.start else _format_of_bytes(file)) or _format_of_text(file)
+    if file not in _known:
+        _known[file] = (None if file.piece.start else _format_of_bytes(file)) or _format_of_text(file)
+    return _known[file]
 
 
 def _format_of_bytes(file: TextFile) -> Format | None:

@@ -24,6 +24,7 @@ _TEXT_SIGNATURES = {
     r"filedesc://": "a crawl in the old ARC format. Convert it with `warcio recompress`",
     r"\((dp|lp)[01]\r?\n": f"a Python pickle, which is never loaded. {_AS_RECORDS}",
 }
+_TEXT_SIGNATURE = re.compile(rf"\s*({'|'.join(_TEXT_SIGNATURES)})")
 _BINARY_SIGNATURES = {
     rb"\x80[\x02-\x05]": f"a Python pickle, which is never loaded. {_AS_RECORDS}",
     rb"\x89HDF": "HDF5, and not text. Give shards or text, and not both",
@@ -73,9 +74,9 @@ def is_site_file(name: str) -> bool:
 
 def refuse_by_signature(file: TextFile, start: str) -> None:
     """`start` is the file's beginning as text, which need not be decoded rightly beyond ASCII."""
-    for signature, kind in _TEXT_SIGNATURES.items():
-        if re.match(rf"\s*(?:{signature})", start):
-            raise file.error(f"this is {kind}.")
+    if found := _TEXT_SIGNATURE.match(start):
+        kind = next(kind for signature, kind in _TEXT_SIGNATURES.items() if re.match(signature, found[1]))
+        raise file.error(f"this is {kind}.")
 
 
 def refuse_binary(file: TextFile) -> None:

@@ -1,5 +1,6 @@
 """Reads a PDF as one document. Scanned pages have no text, and are counted."""
 
+import re
 from collections.abc import Iterator
 
 from bert_core.errors import Problems
@@ -13,6 +14,7 @@ from corpus.readers.parsing import parse, require_parsers
 MAX_BYTES = 512 << 20
 SAMPLE_PAGES = 30
 RUNNING_HEADS, SCANNED_PAGES = "lines: a PDF's running head or page number", "pages: no text, as in a scan"
+_ARABIC_WORDS = re.compile("[\u0620-\u064a][\u0620-\u06ff ]{20}")
 _NOTHING = pdf_text.PdfText([], [], 0, 0)
 
 
@@ -22,6 +24,9 @@ def read(file: TextFile) -> Iterator[Document]:
         file.drops.add(RUNNING_HEADS, head)
     if found.pages_without_text:
         file.drops.add(SCANNED_PAGES, file.name, found.pages_without_text)
+    if any(map(_ARABIC_WORDS.search, found.paragraphs)):
+        notice = "read although a PDF's Arabic letters may be out of order; `bert-pipeline extract` shows the text"
+        file.drops.guesses.setdefault(notice, file.name)
     return documents_of_paragraphs(found.paragraphs, file.name)
 
 

@@ -64,7 +64,7 @@ def test_every_unreadable_file_and_member_is_listed_with_its_cause(tmp_path):
 def test_many_files_with_one_cause_make_one_problem_that_names_them_all(tmp_path):
     names = [f"{number:02}.rtf" for number in range(30)]
     (problem,) = problems(tmp_path, dict.fromkeys(names, RTF))
-    assert problem.split("\n    ") == ["30 files cannot be read, and for each: this is RTF. Save it as .docx.", *names]
+    assert problem.split("\n    ") == ["30 files have the same fault: this is RTF. Save it as .docx.", *names]
 
 
 def test_a_missing_extra_is_named_for_each_file_that_needs_it(tmp_path, monkeypatch):

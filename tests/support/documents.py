@@ -55,13 +55,13 @@ def wet(texts):
     ]
 
 
-def pdf_of_streams(streams, trailer="", filters="/FlateDecode", rotation=0):
+def pdf_of_streams(streams, trailer="", filters="/FlateDecode", rotation=0, encoding="/WinAnsiEncoding"):
     """Each stream draws one page, with 10-point Courier as the font F."""
     kids = " ".join(f"{4 + 2 * number} 0 R" for number in range(len(streams)))
     objects = [
         b"<</Type/Catalog/Pages 2 0 R>>",
         f"<</Type/Pages/Count {len(streams)}/Kids[{kids}]/MediaBox[0 0 800 800]/Rotate {rotation}>>".encode(),
-        b"<</Type/Font/Subtype/Type1/BaseFont/Courier/Encoding/WinAnsiEncoding>>",
+        f"<</Type/Font/Subtype/Type1/BaseFont/Courier/Encoding{encoding}>>".encode(),
     ]
     for stream in map(zlib.compress, streams):
         objects += [

@@ -72,6 +72,15 @@ def test_a_hyphen_at_the_end_of_a_line_stays_only_if_it_belongs_to_the_word():
     ]
 
 
+@pytest.mark.parametrize(
+    ("glyph", "letters", "is_doubtful"), [("fi", "fi", False), ("uni2F00", "一", False), ("uniFE91", "ب", True)]
+)
+def test_a_printed_form_becomes_its_letters_and_arabic_gets_a_notice(glyph, letters, is_doubtful):
+    data = pdf_of_streams([printed("A" * 30, 50, 700)], encoding=f"<</Differences[65/{glyph}]>>")
+    assert read(data, drops=(drops := Drops())) == [letters * 30]
+    assert bool(drops.guesses) == is_doubtful
+
+
 def test_a_scanned_pdf_is_counted_as_having_no_text():
     scan = b"800 0 0 800 0 0 cm BI /W 1 /H 1 /BPC 8 /CS /G ID \x80 EI"
     assert read(image("PDF"), "scan.pdf", drops := Drops()) == []
