@@ -112,10 +112,11 @@ def _recurs(row: list[str], rows: list[list[str]]) -> bool:
 
 def _is_later_header(row: list[str], header: list[str]) -> bool:
     """Recognises the header of another table that was joined to this one. One familiar name alone may be a value."""
-    if max(map(len, row), default=0) > MAX_NAME_CHARACTERS:
+    first_names = _normal_names(tuple(header))
+    if max(map(len, row), default=0) > MAX_NAME_CHARACTERS or first_names.isdisjoint(map(normal_name, row)):
         return False
-    names, first_names = set(map(normal_name, row)) - {""}, _normal_names(tuple(header))
-    is_familiar = not names.isdisjoint(first_names) and len(names & (first_names | _USUAL_NAMES)) > 1
+    names = set(map(normal_name, row))
+    is_familiar = len(names & (first_names | _USUAL_NAMES)) > 1
     is_telling = names >= first_names or not names.isdisjoint(_USUAL_NAMES)
     return is_familiar and is_telling and all(_COLUMN_NAME.fullmatch(cell.strip()) for cell in row)
 

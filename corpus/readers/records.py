@@ -41,6 +41,8 @@ def documents_of_records(
     query, passage = _pair_fields(file, sample)
     field = passage or choose_text_field(file, sample)
     watch = None if passage or _is_certain(file, [field]) else _FieldWatch(field, sample)
+    if watch and len(sample) == 1 and field.rpartition(".")[2] not in TEXT_NAMES:
+        _require_prose(file, _value_of(sample[0], field))
     for line, record in chain(first, records):
         text = record[field] if field in record else _value_of(record, field)
         if watch:
@@ -90,6 +92,13 @@ def first_records(file: TextFile, records: Iterator[tuple[int, Record]]) -> list
         if len(first) % SAMPLE_RECORDS == 0 and (is_long or _is_certain(file, names)):
             break
     return first
+
+
+def _require_prose(file: TextFile, value: object) -> None:
+    """A file of settings is one record too, and its longest value is a single word."""
+    words = value if isinstance(value, list) else [value]
+    if all(isinstance(word, str) and word.isascii() and " " not in word for word in words):
+        raise file.error("its one record has no prose. Move it out of the corpus, or set corpus.text_field.")
 
 
 def _is_certain(file: TextFile, names: Iterable[str]) -> bool:

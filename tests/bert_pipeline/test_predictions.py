@@ -125,13 +125,13 @@ def test_each_row_of_any_format_gets_one_row_and_an_empty_one_gets_no_label(tune
     assert ([score is None for score in scores], "1 rows have no text" in " ".join(notices)) == ([0, 1, 0, 0], True)
 
 
-def test_a_spreadsheets_mark_comes_back_and_a_wrong_encoding_names_the_flag(tuned, tmp_path):
+def test_a_spreadsheets_mark_comes_back_and_a_guessed_encoding_names_the_flag(tuned, tmp_path, notices):
     (source := tmp_path / "a.csv").write_bytes(table([["text"], ["café"]], encoding="utf-8-sig"))
     predict(tuned("classes")[0], source, tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_bytes().startswith("text,label,score\r\ncafé,".encode("utf-8-sig"))
     source.write_bytes(table([["text"], *[["これは日本語の文章です。"]] * 9], encoding="shift_jis"))
-    with pytest.raises(UserError, match=r"as in --encoding cp1251\.$"):
-        predict(tuned("classes")[0], source)
+    assert next(iter(predict(tuned("classes")[0], source)))["text"] == "これは日本語の文章です。"
+    assert "a.csv was read as cp932; --encoding names another." in " ".join(notices)
     assert next(iter(predict(tuned("classes")[0], source, encoding="shift_jis")))["text"] == "これは日本語の文章です。"
 
 

@@ -87,6 +87,11 @@ def test_a_folder_with_one_object_a_file(record, expected, indent):
     assert read(json.dumps(record, indent=indent).encode(), among_many=True) == [expected]
 
 
+def test_a_file_of_settings_is_no_document():
+    with pytest.raises(UserError, match="its one record has no prose"):
+        read(json.dumps({"hidden_act": "gelu", "hidden_size": 128}, indent=2).encode(), among_many=True)
+
+
 def test_a_wrapper_with_several_lists_is_not_read_in_part_silently():
     data, drops = json.dumps({"train": ROWS, "test": ROWS[:2]}).encode(), Drops()
     assert read(data, drops) == TEXTS
