@@ -47,10 +47,8 @@ def find_page(file: TextFile, start: str, *, is_decoded: bool) -> Format | None:
 
 def find_fragment(file: TextFile) -> Format | None:
     """Recognises HTML that has no `<html>` around it. Prose with a tag in it is none, unless it is named so."""
-    if file.options.suffix in ("htm", "html", "xhtml"):
-        is_html = re.search(r"</[a-z]|<(br|p)\b", file.head, _FLAGS)
-    else:
-        is_html = None if may_start_with_tags(file) else _FRAGMENT.match(file.head)
+    is_named = file.options.suffix in ("htm", "html", "xhtml") and re.search(r"</[a-z]|<(br|p)\b", file.head, _FLAGS)
+    is_html = is_named or (_FRAGMENT.match(file.head) and not may_start_with_tags(file))
     return _format(is_decoded=True) if is_html else None
 
 
