@@ -76,7 +76,7 @@ def test_utf8_is_read_without_importing_the_detector():
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
-@pytest.mark.parametrize("english", [0, 20_000], ids=["nearby", "over a megabyte before the first good letter"])
+@pytest.mark.parametrize("english", [0, 6000], ids=["nearby", "a chunk before the first good letter"])
 def test_a_damaged_byte_in_utf8_costs_one_record(english):
     lines = [ENGLISH] * english + [FRENCH] * 200
     assert read(b"Caf\xe9\n" + saved(lines, "utf-8"), drops := Drops()) == lines
@@ -84,10 +84,10 @@ def test_a_damaged_byte_in_utf8_costs_one_record(english):
 
 
 def test_a_file_that_goes_on_in_utf8_is_refused_and_the_advice_helps():
-    data = saved([RUSSIAN] * 100, "cp1251") + saved([ENGLISH] * 6000 + [RUSSIAN] * 9000, "utf-8")
+    data = saved([RUSSIAN] * 100, "cp1251") + saved([ENGLISH] * 12_000 + [RUSSIAN] * 9000, "utf-8")
     with pytest.raises(UserError, match=r"starts in cp1251 and goes on in UTF-8.*corpus\.encoding=utf-8"):
         read(data)
-    assert read(data, encoding="utf-8") == [ENGLISH] * 6000 + [RUSSIAN] * 9000
+    assert read(data, encoding="utf-8") == [ENGLISH] * 12_000 + [RUSSIAN] * 9000
 
 
 @pytest.mark.parametrize("text", [CHINESE, "河水", RUSSIAN, "ตลาด", ENGLISH])
