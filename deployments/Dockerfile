@@ -14,7 +14,7 @@ COPY . .
 RUN if own=$(python -c 'from importlib.metadata import version; print(version("torch"))' 2>/dev/null); then \
         sed --in-place "s/^torch==.*/torch==$own/; /^\(sympy\|setuptools\)==/d" constraints.txt; \
     fi \
-    && PIP_BREAK_SYSTEM_PACKAGES=1 python -m pip install --no-cache-dir --constraint constraints.txt '.[cluster]'
+    && PIP_BREAK_SYSTEM_PACKAGES=1 python -m pip install --no-cache-dir --constraint constraints.txt '.[cluster,documents]'
 
 RUN useradd --create-home --uid 10001 bert && install --directory --owner bert /workspace
 USER 10001

@@ -16,7 +16,8 @@ from bert_core.files import bytes_in
 from bert_core.hardware.devices import Devices, Workers, choose_workers, usable_devices
 from bert_core.settings import STAGES, Settings, Stage
 from bert_core.storage.record import RunRecord
-from bert_core.storage.store import Output, Spec, Store
+from bert_core.storage.store import Output, Spec
+from bert_core.workspace import Workspace
 from bert_pipeline.plan import keys
 from bert_pipeline.plan.estimates import Estimates, estimate
 from bert_pipeline.plan.night_plan import plan_night
@@ -61,7 +62,7 @@ def check_request(request: Request, *, dry_run: bool = False) -> CheckResult:
         if plan.night and plan.night.is_unchanged:
             return found
         with suppress(DamagedOutput):  # The search ends at the first output that is missing or damaged.
-            for stage in _cached_stages(plan, workspace.store):
+            for stage in _cached_stages(plan, workspace):
                 found.cached.append(stage)
         earlier = RunRecord.find(workspace.runs / plan.record.name)  # A restored run has a model but no shards.
         is_trained = "train" in found.cached or bool(earlier and earlier.has_model)
@@ -105,8 +106,9 @@ def find_workers(settings: Settings) -> tuple[Workers, Devices]:
     return choose_workers(settings.train, devices, place), devices
 
 
-def _cached_stages(plan: Plan, store: Store) -> Iterator[Stage]:
+def _cached_stages(plan: Plan, workspace: Workspace) -> Iterator[Stage]:
     """Yields the stages that the store has, in order, and raises DamagedOutput at the first that it lacks."""
+    store = workspace.store
 
     def get(spec: Spec) -> Output:
         return store.get(spec.kind, spec.key)
@@ -119,7 +121,8 @@ def _cached_stages(plan: Plan, store: Store) -> Iterator[Stage]:
         return
     samples = Samples.of([get(keys.preprocess(corpus, plan, phase, store)) for phase in range(len(settings.phases))])
     yield "preprocess"
-    shards = Shards.of([get(keys.balance(each, settings.balance)) for each in samples.phases], samples)
+    specs = [keys.balance_for_run(each, settings.balance, plan.record, workspace) for each in samples.phases]
+    shards = Shards.of(list(map(get, specs)), samples)
     yield "balance"
     trained = get(TrainingPlan.of(plan, shards, store).spec)
     yield "train"

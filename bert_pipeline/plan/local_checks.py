@@ -16,7 +16,7 @@ from bert_pipeline.plan.readable_files import require_readable
 from bert_pipeline.plan.request import Request
 from bert_pipeline.tracking.services import check_service
 from corpus.formats.shard_files import Candidate, ShardFile, a_shard_among
-from corpus.readers.archives.members import SMALL_FILE_BYTES
+from corpus.readers.plain_text import SMALL_FILE_BYTES
 from corpus.shard_import import check_settings
 from corpus.sources import local, resolve
 from training.jobs import MODEL
@@ -65,7 +65,7 @@ def _check_corpus(settings: Settings, store: Store) -> None:
     among_many: dict[Path, bool] = {}
     for source in filter(resolve.is_local, settings.corpus.sources):
         with problems.noted():
-            for path in (listed := local.list_files(source)):
+            for path in (listed := local.files_that_open(source, problems)):
                 files[path] = Candidate.local(path)
                 among_many.setdefault(path, len(listed) > 1 and files[path].size < SMALL_FILE_BYTES)
     with problems.noted():

@@ -12,10 +12,6 @@ from corpus.readers.files.text_file import TextFile
 from corpus.readers.records import SAMPLE_RECORDS
 
 
-class _Filtered(Document):
-    """A document that has passed the filters. An archive yields such ones, since each member is read as a file."""
-
-
 class _Judged(NamedTuple):
     document: Document
     cleaned: junk.Cleaned
@@ -25,11 +21,6 @@ def filtered(
     file: TextFile, documents: Iterator[Document], *, for_junk: bool, for_language: bool
 ) -> Iterator[Document]:
     """Yields the documents that pass, without their boilerplate. Titles and queries are left as they are."""
-    first = list(islice(documents, 1))
-    documents = chain(first, documents)
-    if first and isinstance(first[0], _Filtered):
-        yield from documents
-        return
     judged: Iterator[_Judged] = (
         # A pair's passage stays whole, since any of its lines may be the answer.
         _Judged(each, junk.clean(each.text, removes_lines=not each.is_pair) if for_junk else junk.Cleaned(each.text))
@@ -45,7 +36,7 @@ def filtered(
         if removed_lines:
             removed = "\n".join(removed_lines)
             file.drops.add_text(BOILERPLATE_LINES, removed, document_id(document, file.name), len(removed_lines))
-        yield _Filtered(*document._replace(text=text))
+        yield document._replace(text=text)
 
 
 def _in_given_languages(file: TextFile, judged: Iterator[_Judged]) -> Iterator[_Judged]:

@@ -17,7 +17,7 @@ def read_documents(file: TextFile) -> Generator[Document, None, None]:
     for_junk, for_language = (
         kind.is_web if is_on is None else is_on for is_on in (file.options.filter_junk, file.options.filter_language)
     )
-    if (for_junk or for_language) and not file.keeps_every_row:
+    if (for_junk or for_language) and not (file.keeps_every_row or kind.is_archive):
         from corpus.filters.cleaning import filtered  # It imports NumPy, which is slow.
 
         documents = filtered(file, documents, for_junk=for_junk, for_language=for_language)

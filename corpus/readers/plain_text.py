@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from corpus.readers.document import Document, join_paragraphs
+from corpus.readers.document import MAX_DOCUMENT_CHARACTERS, Document, join_paragraphs
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.unescape import unescape
 
-MAX_DOCUMENT_CHARACTERS = 1 << 20
-"""A longer run of lines continues as a new document, so that memory stays bounded."""
 SMALL_FILE_CHARACTERS = 100_000
+SMALL_FILE_BYTES = 4 * SMALL_FILE_CHARACTERS
 _LDDL_ID = re.compile(r"[A-Za-z][\w.]*(-[\w.]+)+(?= \S)")
 _BREAK = re.compile(r"<br\s*/?>", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"[.!?。！？।؟][\"'”’)」]?$")

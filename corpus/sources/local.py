@@ -33,6 +33,13 @@ def is_stray(name: str) -> bool:
 
 def list_files(source: str) -> list[Path]:
     """Returns each file once, however many links lead to it."""
+    files = files_that_open(source, problems := Problems())
+    problems.raise_any()
+    return files
+
+
+def files_that_open(source: str, problems: Problems) -> list[Path]:
+    """Lists the source's files, except for those that cannot be opened, which it notes in `problems`."""
     path = Path(source.removeprefix("file://")).expanduser().absolute()
     listing = _Listing(keeps_evaluation=False)
     files = listing.files_at(path)
@@ -48,13 +55,13 @@ def list_files(source: str) -> list[Path]:
         raise UserError(f"The corpus is empty: {path} holds no files.")
     if not files:
         raise UserError(f"There is no file or folder at {path}. Check the path given as the corpus.")
-    problems = Problems()
+    readable = []
     for file in files:
-        if not (os.access(file, os.R_OK) and file.is_file()):
-            with problems.noted():
+        with problems.noted():
+            if not (os.access(file, os.R_OK) and file.is_file()):
                 raise UserError(f"{file} cannot be read: it is a broken link, no regular file, or not permitted.")
-    problems.raise_any()
-    return list(map(_with_storable_name, files))
+            readable.append(_with_storable_name(file))
+    return readable
 
 
 def _names_evaluation(path: Path) -> bool:

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from bert_core.errors import Problems, UserError
 from bert_core.settings import CorpusSettings
 from bert_core.storage.store import Store
-from corpus.readers.plain_text import SMALL_FILE_CHARACTERS
+from corpus.readers.plain_text import SMALL_FILE_BYTES
 from corpus.sources import http, hub, local, python_docs, s3, wikipedia
 from corpus.sources.files import Checksum, SourceFile
 from corpus.sources.wikipedia import Dump
@@ -74,7 +74,7 @@ def resolve(corpus: CorpusSettings, pins: Pins, store: Store, only: Container[st
             found = [file for file in _files_of(source, corpus, pins, store) if only is None or file.location in only]
         for file in found:
             # This flag is in the file's key, so it is off for a large file, which stays cached when another joins it.
-            among_many = len(found) > 1 and (file.size or 0) < 4 * SMALL_FILE_CHARACTERS
+            among_many = len(found) > 1 and (file.size or 0) < SMALL_FILE_BYTES
             files.setdefault(file.location, file.model_copy(update={"weight": weight, "among_many": among_many}))
     problems.raise_any()
     return list(files.values())

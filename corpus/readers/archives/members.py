@@ -9,12 +9,11 @@ from typing import BinaryIO, NamedTuple, cast
 from corpus.readers.files.byte_streams import ChunkReader
 from corpus.readers.files.compression import EXPANSION_FREE_BYTES, MAX_EXPANSION
 from corpus.readers.files.text_file import TextFile
-from corpus.readers.plain_text import SMALL_FILE_CHARACTERS
+from corpus.readers.plain_text import SMALL_FILE_BYTES
 from corpus.sources.local import is_stray
 from corpus.sources.splits import is_evaluation_file
 
 MAX_BYTES, MAX_MEMBERS, MAX_DEPTH = 64 << 30, 250_000, 3
-SMALL_FILE_BYTES = 4 * SMALL_FILE_CHARACTERS
 LINK, EVALUATION = "files: a link or a device in an archive", "files: a data set's evaluation split"
 _DATA_SET_SHARD = re.compile(r".*-\d{5}-of-\d{5}.*\.(arrow|parquet)")
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Self
 
-from corpus.readers.archives.members import SMALL_FILE_BYTES, Entry, Limits, is_wanted, path_of
+from corpus.readers.archives.members import Entry, Limits, is_wanted, path_of
 from corpus.readers.files.byte_streams import stream_of
 from corpus.readers.files.text_file import TextFile
+from corpus.readers.plain_text import SMALL_FILE_BYTES
 
 
 class _Damaged(Exception):
