@@ -35,13 +35,13 @@ class CorpusSettings(Section):
     deduplicate: bool = True
     """Remove copies of documents, whatever their case, spacing and Unicode form."""
     near_duplicates: float | None = Field(None, ge=0.5, le=1)
-    """Remove documents that are at least this [similar](data.md#copies) to an earlier one, such as 0.8. Unset: none."""
+    """Remove documents that are at least this [similar](cleaning.md#copies) to an earlier one, such as 0.8. Unset: none."""
     decontaminate: bool = True
     """Remove documents that quote a task's dev or test set."""
     filter_junk: bool | None = None
-    """Remove [boilerplate, repetition and symbols](data.md#junk-and-other-languages). Unset: in crawls and HTML."""
+    """Remove [boilerplate, repetition and symbols](cleaning.md#junk-and-other-languages). Unset: in crawls and HTML."""
     filter_language: bool | None = None
-    """Remove documents in [other languages](data.md#junk-and-other-languages). Unset: in crawls and HTML."""
+    """Remove documents in [other languages](cleaning.md#junk-and-other-languages). Unset: in crawls and HTML."""
     language: Languages = None
     """The language filter keeps this language, or a list of them. Sentences are split by the rules of the first.
     Unset: a file's main languages; for sentences the wiki's, or `en`.

@@ -10,9 +10,10 @@ from fsspec.spec import AbstractBufferedFile
 from bert_core.files import replacing
 from bert_core.storage import s3
 from corpus.readers import read_documents
+from corpus.readers.arrow import BATCH_ROWS
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.options import ReadOptions
-from corpus.readers.parquet import BATCH_ROWS, open_parquet
+from corpus.readers.parquet import open_parquet
 from corpus.readers.records import SAMPLE_RECORDS
 from corpus.sources import http
 from corpus.sources.files import SourceFile

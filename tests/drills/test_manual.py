@@ -29,7 +29,7 @@ def test_the_commands_work_as_written(server, folder, bucket):
     }
     stand_ins = {"--steps 2000": "--steps 20", "s3://my-bucket/bert": f"s3://{bucket}/bert --mrpc {mrpc}"}
 
-    pages = ["README.md", "docs/guides.md", "docs/evaluation.md", "docs/serving.md", "docs/search.md"]
+    pages = ["README.md", *(f"docs/{name}.md" for name in ("guides", "evaluation", "serving", "search", "cleaning"))]
     commands = [line for page in pages for line in commands_in(ROOT / page) if not any(map(line.count, NOT_HERE))]
     assert len(commands) > 10
     for line in commands:
