@@ -15,7 +15,7 @@ from bert_core.processes.threads import ThreadPool
 from bert_core.settings import CorpusSettings
 from bert_core.storage.manifest import Counters
 from bert_core.storage.store import Spec, Store
-from corpus.readers import read_documents
+from corpus.readers import VERSION, read_documents
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.files.verified_file import block_checksums, open_verified
 from corpus.readers.options import ReadOptions
@@ -25,6 +25,11 @@ from corpus.sources.transfer import SMALLEST_STEP_BYTES, FetchOnRead, Transfer
 
 MAX_CONNECTIONS = 3  # Wikimedia allows one client no more.
 FILE = "data"
+
+
+def cap_settings(max_documents: int | None, options: ReadOptions) -> dict[str, Any]:
+    """Returns what decides how much of a file is fetched, for keys. Another version of the readers may need more."""
+    return {"max_documents": max_documents, "readers": VERSION, **options.model_dump()} if max_documents else {}
 
 
 class Downloader:
@@ -68,7 +73,7 @@ class Downloader:
                 with open_verified(path, block_checksums(path, source.identity)) as stream:
                     found = self._count(stream, source, wanted)
             return self.corpus_file(source, None, wanted if found == wanted else None), found
-        settings = {"max_documents": wanted, **self._options(source).model_dump()} if wanted else {}
+        settings = cap_settings(wanted, self._options(source))
         spec = Spec("file", 1, settings, {"source": source.identity})
         output = self.store.build(spec, lambda folder: self._transfer(source, folder / FILE, wanted), resume=True)
         found = output.counters["documents"] or 0

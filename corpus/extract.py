@@ -23,7 +23,7 @@ from bert_core.storage.manifest import Counters
 from bert_core.storage.store import Output, Spec, Store
 from corpus.filters.drops import Drops
 from corpus.filters.normal_form import normal_form
-from corpus.readers import read_documents
+from corpus.readers import VERSION, read_documents
 from corpus.readers.detection import format_of
 from corpus.readers.document import Document
 from corpus.readers.files.pieces import is_worth_cutting, pieces_of
@@ -34,13 +34,13 @@ from corpus.samples.queries import with_query_in_text
 from corpus.samples.ragged_arrays import offsets_of, to_arrow
 from corpus.sources.files import CorpusFile
 
-VERSION = 4
 CHECKSUMS = "checksums"
 PART_CHARACTERS, PART_DOCUMENTS = 16 << 20, 200_000
 FEW_FILES = 100
 """Up to this many files are each cached alone. A part has a fixed cost of some milliseconds, so more are bundled."""
 BUNDLE_BYTES, BUNDLE_FILES = 4 << 20, 500
 """On average, a bundle ends after this many bytes or files."""
+MOST_BUNDLE_BYTES = 6 << 20
 
 
 class FilePiece(NamedTuple):
@@ -59,13 +59,17 @@ def bundles_of(store: Store, files: list[CorpusFile]) -> list[Bundle]:
     large = [file for file in files if _is_cut(file)]
     pieces = iter(map_parts(partial(_cut, store), large, "Opening", "files") if large else [])
     bundles: list[Bundle] = []
-    for before, file in zip([None, *files], files, strict=False):
+    room = 0
+    for file in files:
         if _is_cut(file):
             bundles += [[piece] for piece in next(pieces)]
-        elif len(files) > FEW_FILES and before and not _ends_bundle(before) and before.weight == file.weight:
-            bundles[-1].append(FilePiece(file, WHOLE))
-        else:
-            bundles.append([FilePiece(file, WHOLE)])
+            room = 0
+            continue
+        if file.size >= room or file.weight != bundles[-1][0].file.weight:
+            bundles.append([])
+            room = MOST_BUNDLE_BYTES
+        bundles[-1].append(FilePiece(file, WHOLE))
+        room = 0 if len(files) <= FEW_FILES or _ends_bundle(file) else room - file.size
     return bundles
 
 
@@ -105,8 +109,9 @@ def extract(store: Store, bundle: Bundle) -> Output:
         return {"formats": formats, "documents": documents, "characters": characters, "drops": drops.model_dump()}
 
     ways = [(work.file.options.model_dump(), work.piece, work.file.max_documents) for work in bundle]
+    settings = {"options": bundle[0].file.options.model_dump(exclude={"suffix"}), "files": json_digest(ways)}
     inputs = {f"file {number}": work.file.digest for number, work in enumerate(bundle)}
-    return store.build(Spec("text", VERSION, {"reading": json_digest(ways)}, inputs), build)
+    return store.build(Spec("text", VERSION, settings, inputs), build)
 
 
 def _documents(work: FilePiece, drops: Drops, formats: Counter[str]) -> Iterator[Document]:

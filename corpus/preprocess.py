@@ -16,7 +16,7 @@ from bert_core.results.data import TextCounts
 from bert_core.settings import CorpusSettings, Settings
 from bert_core.storage.manifest import Counters
 from bert_core.storage.store import Output, Store
-from corpus import extract
+from corpus import extract, readers
 from corpus.filters.base import FilterInput
 from corpus.filters.drops import Drops
 from corpus.filters.selection import Split, TokenizedPart, filter_versions, select
@@ -52,7 +52,7 @@ class PreprocessJob(Job):
 
 def step_versions(settings: CorpusSettings) -> dict[str, int]:
     """Returns the versions of the steps inside preprocess, which are part of its key."""
-    return {"text": extract.VERSION, "tokens": encode.VERSION, **filter_versions(settings)}
+    return {"text": readers.VERSION, "tokens": encode.VERSION, **filter_versions(settings)}
 
 
 def corpus_digest(files: list[CorpusFile]) -> str:
@@ -78,7 +78,7 @@ def preprocess(job: PreprocessJob) -> Counters:
     scratch = start_or_resume(job.folder, tokenizer)
     vocabulary = load_vocabulary(job.folder / TOKENIZER)
     parts, split = _selected_parts(job, tokenizer, texts, [bundle[0].file.weight for bundle in bundles], scratch, drops)
-    sampler = Sampler(job.folder, scratch, settings, vocabulary, split.limit, job.rotation)
+    sampler = Sampler(job.folder, scratch, settings, vocabulary, job.rotation)
     results = map_parts(sampler, groups_of(parts, settings), "Making samples", "parts", beside_driver=True)
     total = _add_up(results, vocabulary, drops)
     if not total.totals["train_samples"] or not total.totals["heldout_samples"]:

@@ -31,6 +31,8 @@ class DropCounts(BaseModel):
     examples: dict[str, list[str]] = {}
     guesses: dict[str, str] = {}
     """What was assumed about the input and could be wrong, each with the first file that it concerns."""
+    further_files: dict[str, int] = {}
+    """The number of other files that each guess concerns."""
 
 
 class SampleCounts(Result):

@@ -35,7 +35,7 @@ class CorpusSettings(Section):
     deduplicate: bool = True
     """Remove copies of documents, whatever their case, spacing and Unicode form."""
     near_duplicates: float | None = Field(None, ge=0.5, le=1)
-    """Remove documents that are at least this [similar](cleaning.md#copies) to an earlier one, such as 0.8. Unset: none."""
+    """Remove documents that are this [similar](cleaning.md#copies) to an earlier one, such as 0.8. Unset: none."""
     decontaminate: bool = True
     """Remove documents that quote a task's dev or test set."""
     filter_junk: bool | None = None

@@ -45,6 +45,8 @@ FINE_TUNING_SECONDS_PER_LAYER = 0.008
 PAIR_GROWTH = 1.2
 """Sentence pairs hold more tokens than the corpus, because a random second half also appears in its own document."""
 SHARD_BYTES_PER_TOKEN, STORED_MASK_BYTES, DOCUMENT_OVERHEAD_BYTES = 1.6, 7, 72
+SKETCH_BYTES, SKETCH_BYTES_PER_BYTE = 1400, 4
+"""The search for near copies takes this much disk for each document, or for each byte of short documents."""
 WORKER_PROCESS_BYTES = 600 << 20
 SERVER_BYTES = 1700 << 20
 """The flow, Prefect's server and Ray's processes take this much memory. Each local CPU worker is charged a share."""
@@ -218,6 +220,7 @@ def _disk_bytes(
             return corpus.text.text_bytes if settings.corpus.max_documents else remote_bytes
         case "preprocess":
             documents = corpus.text.text_bytes + DOCUMENT_OVERHEAD_BYTES * corpus.text.documents
+            documents += min(SKETCH_BYTES * corpus.text.documents, SKETCH_BYTES_PER_BYTE * corpus.text.text_bytes)
             id_bytes = 2 if corpus.vocabulary <= 2**16 else 4
             return documents + id_bytes * (corpus.tokens + sample_tokens) + mask_bytes
         case "balance":

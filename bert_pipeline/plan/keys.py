@@ -16,7 +16,7 @@ from bert_pipeline.plan.plan import Plan
 from bert_pipeline.stage_results import Corpus, Samples
 from corpus import shard_import
 from corpus.balance import FEW_PARTS
-from corpus.download import Downloader
+from corpus.download import Downloader, cap_settings
 from corpus.labelled.glue import GLUE
 from corpus.labelled.task import read_task, task_file
 from corpus.preprocess import TOKEN_COUNTS, TOKENIZER, corpus_digest, step_versions
@@ -39,8 +39,7 @@ def download(plan: Plan) -> Spec:
     inputs = {"sources": json_digest([source.identity for source in plan.sources])}
     for name, task in plan.downloaded_tasks.items():
         inputs[name if name in GLUE else f"task {name}"] = json_digest(task.model_dump()) if task else "public"
-    cap = {"max_documents": corpus.max_documents, **ReadOptions.of(corpus, "").model_dump()}
-    return spec_of("download", cap if corpus.max_documents else {}, inputs)
+    return spec_of("download", cap_settings(corpus.max_documents, ReadOptions.of(corpus, "")), inputs)
 
 
 def corpus_in(downloaded: Output, plan: Plan, store: Store) -> Corpus:

@@ -52,12 +52,15 @@ def plan_night(plan: Plan, workspace: Workspace, *, dry_run: bool = False) -> Pl
         tonight, night = evolve(tonight, rotation=night.rotation), replace(night, rotation=night.rotation + 1)
     if (limit := latest.heldout_limit or 0) > limit_of(settings.corpus):
         tonight = evolve(tonight, least_heldout_limit=limit)
-    if tonight is plan:
+    order = plan.record.pins.get("order")
+    if tonight is plan and not order:
         return evolve(plan, night=night)
     weights = [source.weight for source in tonight.sources]
     content = [tonight.tokenizer and tonight.tokenizer.digest(), tonight.start.digest, weights, limit]
     if tonight.rotation:
         content.append(tonight.rotation)
+    if order:
+        content.append([source.identity for source in tonight.sources])
     name = f"{slug_of(settings.recipe)}-{json_digest([plan.record.name, content])[:8]}"
     return evolve(tonight, record=plan.record.model_copy(update={"name": name}), night=night)
 

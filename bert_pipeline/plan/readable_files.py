@@ -16,8 +16,7 @@ from typing import NamedTuple
 from bert_core.errors import Problems, UserError
 from bert_core.files import json_digest, write_json
 from bert_core.settings import Settings
-from corpus.extract import VERSION
-from corpus.readers import read_documents
+from corpus.readers import VERSION, read_documents
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.options import ReadOptions
 from corpus.readers.skimming import FILE_CHARACTERS, skim

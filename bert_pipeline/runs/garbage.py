@@ -1,6 +1,7 @@
 """Decides what `gc` frees: whatever no kept run needs and the user can get back. Unknown folders are left alone."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,7 @@ from bert_core.backup.file_transfer import part_of
 from bert_core.backup.places import manifest_at, used_places
 from bert_core.errors import PipelineError, UserError
 from bert_core.events import warn
-from bert_core.files import bytes_in, file_digest, files_under
+from bert_core.files import bytes_in, file_digest, files_under, json_digest
 from bert_core.hub import MODEL_CARD
 from bert_core.storage.kept_models import KEPT_MODELS
 from bert_core.storage.kinds import COLLECTED, IRREPLACEABLE, PARTS, RESULT_KINDS
@@ -199,15 +200,16 @@ def _parts_of(records: Collection[RunRecord], store: Store) -> set[Path]:
         each.digest() for each in outputs_in(store.root / "tokenizer") if may_be_any or each.manifest.key in keys
     }
     digests = {identity for record in records for identity in record.pins.get("files", {}).values()}
-    needed, bundled = set(), set[str]()
+    needed, bundled = set(), defaultdict[str, set[str]](set)
     for kind in PARTS:
         for output in sorted(outputs_in(store.root / kind), key=lambda each: each.manifest.created, reverse=True):
             inputs = output.manifest.inputs
             if kind == "text" and len(files := set(inputs.values())) > 1:
                 # A bundle of small files is outdated once one of them is gone, or newer bundles have them all.
-                if not files <= digests or files <= bundled:
+                read_alike = bundled[json_digest(output.manifest.settings.get("options"))]
+                if not files <= digests or files <= read_alike:
                     continue
-                bundled |= files
+                read_alike |= files
             if digests.intersection(inputs.values()) and (kind != "tokens" or inputs["tokenizer"] in tokenizers):
                 needed.add(output.folder)
                 digests.update(entry.sha256 for entry in output.manifest.files)

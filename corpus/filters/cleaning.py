@@ -45,7 +45,7 @@ def _in_given_languages(file: TextFile, judged: Iterator[_Judged]) -> Iterator[_
         problem = f"the language identifier does not know {unknown}, which corpus.language names"
         if file.options.filter_language:
             raise file.error(f"{problem}. Give codes such as en or pt-BR, or set corpus.filter_language=false.")
-        file.drops.guesses.setdefault(f"not filtered by language, since {problem}", file.name)
+        file.guess(f"not filtered by language, since {problem}")
         return judged
     wanted = frozenset(filter(None, known.values()))
     return (_unless_in(wanted, each, _identify(each)) for each in judged)
@@ -61,13 +61,13 @@ def _in_main_languages(file: TextFile, judged: Iterator[_Judged]) -> Iterator[_J
     if not (wanted := language.main_languages(list(filter(None, sample)))):
         notice = "not filtered by language, since it has no main one; corpus.language names those to keep"
         if any(sample):
-            file.drops.guesses.setdefault(notice, file.name)
+            file.guess(notice)
         yield from chain(first, judged)
         return
     notice = f"filtered to its main languages ({', '.join(sorted(wanted))}); corpus.language names those to keep"
     for each, identified in chain(zip(first, sample, strict=True), ((each, _identify(each)) for each in judged)):
         if (verdict := _unless_in(wanted, each, identified)) is not each:
-            file.drops.guesses.setdefault(notice, file.name)
+            file.guess(notice)
         yield verdict
 
 

@@ -28,12 +28,19 @@ class Drops(DropCounts):
         """Counts a document, or `count` lines of it. `extract --dropped` overrides this to print the whole text."""
         self.add(reason, text, count)
 
+    def guess(self, wording: str, file: str) -> None:
+        """Notes an assumption about a file, in words that follow "The file was". Call it once for each file."""
+        if self.guesses.setdefault(wording, file) != file:
+            self.further_files[wording] = self.further_files.get(wording, 0) + 1
+
     @classmethod
     def total(cls, parts: Iterable[DropCounts]) -> Self:
         total = cls()
         for part in parts:
             for guess, file in part.guesses.items():
-                total.guesses.setdefault(guess, file)
+                total.guess(guess, file)
+            for guess, count in part.further_files.items():
+                total.further_files[guess] = total.further_files.get(guess, 0) + count
             for reason, count in part.counts.items():
                 total.counts[reason] = total.counts.get(reason, 0) + count
             for reason, examples in part.examples.items():
@@ -43,7 +50,10 @@ class Drops(DropCounts):
 
     def warnings(self, kept_documents: int | None = None) -> list[str]:
         """Given the number of documents that were kept, it also warns of a filter that dropped a large share."""
-        warnings = [f"{file} was {guess}." for guess, file in self.guesses.items()]
+        warnings = []
+        for guess, file in self.guesses.items():
+            more = self.further_files.get(guess)
+            warnings.append(f"{file} and {more:,} more were {guess}." if more else f"{file} was {guess}.")
         if count := self.counts.get(BAD_RECORD):
             warnings.append(f"Bad records skipped: {count:,}. {'. '.join(self.examples[BAD_RECORD])}.")
         if count := self.counts.get(CUT_OFF):

@@ -9,6 +9,7 @@ from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,13 @@ DOCUMENTS_AT_ONCE = 16_384
 
 Chooser = Callable[[range], np.ndarray]
 """Returns a mask that says which of the documents with these numbers belong to some set."""
+
+
+class Conflicts(NamedTuple):
+    """The documents on each side of the split that must give way to a near copy on the other."""
+
+    heldout: np.ndarray
+    training: np.ndarray
 
 
 class NearCopies:
@@ -70,17 +78,17 @@ class NearCopies:
             originals.put(np.array(copies), np.array([original_of[copy] for copy in copies]))
             yield np.array(copies, np.uint64)
 
-    def across_split(self, threshold: float, is_kept: Chooser, is_heldout: Chooser) -> Iterator[np.ndarray]:
-        """Yields the documents to drop so that no held-out document is similar to one in training.
+    def across_split(self, threshold: float, is_kept: Chooser, is_heldout: Chooser) -> Iterator[Conflicts]:
+        """Yields the documents that must give way so that no held-out document is similar to one in training.
 
-        Of such a pair, the earlier document stays, so a corpus that grows keeps its held-out documents. But a document
-        with a crowd of near copies is not held out, since that would take the whole crowd out of training.
+        Of such a pair, the earlier document wins, so a corpus that grows keeps its held-out documents. But a document
+        among a crowd of similar ones is not held out, since that would take the whole crowd out of training.
         """
         candidates = map(_with_training_documents, self._by_band(threshold, is_kept, is_heldout))
         for pairs in self._similar(candidates, threshold):
             heldout, training, is_crowded = pairs.T
             given_up = np.unique(heldout[(training < heldout) | (is_crowded == 1)])
-            yield np.union1d(given_up, training[~np.isin(heldout, given_up)])
+            yield Conflicts(given_up, np.unique(training[~np.isin(heldout, given_up)]))
 
     def _blocks(self) -> Iterator[tuple[Sketches, range]]:
         for file, rows in self._parts:

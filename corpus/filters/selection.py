@@ -32,7 +32,7 @@ FILTERS = [
     Filter("overlap", overlap.REASON, overlap.find_overlap, version=overlap.VERSION),
 ]
 """A document that several filters find is counted under the first of them."""
-NEAR_COPY, ACROSS_SPLIT, KEPT = 253, 254, 255
+NEAR_COPY, ACROSS_SPLIT, TRAINING, HELDOUT = 252, 253, 254, 255
 """Any other verdict on a document is an index into `FILTERS`. Near copies are sought among what those have left."""
 NEAR_COPY_REASONS = {
     NEAR_COPY: "near duplicate",
@@ -48,22 +48,27 @@ class Selection:
 
     verdicts: DiskArray
     split_hashes: DiskArray
-    """A document is held out if this hash is at most the limit. Exact copies share the first one's."""
+    """Documents with the least of these hashes are held out. Exact copies share the first one's."""
 
     def is_kept(self, rows: range) -> np.ndarray:
-        return np.asarray(self.verdicts.read(rows) == KEPT)
+        return self.verdicts.read(rows) >= TRAINING
 
-    def is_heldout(self, limit: int, rows: range) -> np.ndarray:
-        return self.split_hashes.read(rows) <= np.uint64(limit)
+    def is_heldout(self, rows: range) -> np.ndarray:
+        return np.asarray(self.verdicts.read(rows) == HELDOUT)
 
-    def drop(self, found: Iterable[np.ndarray], verdict: int) -> None:
+    def decide(self, found: Iterable[np.ndarray], verdict: int) -> None:
         for documents in found:
             self.verdicts.put(documents, verdict)
 
-    def take_back(self, verdict: int, parts: list[range]) -> None:
+    def split_at(self, limit: int, parts: list[range]) -> None:
+        """Holds out the documents whose hash is at most `limit`, undoing any earlier split."""
         for rows in parts:
             verdicts = self.verdicts.read(rows)
-            self.verdicts.write(rows, np.where(verdicts == verdict, KEPT, verdicts))
+            sides = np.where(self.split_hashes.read(rows) <= np.uint64(limit), HELDOUT, TRAINING)
+            self.verdicts.write(rows, np.where(verdicts >= ACROSS_SPLIT, sides, verdicts))
+
+    def has_any(self, verdict: int, parts: list[range]) -> bool:
+        return any(verdict in self.verdicts.read(rows) for rows in parts)
 
     def extreme_hashes(self, parts: list[range]) -> list[int]:
         """Returns the least and the greatest split hash of the kept documents, as far as there are such."""
@@ -82,10 +87,10 @@ class TokenizedPart:
     selection: Selection
 
     def read(self) -> tuple[pa.Table, np.ndarray]:
-        """Returns the documents, and a mask of those that are kept."""
+        """Returns the documents, and the verdict on each."""
         documents = read_part(self.tokens.read_file(TOKENS_FILE))
         column, hashes = documents.column_names.index("split_hash"), self.selection.split_hashes.read(self.rows)
-        return documents.set_column(column, "split_hash", to_arrow(hashes)), self.selection.is_kept(self.rows)
+        return documents.set_column(column, "split_hash", to_arrow(hashes)), self.selection.verdicts.read(self.rows)
 
 
 class Split(NamedTuple):
@@ -111,13 +116,13 @@ def select(corpus: FilterInput, drops: Drops, least_limit: int = 0) -> tuple[Sel
     settings, selection = corpus.settings, _keeping_all(corpus)
     for verdict, each in reversed(list(enumerate(FILTERS))):
         if each.is_on(settings):
-            selection.drop(each.find(corpus), verdict)
+            selection.decide(each.find(corpus), verdict)
     if not settings.deduplicate:
         for copies in duplicates.find_copies(corpus):
             selection.split_hashes.put(copies.documents, selection.split_hashes.take(copies.firsts))
     near_copies = NearCopies.of(corpus)
     if settings.near_duplicates:
-        selection.drop(near_copies.of_earlier_documents(settings.near_duplicates, selection.is_kept), NEAR_COPY)
+        selection.decide(near_copies.of_earlier_documents(settings.near_duplicates, selection.is_kept), NEAR_COPY)
 
     if len(extremes := selection.extreme_hashes(corpus.rows)) < 2:
         _count_drops(corpus, selection, drops)
@@ -134,7 +139,7 @@ def select(corpus: FilterInput, drops: Drops, least_limit: int = 0) -> tuple[Sel
 
 
 def _keeping_all(corpus: FilterInput) -> Selection:
-    verdicts = (np.full(len(rows), KEPT) for rows in corpus.rows)
+    verdicts = (np.full(len(rows), TRAINING) for rows in corpus.rows)
     hashes = (to_numpy(read_part(file)["split_hash"]) for file in corpus.token_files)
     return Selection(
         DiskArray.written(corpus.scratch / "verdicts", np.dtype(np.uint8), verdicts),
@@ -143,17 +148,23 @@ def _keeping_all(corpus: FilterInput) -> Selection:
 
 
 def _split_without_near_copies(corpus: FilterInput, selection: Selection, near_copies: NearCopies, limit: int) -> Split:
-    """Drops the near copies across the split. If that leaves one side empty, it tries again with twice the limit."""
+    """Splits the documents at the limit. If keeping near copies apart leaves one side empty, the limit is doubled."""
     threshold, tried = min(HELDOUT_SIMILARITY, corpus.settings.near_duplicates or 1), limit
-    while True:
-        is_heldout = partial(selection.is_heldout, tried)
-        selection.drop(near_copies.across_split(threshold, selection.is_kept, is_heldout), ACROSS_SPLIT)
-        extremes = selection.extreme_hashes(corpus.rows)
-        if extremes[0] <= tried < extremes[-1]:
+    find_conflicts = partial(near_copies.across_split, threshold, selection.is_kept, selection.is_heldout)
+    while tried <= max(limit, GREATEST_RAISED_LIMIT):
+        selection.split_at(tried, corpus.rows)
+        has_conflicts = False
+        for conflicts in find_conflicts():
+            selection.decide([conflicts.heldout], TRAINING)
+            has_conflicts |= any(map(len, conflicts))
+        # Moving a document into training can cause new conflicts. Dropping one cannot, so the second round is the last.
+        if has_conflicts:
+            selection.decide(map(np.concatenate, find_conflicts()), ACROSS_SPLIT)
+        if all(selection.has_any(side, corpus.rows) for side in (HELDOUT, TRAINING)):
             return Split(tried, has_near_copies=False)
-        selection.take_back(ACROSS_SPLIT, corpus.rows)
-        if (tried := 2 * tried + 1) > GREATEST_RAISED_LIMIT:
-            return Split(limit, has_near_copies=True)
+        tried = 2 * tried + 1
+    selection.split_at(limit, corpus.rows)
+    return Split(limit, has_near_copies=True)
 
 
 def _count_drops(corpus: FilterInput, selection: Selection, drops: Drops) -> None:

@@ -9,6 +9,9 @@ from corpus.readers.files.decoding import BAD_BYTES, UNDECODED
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.records import Record, normal_name
 
+VERSION = 4
+"""Raise this when a reader or a filter gives other text. It is part of the keys of all that is read."""
+
 
 def read_documents(file: TextFile) -> Generator[Document, None, None]:
     """Streams the documents that have text and pass the filters, and counts the rest in the file's `drops`."""

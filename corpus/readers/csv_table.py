@@ -219,6 +219,7 @@ def records(file: TextFile, layout: TableLayout) -> Iterator[tuple[int, Record]]
                 file.drops.add("rows: above the header", " ".join(row))
         elif header and _is_later_header(row, layout.names):
             names, header = _later_names(file, row, layout.names, line), row
+            file.drops.add("rows: a second header", " ".join(row))
         elif len(row) > len(names):
             file.skip_record(f"this row has {len(row)} fields and the header {len(names)}; quote the text", line)
         else:

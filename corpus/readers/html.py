@@ -21,7 +21,10 @@ MAX_BYTES, MAX_DEPTH = 64 << 20, 2000
 PROLOGUE = r"(?:\s|<\?[^>]*>|<!--.*?-->)*+"
 """White space, declarations and comments may stand before the first tag."""
 _FLAGS = re.IGNORECASE | re.DOTALL
-_PAGE = re.compile(rf"{PROLOGUE}<(!doctype\s+html|html|head|body|meta|link|script|style)[\s>/]", _FLAGS)
+_PAGE = re.compile(rf"{PROLOGUE}<(!doctype\s+html|html)[\s>/]", _FLAGS)
+_HEADLESS_PAGE = re.compile(rf"{PROLOGUE}<(head|body|meta|link|script|style)[\s>/]", _FLAGS)
+_MARKUP = re.compile(r"</[a-z]|<br\b|<[a-z]\w*+\s++[\w-]++=|\S\s*+<p>", _FLAGS)
+"""Prose may begin with a tag that it speaks of. A closing tag, an attribute, a break or a later paragraph is markup."""
 _BLOCKS = "article|blockquote|center|div|dl|footer|form|h[1-6]|header|main|nav|ol|p|pre|section|table|ul"
 _FRAGMENT = re.compile(rf"(?:\s|<!--.*?-->)*+(<title>[^<]*</title>\s*)?<({_BLOCKS})[\s>]", _FLAGS)
 _MHTML = re.compile(r"(?=From: .?Saved by|MIME-Version:)(.+\n)*?Content-Type: multipart/related", re.IGNORECASE)
@@ -38,7 +41,8 @@ def find_page(file: TextFile, start: str, *, is_decoded: bool) -> Format | None:
     """Recognises a whole page by its `start`. Once a file `is_decoded`, its declared encoding comes too late."""
     if _MHTML.match(start.lstrip().replace("\r\n", "\n")):
         return Format("MHTML", partial(_read_mhtml, is_decoded=is_decoded), is_web=True)
-    if not _PAGE.match(start):
+    is_headless = _HEADLESS_PAGE.match(start) and not may_start_with_tags(file)
+    if not (_PAGE.match(start) or (is_headless and (_is_named_html(file) or _MARKUP.search(start)))):
         return None
     if _NAMED_AS_DATA.search(file.name):
         raise file.error("despite its name this is an HTML page, perhaps an error or a login. Fetch the file again.")
@@ -47,9 +51,16 @@ def find_page(file: TextFile, start: str, *, is_decoded: bool) -> Format | None:
 
 def find_fragment(file: TextFile) -> Format | None:
     """Recognises HTML that has no `<html>` around it. Prose with a tag in it is none, unless it is named so."""
-    is_named = file.options.suffix in ("htm", "html", "xhtml") and re.search(r"</[a-z]|<(br|p)\b", file.head, _FLAGS)
-    is_html = is_named or (_FRAGMENT.match(file.head) and not may_start_with_tags(file))
+    has_markup = bool(_MARKUP.search(file.head))
+    if _is_named_html(file):
+        is_html = has_markup or "<p>" in file.head.lower() or bool(_FRAGMENT.match(file.head))
+    else:
+        is_html = has_markup and bool(_FRAGMENT.match(file.head)) and not may_start_with_tags(file)
     return _format(is_decoded=True) if is_html else None
+
+
+def _is_named_html(file: TextFile) -> bool:
+    return file.options.suffix in ("htm", "html", "xhtml")
 
 
 def may_start_with_tags(file: TextFile) -> bool:

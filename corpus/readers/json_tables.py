@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from typing import Any
 
-from corpus.readers.field_values import MAX_DEPTH
+from corpus.readers.field_values import MAX_DEPTH, prose_length
 from corpus.readers.files.text_file import TextFile
-from corpus.readers.records import DOMINANCE, TEXT_NAMES, normal_name
+from corpus.readers.records import DOMINANCE, PROSE_CHARACTERS, TEXT_NAMES, normal_name
 
 WRAPPER_NAMES = {"data", "items", "results", "records", "rows", "documents", "docs", "articles", "hits", "texts"}
 """A list with such a name holds many documents, even in a small file among others."""
@@ -32,7 +32,7 @@ def rows_in(file: TextFile, value: dict[str, Any], path: tuple[str, ...] = ()) -
             return None
         if not named and any(other != key and _is_list_of_objects(each) for other, each in value.items()):
             guess = f"read for {key!r} alone, and has other lists; corpus.text_field names one, as in LIST.FIELD"
-            file.drops.guesses.setdefault(guess, file.name)
+            file.guess(guess)
         return [{key: row} for row in rows] if named else rows
     return rows
 
@@ -74,7 +74,8 @@ def _largest_part(value: dict[str, Any]) -> str | None:
     others = sum(len(str(each)) for key, each in value.items() if key != largest)
     if largest in usual:
         return largest if sizes[largest] > sum(len(each) for each in value.values() if isinstance(each, str)) else None
-    return largest if largest and sizes[largest] > DOMINANCE * others else None
+    has_own_prose = any(isinstance(each, str) and prose_length(each) >= PROSE_CHARACTERS for each in value.values())
+    return largest if largest and sizes[largest] > DOMINANCE * others and not has_own_prose else None
 
 
 def _list_rows(file: TextFile, key: str, items: object, wanted: Collection[str]) -> list[Any] | None:

@@ -26,7 +26,7 @@ def read(file: TextFile) -> Iterator[Document]:
         file.drops.add(SCANNED_PAGES, file.name, found.pages_without_text)
     if any(map(_ARABIC_WORDS.search, found.paragraphs)):
         notice = "read although a PDF's Arabic letters may be out of order; `bert-pipeline extract` shows the text"
-        file.drops.guesses.setdefault(notice, file.name)
+        file.guess(notice)
     return documents_of_paragraphs(found.paragraphs, file.name)
 
 

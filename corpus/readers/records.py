@@ -22,6 +22,8 @@ SAMPLE_RECORDS = 200
 LONG_SAMPLE_RECORDS, LONG_SAMPLE_CHARACTERS = 20_000, 4 << 20
 """Where the names leave open which field holds the text, the sample grows until it reaches one of these sizes."""
 WATCHED_EVERY = 17
+PROSE_CHARACTERS = 150
+"""A field that is this long on average is more than a title."""
 DOMINANCE = 3
 """If no field has one of `TEXT_NAMES`, the text is in the field that is this many times as long as any other."""
 
@@ -157,10 +159,7 @@ def _pair_fields(file: TextFile, sample: Sequence[Record]) -> tuple[str | None, 
     if query and passage and query != passage:
         return query, passage
     if query and not passage:
-        file.drops.guesses.setdefault(
-            "read as documents, since no column of passages goes with the queries; corpus.text_field names one",
-            file.name,
-        )
+        file.guess("read as documents, since no column of passages goes with the queries; corpus.text_field names one")
     return None, None
 
 
@@ -193,15 +192,18 @@ def choose_text_field(file: TextFile, sample: Sequence[Record]) -> str:
         if "text" in named:
             return "text"
         ranked = [*sorted(((lengths[name], name) for name in fields), reverse=True), (0, ""), (0, "")]
+        # Comments or references may well be longer than the post or the abstract that they belong to.
+        is_outer_prose = any("." not in name and lengths[name] >= PROSE_CHARACTERS * len(sample) for name in fields)
+        is_aside = "." in ranked[0][1] and (bool(named) or is_outer_prose)
         # A nested name such as `answers.text` tells less, so it counts only for the longest field.
-        if not named and ranked[0][0] and ranked[0][1].rpartition(".")[2] in TEXT_NAMES:
+        if not named and not is_aside and ranked[0][0] and ranked[0][1].rpartition(".")[2] in TEXT_NAMES:
             return ranked[0][1]
         # In a folder with one record a file, the length of a single text says nothing about its field.
         is_alone = len(sample) == 1 and file.options.among_many
         if len(named) == 1 and (is_alone or DOMINANCE * lengths[named[0]] >= ranked[0][0]):
             return named[0]
         # A field with a telling name may be empty in the first records alone.
-        if ranked[0][0] > DOMINANCE * ranked[1][0] and all(lengths[name] for name in named):
+        if ranked[0][0] > DOMINANCE * ranked[1][0] and all(lengths[name] for name in named) and not is_aside:
             return ranked[0][1]
         problem = "it is not plain which column or field holds the text"
     names = list(dict.fromkeys(name for record in sample for name in record))[:30]

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from bert_core.files import write_text
 from bert_core.settings import Settings
+from corpus.filters import selection
 from corpus.filters.drops import Drops
 from corpus.filters.selection import TokenizedPart
 from corpus.samples.chunks_and_pairs import make_samples
@@ -66,7 +67,6 @@ class Sampler:
     scratch: Path
     settings: Settings
     vocabulary: Vocabulary
-    heldout_limit: int
     rotation: int = 0
     """Where a weight takes only a share of the documents, each rotation moves on to the next such share."""
 
@@ -127,15 +127,15 @@ class Sampler:
         """Returns the training and the held-out documents. A weight of 2.5 gives each two passes, and half a third."""
         train, heldout = [], []
         for part in group.parts:
-            documents, is_kept = part.read()
+            documents, verdicts = part.read()
             hashes = to_numpy(documents["split_hash"])
-            is_heldout = hashes <= np.uint64(self.heldout_limit)
+            is_training, is_heldout = verdicts == selection.TRAINING, verdicts == selection.HELDOUT
             passes = part.weight * self.settings.samples.passes
             is_used = (scramble(hashes) / 2**64 - self.rotation * passes % 1) % 1 < passes - group.repetition
-            train.append(take_rows(documents, np.flatnonzero(is_kept & is_used & ~is_heldout)))
-            heldout.append(take_rows(documents, np.flatnonzero(is_kept & is_heldout & (group.repetition == 0))))
+            train.append(take_rows(documents, np.flatnonzero(is_training & is_used)))
+            heldout.append(take_rows(documents, np.flatnonzero(is_heldout & (group.repetition == 0))))
             if group.repetition == 0:
-                unused = to_numpy(documents["length"])[is_kept & ~is_used & ~is_heldout]
+                unused = to_numpy(documents["length"])[is_training & ~is_used]
                 drops.add("documents: a weight below 1", count=len(unused))
                 drops.add("tokens: a weight below 1", count=int(unused.sum()))
         return pa.concat_tables(train), pa.concat_tables(heldout)

@@ -10,7 +10,7 @@ from bert_core.workspace import HOME_VARIABLE
 
 JUDGMENTS = "qrels"
 """A folder with this subfolder is a retrieval task. Only its documents are a corpus, and never its queries."""
-_ABOUT_A_DATA_SET = re.compile(r"readme.*|licen[cs]e.*|state\.json|.*\.(py|ya?ml|png|jpe?g|lock)", re.IGNORECASE)
+_ABOUT_A_DATA_SET = re.compile(r"(readme|licen[cs]e)(\.\w+)?|state\.json|.*\.(py|ya?ml|png|jpe?g|lock)", re.IGNORECASE)
 _CARD = re.compile(
     rb"(\xef\xbb\xbf)?---\s*\n(?:(?!---).*\n)*?"
     rb"(license|configs|dataset_info|task_categories|size_categories|pretty_name|annotations_creators):"
@@ -42,7 +42,7 @@ def corpus_names(folder: Path, names: list[str], *, in_data_set: bool) -> list[s
     def is_beside_the_text(name: str) -> bool:
         if pages and (parts := _PAGE_PARTS.fullmatch(name)) and parts[1] in pages:
             return (folder / name).is_dir()
-        return name in ours or (in_data_set and bool(_ABOUT_A_DATA_SET.fullmatch(name)))
+        return name in ours or (in_data_set and bool(_ABOUT_A_DATA_SET.fullmatch(name)) and (folder / name).is_file())
 
     return [name for name in names if not is_beside_the_text(name)]
 

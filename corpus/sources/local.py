@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from bert_core.errors import Problems, UserError
-from bert_core.events import say
+from bert_core.events import warn
 from bert_core.workspace import Workspace
 from corpus.readers.files.decoding import UNDECODED
 from corpus.sources.folder_contents import corpus_names, is_data_set
@@ -47,7 +47,7 @@ def files_that_open(source: str, problems: Problems) -> list[Path]:
         everything = _Listing(keeps_evaluation=True).files_at(path)
         left_out = sorted(set(everything) - set(files))
         if left_out and files:
-            say(f"{len(left_out):,} files of a data set's evaluation splits are left out, such as {left_out[0]}")
+            warn(f"Files left out as a data set's evaluation splits: {len(left_out):,}, such as {left_out[0]}.")
         elif left_out and not _names_evaluation(path):
             raise UserError(f"{path} has only evaluation splits, such as {left_out[0]}. To train on one, name it.")
         files = files or everything

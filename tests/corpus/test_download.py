@@ -164,6 +164,14 @@ def test_a_cap_on_documents_caps_what_is_fetched(store, mirror, compress):
     assert mirror.sent_bytes < len(large) / 2
 
 
+def test_the_start_that_an_earlier_version_of_the_readers_fetched_is_not_reused(store, mirror, monkeypatch):
+    mirror.files["/text.txt"] = "\n".join(texts.documents(50)).encode()
+    (before,) = download(store, f"{mirror.url}/text.txt", max_documents=10)
+    monkeypatch.setattr("corpus.download.VERSION", 1000)
+    (after,) = download(store, f"{mirror.url}/text.txt", max_documents=10)
+    assert (before.digest, before.key == after.key) == (after.digest, False)
+
+
 @functools.cache
 def large_parquet(rows_in_a_group):
     """Every third row has no text."""

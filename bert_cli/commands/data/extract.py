@@ -5,6 +5,7 @@ import sys
 from pathlib import PurePosixPath
 
 from bert_core.errors import UserError
+from bert_core.events import Event, Notice, listening
 from bert_core.settings import CorpusSettings
 from bert_core.workspace import Workspace
 from corpus.download import Downloader
@@ -29,7 +30,8 @@ class PrintedDrops(Drops):
 
 def print_documents(corpus: CorpusSettings, dropped: bool = False) -> None:
     store = Workspace.current().store
-    sources = resolve.resolve(corpus, resolve.pin(corpus, resolve.Pins()), store)
+    with listening(_print_warning):
+        sources = resolve.resolve(corpus, resolve.pin(corpus, resolve.Pins()), store)
     drops, count = PrintedDrops() if dropped else Drops(), 0
     for file in Downloader(store, corpus, sources).fetch_all():
         if isinstance(drops, PrintedDrops):
@@ -44,6 +46,11 @@ def print_documents(corpus: CorpusSettings, dropped: bool = False) -> None:
     if not count and not (dropped and drops.counts):
         raise UserError(f"The corpus is empty: no text in {corpus.sources[0]}{drops.aside()}.")
     print(f"Documents: {count:,}{drops.aside()}", file=sys.stderr)
+
+
+def _print_warning(event: Event) -> None:
+    if isinstance(event, Notice) and event.warning:
+        print(f"Warning: {event.text}", file=sys.stderr)
 
 
 def _print_line(fields: dict[str, str]) -> None:

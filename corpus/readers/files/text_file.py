@@ -53,6 +53,7 @@ class TextFile:
         self.keeps_every_row = False
         """If this is set, empty records are yielded too, and a bad one is an error."""
         self._is_at_unended_line = False
+        self._guesses: set[str] = set()
         self._bad_records = 0
         self._first_bad_record: tuple[str, int] = ("", 0)
 
@@ -131,6 +132,12 @@ class TextFile:
     def error(self, problem: str, line: int | None = None) -> UserError:
         return UserError(f"{self._place(line)}: {problem}")
 
+    def guess(self, wording: str) -> None:
+        """Tells the user what was assumed, in words that follow "The file was"."""
+        if wording not in self._guesses:
+            self._guesses.add(wording)
+            self.drops.guess(wording, self.name)
+
     def cut_off(self, problem: str, line: int | None = None) -> None:
         """Reports that the file ends early. That is an error, unless the user has asked to keep what is whole."""
         if not self.options.keep_truncated:
@@ -196,8 +203,8 @@ class TextFile:
         line_ends = io.IncrementalNewlineDecoder(None, translate=True)
         try:
             for text, following in pairwise(chain(self._decoder.texts(self.byte_chunks()), [None])):
-                if notice := self._decoder.notice:
-                    self.drops.guesses.setdefault(notice, self.name)
+                if (notice := self._decoder.notice) and not self.piece.start:
+                    self.guess(notice)
                 # Files joined by `cat` have a byte-order mark at each seam.
                 yield line_ends.decode(text or "", final=not following).replace("\ufeff", "")
         except UnreadableBytes as error:

@@ -206,7 +206,8 @@ def test_a_total_keeps_the_first_examples_and_files_and_leaves_its_parts_alone()
         return DropCounts(counts={SYMBOLS: 2}, examples={SYMBOLS: [name, name]}, guesses={"guessed": name})
 
     total = Drops.total(parts := list(map(part, "abc")))
-    assert total == Drops(counts={SYMBOLS: 6}, examples={SYMBOLS: list("aab")}, guesses={"guessed": "a"})
+    assert (total.counts, total.examples) == ({SYMBOLS: 6}, {SYMBOLS: list("aab")})
+    assert Drops.total([total, part("d")]).warnings() == ["a and 3 more were guessed."]
     assert parts == list(map(part, "abc"))
 
 

@@ -156,8 +156,18 @@ def test_another_document_is_held_out_if_the_only_one_has_a_near_copy(tmp_path):
     originals = [document(draw) for _ in range(30)]
     _, _, (alone,) = prepare(tmp_path, [originals], "corpus.heldout_fraction=0.0001", name="before")
     counters, train, heldout = prepare(tmp_path, [[edited(draw, alone), *originals]], "corpus.heldout_fraction=0.0001")
-    assert heldout and alone not in heldout | train
+    assert heldout and alone in train
     assert not warnings_of(TextCounts(**counters))
+
+
+def test_a_corpus_of_templates_loses_hardly_a_document(tmp_path):
+    draw = random.Random(4)
+    templates = [document(draw, 300) for _ in range(20)]
+    documents = list({edited(draw, text): None for text in templates for _ in range(40)})
+    own = [document(draw) for _ in range(20)]
+    _, train, heldout = prepare(tmp_path, [documents, own], "corpus.heldout_fraction=0.01")
+    assert heldout and heldout <= set(own)
+    assert train | heldout == {*documents, *own}
 
 
 def test_a_corpus_of_nothing_but_near_copies_is_kept_whole_and_called_out(tmp_path):

@@ -196,3 +196,13 @@ def test_a_second_header_without_the_text_is_named_and_a_value_is_no_header():
     with pytest.raises(UserError, match="line 3: a second header starts here, with no column 'text'"):
         read(b"id,text\n1,One text.\nid,body\n2,Another text.\n", suffix="csv")
     assert read(b"type,text\nimage,A cat\ntext,hello\n", suffix="csv") == ["A cat", "hello"]
+
+
+@pytest.mark.parametrize("count", [1, 5])
+def test_comments_or_references_are_not_taken_for_the_text_that_they_belong_to(count):
+    paper = {"abstract": " ".join(TEXTS[:4]), "references": [{"title": text} for text in TEXTS]}
+    with pytest.raises(UserError, match=r"not plain which .*'abstract', 'references\.title'"):
+        read(lines([paper] * count))
+    post = {"body": TEXTS[0], "comments": [{"text": text} for text in TEXTS]}
+    with pytest.raises(UserError, match=r"not plain which .*'body', 'comments\.text'"):
+        read(lines([post] * count))

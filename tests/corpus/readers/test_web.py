@@ -177,3 +177,11 @@ def test_real_crawls(name, pages):
     found = documents(Path(os.environ["BERT_PIPELINE_TEST_DATA"], "web/warc", name).read_bytes())
     assert [each.id.startswith("https://") and len(each.text) > 500 for each in found] == [True] * pages
     assert not any(re.search(r"</\w+>|WARC-|function\(", each.text) for each in found)
+
+
+@pytest.mark.parametrize("tag", ["link", "script", "style", "body", "p", "table"])
+def test_prose_that_begins_with_a_tag_stays_prose(tag):
+    lines = [f"<{tag}> is a tag.", *texts.documents(5)]
+    assert read("\n".join(lines).encode()) == lines
+    lines[0] = f"<{tag}> is closed by </{tag}>."
+    assert read("\n".join(lines).encode(), text_documents="lines") == lines

@@ -94,7 +94,7 @@ def test_a_saved_data_set_gives_only_its_training_data(tmp_path, pattern):
     notices = []
     with listening(notices.append):
         assert listed(tmp_path, pattern) == [f"train/{SAVED[0]}"]
-    assert "2 files of a data set's evaluation splits are left out" in notices[0].text
+    assert notices[0].warning and "evaluation splits: 2, such as" in notices[0].text
     assert listed(tmp_path, "test") == [f"test/{SAVED[0]}"]
 
 
@@ -105,6 +105,13 @@ def test_a_cloned_data_set_gives_only_its_training_data_unless_another_split_is_
     assert listed(tmp_path, "data/test-*") == listed(tmp_path, "data/test-0.parquet") == ["data/test-0.parquet"]
     with pytest.raises(UserError, match=r"only evaluation splits, such as .*dev\.csv"):
         listed(tmp_path, "extra")
+
+
+def test_only_a_data_sets_own_card_and_licence_are_passed_over(tmp_path):
+    names = ["license_agreement_1.txt", "licensed_news/a.txt", "readme/a.txt", "readme_first_novel.txt"]
+    make(tmp_path, "README.md", content=CARD)
+    make(tmp_path, "LICENSE.txt", *names)
+    assert listed(tmp_path) == names
 
 
 def test_an_ordinary_folder_keeps_files_with_such_names(tmp_path):
