@@ -56,7 +56,7 @@ def plan_night(plan: Plan, workspace: Workspace, *, dry_run: bool = False) -> Pl
     if tonight is plan and not order:
         return evolve(plan, night=night)
     weights = [source.weight for source in tonight.sources]
-    content = [tonight.tokenizer and tonight.tokenizer.digest(), tonight.start.digest, weights, limit]
+    content: list[object] = [tonight.tokenizer and tonight.tokenizer.digest(), tonight.start.digest, weights, limit]
     if tonight.rotation:
         content.append(tonight.rotation)
     if order:
