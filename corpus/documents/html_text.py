@@ -1,7 +1,7 @@
 """Finds the main text of a web page with Resiliparse."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from corpus.documents import UnreadableDocument
 
@@ -18,8 +18,14 @@ _INVISIBLE = re.compile("[\xad\ue000-\uf8ff]")
 """These are the soft hyphen, and the private characters in which fonts keep their icons."""
 
 
-def main_text(page: str) -> list[str]:
-    """Returns the paragraphs without menus and comments. A page with no main part gives all its visible text."""
+class PageText(NamedTuple):
+    paragraphs: list[str]
+    left_out: list[str]
+    """These lines are visible, but are no part of the main text."""
+
+
+def main_text(page: str) -> PageText:
+    """Finds the paragraphs without menus and comments. A page with no main part gives all its visible text."""
     from resiliparse.extract.html2text import extract_plain_text
     from resiliparse.parse.html import HTMLTree
 
@@ -31,9 +37,21 @@ def main_text(page: str) -> list[str]:
     except ValueError as error:
         raise UnreadableDocument(f"the HTML cannot be parsed ({error}). Move it out of the corpus.") from None
     _keep_lists_of_prose(tree)
-    text = extract_plain_text(tree, main_content=True, comments=False, **options).strip()
-    text = text or extract_plain_text(tree, **options)
-    return [" ".join(line.split()) for line in _INVISIBLE.sub("", text).splitlines()]
+    _forget_ids_of_sections(tree)
+    visible = _lines(extract_plain_text(tree, **options))
+    paragraphs = _lines(extract_plain_text(tree, main_content=True, comments=False, **options)) or visible
+    kept = set(paragraphs)
+    return PageText(paragraphs, [line for line in visible if line not in kept])
+
+
+def _lines(text: str) -> list[str]:
+    return list(filter(None, (" ".join(line.split()) for line in _INVISIBLE.sub("", text).splitlines())))
+
+
+def _forget_ids_of_sections(tree: Any) -> None:
+    """Sphinx and pandoc make ids from headings, and Resiliparse would take "related-work" for a box of links."""
+    for element in tree.document.query_selector_all("section[id], div.section[id], h1[id], h2[id], h3[id], h4[id]"):
+        element.delattr("id")
 
 
 def _keep_lists_of_prose(tree: Any) -> None:

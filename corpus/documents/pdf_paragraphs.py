@@ -11,6 +11,8 @@ _NUMBERED = re.compile(r"([-–*]|\(?\w{1,2}[.)]|\[\d+\]) ")
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef]")
 """Thai, Lao, Burmese, Khmer, Chinese and Japanese put no spaces between words."""
 _WORD = re.compile(r"\w+(?:-\w+)*")
+_PRINTED_BY_BROWSER = re.compile(r"(https?|file)://\S+ \d+/\d+|\d+/\d+/\d\d, \d+:\d\d\s[AP]M [^.]*")
+"""A browser puts the address with the page's number, and the time with the title, even on a single page."""
 _NEIGHBOURS = 8
 """A column's margin is judged by this many lines before and after."""
 
@@ -40,6 +42,7 @@ def without_running_heads(pages: list[list[Line]]) -> tuple[list[Line], list[str
     heads = {line for line in at_edges if pages_with[pattern(line)] >= min(3, max(2, len(pages)))}
     heads |= {line for line in at_edges if line.text == str(line.page + 1)}
     lines = list(chain.from_iterable(pages))
+    heads |= {line for line in lines if _PRINTED_BY_BROWSER.fullmatch(line.text)}
     return [line for line in lines if line not in heads], [line.text for line in lines if line in heads]
 
 

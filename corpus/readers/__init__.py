@@ -42,6 +42,8 @@ def _with_text(file: TextFile, documents: Iterator[Document]) -> Iterator[Docume
             yield document
         else:
             file.drops.add_text("documents: no text", document.title or "", document_id(document, file.name))
+    if not file.first_bytes:
+        file.drops.add("files: empty", file.name)
     file.check_bad_share()
 
 

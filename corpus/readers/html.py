@@ -9,6 +9,7 @@ from itertools import accumulate
 
 from bert_core.errors import Problems
 from corpus.documents import html_text
+from corpus.filters.drops import Drops
 from corpus.readers.document import Document, join_paragraphs
 from corpus.readers.files.byte_streams import all_bytes
 from corpus.readers.files.decoding import BAD_BYTES, UNDECODED
@@ -18,6 +19,7 @@ from corpus.readers.options import ReadOptions
 from corpus.readers.parsing import parse, require_parsers
 
 MAX_BYTES, MAX_DEPTH = 64 << 20, 2000
+OUTSIDE_MAIN_TEXT = "lines: outside a page's main text"
 PROLOGUE = r"(?:\s|<\?[^>]*>|<!--.*?-->)*+"
 """White space, declarations and comments may stand before the first tag."""
 _FLAGS = re.IGNORECASE | re.DOTALL
@@ -72,18 +74,24 @@ def _format(*, is_decoded: bool) -> Format:
     def skim(file: TextFile, problems: Problems) -> Iterator[int]:
         yield len(_source(file if is_decoded else _as_declared(file, None)))
 
-    return Format("HTML", _read_text if is_decoded else read, is_web=True, skim=skim)
+    def read_decoded(file: TextFile) -> Iterator[Document]:
+        return _read_text(file, file.drops)
+
+    return Format("HTML", read_decoded if is_decoded else read, is_web=True, skim=skim)
 
 
 def read(file: TextFile, charset: str | None = None) -> Iterator[Document]:
     """`charset` is what the server, or the file around the page, has declared."""
-    return _read_text(_as_declared(file, charset))
+    return _read_text(_as_declared(file, charset), file.drops)
 
 
-def _read_text(file: TextFile) -> Iterator[Document]:
-    text = join_paragraphs(parse(file, html_text.main_text, _source(file)))
+def _read_text(file: TextFile, drops: Drops) -> Iterator[Document]:
+    paragraphs, left_out = parse(file, html_text.main_text, _source(file))
+    text = join_paragraphs(paragraphs)
     if file.met_bad_bytes and "\ufffd" in text:
         raise file.error(f"{BAD_BYTES}. Save it as UTF-8, or name its encoding with corpus.encoding.")
+    if left_out:
+        drops.add_text(OUTSIDE_MAIN_TEXT, "\n".join(left_out), file.name, len(left_out))
     yield Document(text, 1, title=None if text else file.name)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from corpus.readers.field_values import MAX_DEPTH, prose_length
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.records import DOMINANCE, PROSE_CHARACTERS, TEXT_NAMES, normal_name
+from corpus.sources.splits import is_evaluation_file
 
 WRAPPER_NAMES = {"data", "items", "results", "records", "rows", "documents", "docs", "articles", "hits", "texts"}
 """A list with such a name holds many documents, even in a small file among others."""
@@ -22,6 +23,8 @@ def rows_in(file: TextFile, value: dict[str, Any], path: tuple[str, ...] = ()) -
     if any(normal_name(key) in wanted and isinstance(each, str) for key, each in value.items()):
         return None
     named = [key for key in value if any(name.startswith(f"{normal_name(key)}.") for name in inner_given)]
+    if not named and (joined := _rows_of_like_lists(file, value)):
+        return joined
     if (rows := _table_rows(value, wanted)) is None:
         key = named[0] if named else _largest_part(value)
         if key is None or len(path) >= MAX_DEPTH:
@@ -35,6 +38,21 @@ def rows_in(file: TextFile, value: dict[str, Any], path: tuple[str, ...] = ()) -
             file.guess(guess)
         return [{key: row} for row in rows] if named else rows
     return rows
+
+
+def _rows_of_like_lists(file: TextFile, value: dict[str, Any]) -> list[Any]:
+    """Joins several lists of records with the same fields, such as one for each day. Evaluation splits are left out."""
+    lists = {key: each for key, each in value.items() if _is_list_of_objects(each)}
+    if len(lists) < 2 or _has_own_prose(value) or len({frozenset(rows[0]) for rows in lists.values()}) > 1:
+        return []
+    kept = [key for key in lists if not is_evaluation_file(key)] or list(lists)
+    for key in sorted(lists.keys() - set(kept)):
+        file.drops.add("records: an evaluation split", f"{file.name}: {key}", len(lists[key]))
+    return [row for key in kept for row in lists[key]]
+
+
+def _has_own_prose(value: dict[str, Any]) -> bool:
+    return any(isinstance(each, str) and prose_length(each) >= PROSE_CHARACTERS for each in value.values())
 
 
 def _table_rows(value: dict[str, Any], wanted: Collection[str]) -> list[Any] | None:
@@ -74,8 +92,7 @@ def _largest_part(value: dict[str, Any]) -> str | None:
     others = sum(len(str(each)) for key, each in value.items() if key != largest)
     if largest in usual:
         return largest if sizes[largest] > sum(len(each) for each in value.values() if isinstance(each, str)) else None
-    has_own_prose = any(isinstance(each, str) and prose_length(each) >= PROSE_CHARACTERS for each in value.values())
-    return largest if largest and sizes[largest] > DOMINANCE * others and not has_own_prose else None
+    return largest if largest and sizes[largest] > DOMINANCE * others and not _has_own_prose(value) else None
 
 
 def _list_rows(file: TextFile, key: str, items: object, wanted: Collection[str]) -> list[Any] | None:

@@ -56,6 +56,8 @@ _SITE_FILE = re.compile(
     re.IGNORECASE,
 )
 _STYLE_OR_SCRIPT = re.compile(r"\.(css|[cm]?js|js\.download)$", re.IGNORECASE)
+_MAIL_SUFFIX = re.compile(r"\.(eml|mbox)(\.gz)?$", re.IGNORECASE)
+_ENCODED_MAIL = re.compile(r"(From .*\n)?([\w-]+: .*\n([ \t].*\n)*+)*?Content-Transfer-Encoding: base64", re.IGNORECASE)
 _ROOT = re.compile(
     rf"{PROLOGUE}(<!doctype[^>]*>)?\s*<([A-Za-z_][\w:.-]*)(\s[^<>]*)?>\s*(<([A-Za-z_][\w:.-]*))?",
     re.IGNORECASE | re.DOTALL,
@@ -104,7 +106,7 @@ def refuse_package(file: TextFile, members: Collection[str]) -> None:
 
 
 def refuse_markup(file: TextFile) -> None:
-    """Refuses XML, stylesheets and scripts. Where that is only a guess, the user can have the file read as text."""
+    """Refuses XML, e-mail, stylesheets and scripts. Where that is a guess, the user can have the file read as text."""
     is_declared = file.starts_with(r"<\?xml")
     if may_start_with_tags(file) and not is_declared:
         return
@@ -113,6 +115,8 @@ def refuse_markup(file: TextFile) -> None:
     if _STYLE_OR_SCRIPT.search(file.name) or (root and root[2] == "svg"):
         kind = "an image (SVG)" if root else "a stylesheet or a script"
         raise NotText(str(file.error(f"this is {kind}, and not prose. {_LEAVE_OUT}.{as_text}")))
+    if _MAIL_SUFFIX.search(file.name) or _ENCODED_MAIL.match(file.head):
+        raise file.error(f"this is e-mail. {_AS_RECORDS}.{as_text}")
     if is_declared or (root and _is_xml(root, file.head)):
         raise file.error(f"this is XML that is not MediaWiki's. {_AS_RECORDS}.{as_text}")
 

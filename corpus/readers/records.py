@@ -47,6 +47,9 @@ def documents_of_records(
         _require_prose(file, _value_of(sample[0], field))
     for line, record in chain(first, records):
         text = record[field] if field in record else _value_of(record, field)
+        for other in (file.options.text_field or ()) if text is ... else ():
+            if (text := _value_of(record, normal_name(other))) is not ...:
+                break
         if watch:
             watch.add(record, text)
         if query and _is_labelled_as_mismatch(record):
@@ -189,14 +192,20 @@ def choose_text_field(file: TextFile, sample: Sequence[Record]) -> str:
         parents = {name.rpartition(".")[0] for name in lengths}
         fields = [name for name in lengths if lengths[name] or name not in parents]
         named = [name for name in fields if name in TEXT_NAMES]
-        if "text" in named:
-            return "text"
         ranked = [*sorted(((lengths[name], name) for name in fields), reverse=True), (0, ""), (0, "")]
+        telling = [name for _, name in ranked if name.rpartition(".")[2] in TEXT_NAMES]
+        if "text" in named:
+            if lengths[telling[0]] > DOMINANCE * lengths["text"]:
+                file.guess(
+                    f"read for its field 'text', though {telling[0]!r} has far more; corpus.text_field names one"
+                )
+            return "text"
         # Comments or references may well be longer than the post or the abstract that they belong to.
         is_outer_prose = any("." not in name and lengths[name] >= PROSE_CHARACTERS * len(sample) for name in fields)
         is_aside = "." in ranked[0][1] and (bool(named) or is_outer_prose)
-        # A nested name such as `answers.text` tells less, so it counts only for the longest field.
-        if not named and not is_aside and ranked[0][0] and ranked[0][1].rpartition(".")[2] in TEXT_NAMES:
+        # A nested name such as `answers.text` tells less, so it counts only for the longest field, with no rival.
+        contenders = [name for name in telling if DOMINANCE * lengths[name] > ranked[0][0]]
+        if not named and not is_aside and contenders == [ranked[0][1]]:
             return ranked[0][1]
         # In a folder with one record a file, the length of a single text says nothing about its field.
         is_alone = len(sample) == 1 and file.options.among_many

@@ -91,6 +91,7 @@ def _pages(file: TextFile) -> Iterator[_Page]:
         content_type = (headers.get_header("Content-Type") if headers else record.content_type) or ""
         default = "text/plain" if kind == "conversion" else "text/html" if b"<html" in body[:2000].lower() else ""
         page_kind = _KINDS.get(content_type.partition(";")[0].strip().lower() or default)
+        page_kind = _PDF if body.startswith(b"%PDF-") else page_kind  # Many servers give a download no type.
         if headers and headers.get_statuscode() not in ("200", "203"):
             file.drops.add(FAILED, f"{url}: {headers.statusline}")
         elif not page_kind or (is_site_file(url.partition("?")[0]) and page_kind != _HTML):

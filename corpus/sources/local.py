@@ -33,12 +33,12 @@ def is_stray(name: str) -> bool:
 
 def list_files(source: str) -> list[Path]:
     """Returns each file once, however many links lead to it."""
-    files = files_that_open(source, problems := Problems())
+    files = files_that_open(source, problems := Problems(), warns=True)
     problems.raise_any()
     return files
 
 
-def files_that_open(source: str, problems: Problems) -> list[Path]:
+def files_that_open(source: str, problems: Problems, *, warns: bool = False) -> list[Path]:
     """Lists the source's files, except for those that cannot be opened, which it notes in `problems`."""
     path = Path(source.removeprefix("file://")).expanduser().absolute()
     listing = _Listing(keeps_evaluation=False)
@@ -46,9 +46,9 @@ def files_that_open(source: str, problems: Problems) -> list[Path]:
     if listing.evaluation_splits:
         everything = _Listing(keeps_evaluation=True).files_at(path)
         left_out = sorted(set(everything) - set(files))
-        if left_out and files:
+        if left_out and files and warns:
             warn(f"Files left out as a data set's evaluation splits: {len(left_out):,}, such as {left_out[0]}.")
-        elif left_out and not _names_evaluation(path):
+        if left_out and not files and not _names_evaluation(path):
             raise UserError(f"{path} has only evaluation splits, such as {left_out[0]}. To train on one, name it.")
         files = files or everything
     if not files and os.path.isdir(path):  # noqa: PTH112

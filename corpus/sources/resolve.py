@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from pydantic import BaseModel
 
 from bert_core.errors import Problems, UserError
+from bert_core.events import warn
 from bert_core.settings import CorpusSettings
 from bert_core.storage.store import Store
 from corpus.readers.plain_text import SMALL_FILE_BYTES
@@ -72,6 +73,9 @@ def resolve(corpus: CorpusSettings, pins: Pins, store: Store, only: Container[st
         found = []
         with problems.noted():
             found = [file for file in _files_of(source, corpus, pins, store) if only is None or file.location in only]
+        known = (files[file.location] for file in found if file.location in files)
+        if other := next((file for file in known if file.weight != weight), None):
+            warn(f"{other.location} has the weight of an earlier source. To give it {weight:g}, name {source} first.")
         for file in found:
             # This flag is in the file's key, so it is off for a large file, which stays cached when another joins it.
             among_many = len(found) > 1 and (file.size or 0) < SMALL_FILE_BYTES

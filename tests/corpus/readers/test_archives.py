@@ -14,6 +14,7 @@ from corpus.filters.drops import CUT_OFF, Drops
 from corpus.readers import document_id
 from corpus.readers.archives import members
 from corpus.readers.archives.reading import NOT_TEXT
+from corpus.readers.html import OUTSIDE_MAIN_TEXT
 from corpus.sources import resolve
 from tests.support import texts
 from tests.support.documents import arrow, crawl, image, page, pdf, read, tarred, wet, word, zipped
@@ -81,7 +82,7 @@ def test_the_pictures_and_scripts_of_a_site_are_counted(pack):
         "robots.txt": b"A",
     }
     assert read(pack(site), drops=(drops := Drops())) == TEXTS[:1]
-    assert drops.counts == {NOT_TEXT: 4}
+    assert drops.counts == {NOT_TEXT: 4, OUTSIDE_MAIN_TEXT: 1}
 
 
 def test_nothing_is_written_or_followed_by_a_members_path(tmp_path, monkeypatch):

@@ -93,12 +93,12 @@ def test_a_file_of_settings_is_no_document():
 
 
 def test_a_wrapper_with_several_lists_is_not_read_in_part_silently():
-    data, drops = json.dumps({"train": ROWS, "test": ROWS[:2]}).encode(), Drops()
+    data, drops = json.dumps({"train": ROWS, "test": [{"text": text} for text in TEXTS[:2]]}).encode(), Drops()
     assert read(data, drops) == TEXTS
     assert "read for 'train' alone" in drops.warnings()[0]
     assert read(data, text_field=("test.text",)) == TEXTS[:2]
-    with pytest.raises(UserError, match=r"'a\.text', 'b\.id', 'b\.text'"):
-        read(json.dumps({"a": ROWS, "b": ROWS}).encode(), text_field=("text",))
+    with pytest.raises(UserError, match=r"'b\.text', 'c\.id', 'c\.text'"):
+        read(json.dumps({"a": NESTED, "b": ROWS, "c": ROWS}).encode(), text_field=("text",))
 
 
 def test_a_wrapped_table_gives_whole_records_and_names_a_bad_row():
@@ -206,3 +206,24 @@ def test_comments_or_references_are_not_taken_for_the_text_that_they_belong_to(c
     post = {"body": TEXTS[0], "comments": [{"text": text} for text in TEXTS]}
     with pytest.raises(UserError, match=r"not plain which .*'body', 'comments\.text'"):
         read(lines([post] * count))
+
+
+def test_several_lists_of_like_records_are_all_read_except_for_a_test_split():
+    assert read(json.dumps({"2026-01-01": ROWS[:10], "2026-01-02": ROWS[10:]}).encode()) == TEXTS
+    assert read(json.dumps({"train": ROWS[:5], "test": ROWS[5:]}).encode(), drops=(drops := Drops())) == TEXTS[:5]
+    assert drops.counts == {"records: an evaluation split": 25}
+
+
+def test_two_nested_texts_of_like_length_need_a_choice():
+    with pytest.raises(UserError, match="not plain which"):
+        read(lines([{"news": {"text": text}, "blog": {"text": f"{text} And more."}} for text in TEXTS]))
+
+
+def test_a_teaser_named_text_is_called_out():
+    read(lines([{"text": "Read more", "article": {"body": text}} for text in TEXTS]), drops=(drops := Drops()))
+    assert "though 'article.body' has far more" in drops.warnings()[0]
+
+
+def test_each_record_takes_the_first_of_the_named_fields_that_it_has():
+    rows = [{"body" if number % 3 else "text": text} for number, text in enumerate(TEXTS)]
+    assert read(lines(rows), text_field=("text", "body")) == TEXTS

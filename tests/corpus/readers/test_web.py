@@ -12,6 +12,7 @@ import pytest
 from bert_core.errors import UserError
 from corpus.filters.drops import CUT_OFF, Drops
 from corpus.readers import warc
+from corpus.readers.html import OUTSIDE_MAIN_TEXT
 from tests.support import texts
 from tests.support.documents import crawl, documents, image, page, pdf, read, response, warc_record, wet
 
@@ -185,3 +186,18 @@ def test_prose_that_begins_with_a_tag_stays_prose(tag):
     assert read("\n".join(lines).encode()) == lines
     lines[0] = f"<{tag}> is closed by </{tag}>."
     assert read("\n".join(lines).encode(), text_documents="lines") == lines
+
+
+def test_sections_are_kept_whatever_their_headings_and_what_is_left_out_is_counted():
+    ids, paragraphs = ["related-work", "comments", "navigation"], texts.documents(3)
+    sections = "".join(
+        f'<section id="{name}"><p>{text}</p></section>' for name, text in zip(ids, paragraphs, strict=True)
+    )
+    source = f'<html><body><main>{sections}</main><div class="comments"><p>First!</p></div></body></html>'
+    assert read(source.encode(), drops=(drops := Drops())) == ["\n".join(paragraphs)]
+    assert (drops.counts, drops.examples) == ({OUTSIDE_MAIN_TEXT: 1}, {OUTSIDE_MAIN_TEXT: ["First!"]})
+
+
+def test_encoded_mail_is_named():
+    with pytest.raises(UserError, match="this is e-mail"):
+        read(b"Subject: Boats\nContent-Transfer-Encoding: base64\n\nVGhlIGhhcmJvdXIu\n")
