@@ -31,7 +31,7 @@ class DropCounts(BaseModel):
     examples: dict[str, list[str]] = {}
     guesses: dict[str, str] = {}
     """What was assumed about the input and could be wrong, each with the first file that it concerns."""
-    further_files: dict[str, int] = {}
+    further_files: dict[str, int] = Field(default={}, exclude_if=lambda counts: not counts)
     """The number of other files that each guess concerns."""
 
 
