@@ -37,7 +37,7 @@ class Size(NamedTuple):
 CASES = {
     "text": (Size(1, 10**8), Size(1, 10**9)),
     "files": (Size(2000, 1), Size(20_000, 1)),  # Each file has one document.
-    "parts": (Size(100, 7_200_000), Size(1000, 7_200_000)),  # Each file gives one part of samples.
+    "parts": (Size(100, 7_200_000), Size(1000, 7_200_000)),  # Each file is one part of text.
     "cores": (Size(1, 10**9), Size(1, 10**9, cores=1)),
 }
 

@@ -44,6 +44,8 @@ class Downloader:
     def fetch_all(self) -> list[CorpusFile]:
         if self.corpus.max_documents:
             files = self._fetch_up_to(self.corpus.max_documents)
+        elif all(source.transport == "local" for source in self.sources):  # Threads would only cost time.
+            files = [self._fetch(source)[0] for source in self.sources]
         else:
             with ThreadPool(MAX_CONNECTIONS) as pool:
                 try:
