@@ -25,7 +25,7 @@ from corpus.shards import HELDOUT_DOCUMENTS, TRAIN
 
 VERSIONS = {"download": 1, "preprocess": 1, "balance": 2, "emit": 1, "model": 1, "evaluate": 6, "rescore": 1}
 FIRST_SHUFFLE = 1
-"""In this version of balance, every bucket drew from every part of the samples."""
+"""This is the version of balance that release 0.1.0 had, in which every bucket draws from every part of samples."""
 UNKEYED_IN_EVALUATE = ("tasks", "text_columns", "label_column", "regression", "multi_label", "baselines")
 """The tasks' digests stand for the first five of these settings, and each baseline has an output of its own."""
 

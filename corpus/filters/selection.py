@@ -39,7 +39,7 @@ NEAR_COPY_REASONS = {
     ACROSS_SPLIT: "a near copy is on the other side of the held-out split",
 }
 GREATEST_RAISED_LIMIT = 2**63
-"""In search of a document that can be held out, the limit is raised until it covers half of the corpus."""
+"""If no document can be held out, the held-out limit is raised as far as this hash, which covers half the corpus."""
 
 
 @dataclass(frozen=True)

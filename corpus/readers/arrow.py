@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from corpus.readers.document import Document
 from corpus.readers.files.byte_streams import is_plain, seekable, stream_of
-from corpus.readers.files.compression import EXPANSION_FREE_BYTES, MAX_EXPANSION
+from corpus.readers.files.compression import MAX_EXPANSION, expansion_limit
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.format import Format, Sample
 from corpus.readers.records import Record, documents_of_records
@@ -53,7 +53,7 @@ class _Input(io.RawIOBase):
 
 
 def require_within_limit(file: TextFile, expanded: int, stored: int) -> None:
-    if expanded > max(EXPANSION_FREE_BYTES, MAX_EXPANSION * stored):
+    if expanded > expansion_limit(stored):
         raise file.error(f"it expands over {MAX_EXPANSION} times, which real text does not.")
 
 

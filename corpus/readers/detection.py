@@ -18,7 +18,7 @@ _PDF_HEADER = re.compile(r"\s*%PDF-|.{0,1024}?%PDF-\d\.\d\s+%[\x80-\xff]{4}", re
 """Readers of PDF allow other bytes before the header. It then takes the binary mark to tell the file from prose."""
 _ARROW_STREAM = b"\xff\xff\xff\xff"
 _known = WeakKeyDictionary[TextFile, Format]()
-"""For a small file, recognising it costs as much as reading it, and several callers ask."""
+"""Each open file's format is remembered here, since recognising a small file costs as much as reading it."""
 
 
 def format_of(file: TextFile) -> Format:

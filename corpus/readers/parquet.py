@@ -17,7 +17,7 @@ from corpus.readers.arrow import (
 )
 from corpus.readers.document import Document
 from corpus.readers.files.byte_streams import seekable
-from corpus.readers.files.compression import EXPANSION_FREE_BYTES, MAX_EXPANSION
+from corpus.readers.files.compression import expansion_limit
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.format import Format, Sample
 from corpus.readers.records import Record, documents_of_records
@@ -47,7 +47,7 @@ def open_parquet(stream: BinaryIO, **options: object) -> pq.ParquetFile:
 def _batches(file: TextFile, stream: BinaryIO) -> Iterator[pa.RecordBatch]:
     """Refuses a file that expands past the limit, be it by compression or by repeating a value of its dictionary."""
     table, size = open_parquet(stream), stream.seek(0, 2)
-    limit = max(EXPANSION_FREE_BYTES, MAX_EXPANSION * size)
+    limit = expansion_limit(size)
     file.parquet_schema = table.schema_arrow
     groups = [table.metadata.row_group(number) for number in range(table.num_row_groups)]
     require_within_limit(file, sum(group.total_byte_size for group in groups), size)

@@ -14,7 +14,6 @@ from bert_core.files import json_digest
 from bert_core.storage.store import Store
 from corpus.filters.drops import Drops
 from corpus.readers import read_documents
-from corpus.readers.archives import reading as archives
 from corpus.readers.detection import format_of
 from corpus.readers.document import Document
 from corpus.readers.files.text_file import TextFile
@@ -81,8 +80,8 @@ class CorpusFile(BaseModel):
 
         candidate = Candidate(self.name, store.nearest(self.content.path), self.size)
         with candidate.open() as stream, suppress(UserError):  # Reading the file reports what is wrong with it.
-            file = TextFile(stream, self.name, self.options)
-            if not archives.find_format(file) and not format_of(file).is_web:  # An archive may hold web pages.
+            kind = format_of(TextFile(stream, self.name, self.options))
+            if not (kind.is_web or kind.is_archive):  # An archive may hold web pages.
                 return self.model_copy(update={"options": self.options.model_copy(update={"languages": ()})})
         return self
 

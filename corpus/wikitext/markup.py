@@ -38,7 +38,7 @@ _TAG_NAMES = {
 _HATNOTE = re.compile(r"\n:(?<![:：]\n:)(?<![:：]\n\n:):*+ *+''(?![\"“„«「])[^\n]*+(?<=['.])")
 """A hatnote is an indented line in italics that is no quotation, such as "For other uses, see …"."""
 _EMPHASIS = re.compile(r"''(?:'{3,}+|'?+)")
-"""Of four apostrophes, one is text."""
+"""Runs of apostrophes mark italics and bold. In a run of four, three mark bold and one stays as text."""
 _SWITCH = re.compile(
     r"__(?:(?i:(?:no|force)?toc|no(?:editsection|gallery|index|cc|tc)|disambig)__|[^\W\d_]++(?:_[^\W\d_]++){0,4}+__(?=__|\n|\Z))"
 )

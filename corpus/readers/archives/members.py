@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import BinaryIO, NamedTuple, cast
 
 from corpus.readers.files.byte_streams import ChunkReader
-from corpus.readers.files.compression import EXPANSION_FREE_BYTES, MAX_EXPANSION
+from corpus.readers.files.compression import MAX_EXPANSION, expansion_limit
 from corpus.readers.files.text_file import TextFile
 from corpus.readers.plain_text import SMALL_FILE_BYTES
 from corpus.sources.local import is_stray
@@ -58,7 +58,7 @@ class Limits:
         if members > MAX_MEMBERS:
             raise self._file.error(f"an archive may have {MAX_MEMBERS:,} members at most. Unpack it, or split it.")
         self.require_size(unpacked)
-        if unpacked > max(EXPANSION_FREE_BYTES, MAX_EXPANSION * (self._size or self._arrived)):
+        if unpacked > expansion_limit(self._size or self._arrived):
             raise self._file.error(f"it expands over {MAX_EXPANSION} times, which real text does not. Unpack it.")
 
     def require_size(self, unpacked: int) -> None:

@@ -67,6 +67,11 @@ class CountingReader(io.RawIOBase):
         return len(data)
 
 
+def expansion_limit(stored_bytes: int) -> int:
+    """Returns the size past which so many stored bytes are refused for expanding too far."""
+    return max(EXPANSION_FREE_BYTES, MAX_EXPANSION * stored_bytes)
+
+
 def is_compressed(start: bytes) -> bool:
     return any(magic.match(start) for magic in _DECOMPRESSORS)
 
@@ -82,7 +87,7 @@ def decompressed(stream: BinaryIO, limit: int | None = None) -> Iterator[bytes]:
         for data in read(source):
             chunk += data
             total += len(data)
-            if total > max(EXPANSION_FREE_BYTES, MAX_EXPANSION * counted.count):
+            if total > expansion_limit(counted.count):
                 raise UnreadableBytes(f"it expands over {MAX_EXPANSION} times, which real text does not. Unpack it.")
             if len(chunk) >= CHUNK_BYTES:
                 yield chunk

@@ -21,7 +21,7 @@ _CANDIDATES = (
     *("iso8859-2", "iso8859-5", "iso8859-7", "koi8-r", "koi8-u"),
     *("big5hkscs", "gb18030", "euc_jis_2004", "iso2022_jp_2", "iso2022_jp_2004", "iso2022_kr"),
 )
-"""With the code pages of DOS and the old Macintosh among these, Western text is misread several times as often."""
+"""chardet chooses among these. Most DOS and Macintosh code pages are left out, since Western text is taken for them."""
 _PRIORS: dict[str | None, float] = {"cp1252": 1.4}
 """Windows-1252 is by far the most common, so it wins a close call, as between "è" and Windows-1250's "č"."""
 MAX_CONTROL_SHARE = 0.02

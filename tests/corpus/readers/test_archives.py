@@ -14,6 +14,7 @@ from corpus.filters.drops import CUT_OFF, Drops
 from corpus.readers import document_id
 from corpus.readers.archives import members
 from corpus.readers.archives.reading import NOT_TEXT
+from corpus.readers.files import compression
 from corpus.readers.html import OUTSIDE_MAIN_TEXT
 from corpus.sources import resolve
 from tests.support import texts
@@ -132,7 +133,8 @@ TWO = tarred({"a.txt": b"One.", "b.txt": b"Two."})
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_archive_or_member_is_named_with_its_cause(monkeypatch, data, message):
-    for limit, value in {"MAX_MEMBERS": 5, "MAX_BYTES": 3 << 20, "EXPANSION_FREE_BYTES": 1 << 20}.items():
+    monkeypatch.setattr(compression, "EXPANSION_FREE_BYTES", 1 << 20)
+    for limit, value in {"MAX_MEMBERS": 5, "MAX_BYTES": 3 << 20}.items():
         monkeypatch.setattr(members, limit, value)
     with pytest.raises(UserError, match=f"^{message}"):
         read(data, "pack")
